@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "text.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <limits>
+#include <stdexcept>
+
+namespace rdmadev::app {
+namespace {
+
+constexpr std::string_view kUnits = "KMG";
+constexpr unsigned kBitsPerUnit = 10;
+
+} // namespace
+
+uint64_t parse_size(std::string_view text)
+{
+    std::string upper{text};
+    std::ranges::transform(upper, upper.begin(), [](unsigned char c) { return std::toupper(c); });
+    const bool hex = upper.starts_with("0X");
+    const char *const end = upper.data() + upper.size();
+    uint64_t value = 0;
+    const auto [stop, error] =
+        std::from_chars(upper.data() + (hex ? 2 : 0), end, value, hex ? 16 : 10);
+
+    std::string_view suffix{stop, end};
+    size_t shift = 0;
+    if (const size_t unit = suffix.empty() ? kUnits.npos : kUnits.find(suffix[0]);
+        unit != kUnits.npos && !hex) {
+        shift = (unit + 1) * kBitsPerUnit;
+        suffix.remove_prefix(suffix.substr(1) == "IB" ? 2 : 1);
+    }
+    if (error == std::errc::invalid_argument || !(suffix.empty() || suffix == "B")) {
+        throw std::invalid_argument(
+            fmt::format("'{}' is not a whole number such as 64, 4k or 0x1000", text));
+    }
+    if (error != std::errc{} || value > std::numeric_limits<uint64_t>::max() >> shift) {
+        throw std::invalid_argument(fmt::format("'{}' is too large", text));
+    }
+    return value << shift;
+}
+
+double parse_fraction(std::string_view text)
+{
+    const bool percent = text.ends_with('%');
+    const char *const end = text.data() + text.size() - (percent ? 1 : 0);
+    double value = 0;
+    const auto [stop, error] = std::from_chars(text.data(), end, value);
+    value /= percent ? 100 : 1;
+    if (error != std::errc{} || stop != end || !(value >= 0 && value <= 1)) {
+        throw std::invalid_argument(
+            fmt::format("'{}' is not a fraction from 0 to 1, such as 0.01 or 1%", text));
+    }
+    return value;
+}
+
+std::string format_size(uint64_t bytes)
+{
+    size_t units = 0;
+    for (; units < kUnits.size() && bytes != 0 && bytes % (1U << kBitsPerUnit) == 0; ++units) {
+        bytes >>= kBitsPerUnit;
+    }
+    return fmt::format("{}{}", bytes, units == 0 ? "" : kUnits.substr(units - 1, 1));
+}
+
+} // namespace rdmadev::app

@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+// Every counter, with its meaning. Where mlx5 has the same one, the name is that of mlx5.
+
+// Counted by the thread that posts.
+#define RDMADEV_POSTING_COUNTERS(X)                                                                \
+    X(send_requests, "send requests accepted")                                                     \
+    X(recv_requests, "receive requests accepted")                                                  \
+    X(doorbells, "posts that had to wake an idle QP")
+
+// Counted by the engine, for a QP.
+#define RDMADEV_QP_COUNTERS(X)                                                                     \
+    X(tx_packets, "packets built, resent ones and ACKs included")                                  \
+    X(rx_packets, "valid packets from the peer")                                                   \
+    X(rx_write_requests, "WRITEs carried out for the peer")                                        \
+    X(rx_read_requests, "READ requests accepted from the peer")                                    \
+    X(rx_atomic_requests, "atomics carried out for the peer")                                      \
+    X(retransmitted_packets, "request packets sent again")                                         \
+    X(duplicate_request, "request packets that had arrived before")                                \
+    X(out_of_sequence, "request packets that arrived after a gap")                                 \
+    X(out_of_buffer, "requests turned away because no receive was posted")                         \
+    X(packet_seq_err, "sequence NAKs from the peer")                                               \
+    X(implied_nak_seq_err, "gaps found in READ and atomic responses")                              \
+    X(rnr_nak_retry_err, "RNR NAKs from the peer")                                                 \
+    X(local_ack_timeout_err, "times that the ACK timer ran out")                                   \
+    X(req_cqe_error, "sends that failed or were flushed")                                          \
+    X(resp_cqe_error, "receives that failed or were flushed")                                      \
+    X(cq_full_waits, "times that completions had to wait for room in a CQ")
+
+// Counted by the engine, for no QP.
+#define RDMADEV_WORKER_COUNTERS(X)                                                                 \
+    X(rx_not_for_us, "frames for another address or protocol")                                     \
+    X(rx_malformed, "RoCE packets with a bad header or length")                                    \
+    X(rx_icrc_errors, "packets with a wrong ICRC")                                                 \
+    X(rx_no_qp, "packets for a QP that is absent or not ready")                                    \
+    X(rx_wrong_peer, "packets for a QP from another address than its peer's")                      \
+    X(tx_no_mbuf, "times that the packet pool was empty")                                          \
+    X(tx_port_full, "bursts that the port did not take whole")                                     \
+    X(tx_port_stalled, "packets dropped because the port had long taken none")                     \
+    X(injected_drops, "packets dropped on purpose")                                                \
+    X(arp_requests_sent, "ARP requests sent")                                                      \
+    X(arp_replies_sent, "ARP requests answered")                                                   \
+    X(arp_resolved, "peers' MAC addresses learnt or changed")
+
+namespace rdmadev::core {
+
+/// Written by one thread, read by any. It orders nothing.
+class Counter {
+public:
+    void add(uint64_t amount = 1) noexcept
+    {
+        value_.store(value() + amount, std::memory_order_relaxed);
+    }
+    [[nodiscard]] uint64_t value() const noexcept { return value_.load(std::memory_order_relaxed); }
+
+private:
+    std::atomic<uint64_t> value_{0};
+};
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define RDMADEV_DECLARE_COUNTER(name, description) Counter name;
+#define RDMADEV_COUNT_COUNTER(name, description) +1
+// NOLINTEND(bugprone-macro-parentheses)
+
+struct PostingCounters {
+    RDMADEV_POSTING_COUNTERS(RDMADEV_DECLARE_COUNTER)
+};
+
+struct QpCounters {
+    RDMADEV_QP_COUNTERS(RDMADEV_DECLARE_COUNTER)
+};
+
+struct WorkerCounters {
+    RDMADEV_WORKER_COUNTERS(RDMADEV_DECLARE_COUNTER)
+};
+
+inline constexpr size_t kQpCounterCount =
+    0 RDMADEV_POSTING_COUNTERS(RDMADEV_COUNT_COUNTER) RDMADEV_QP_COUNTERS(RDMADEV_COUNT_COUNTER);
+inline constexpr size_t kCounterCount =
+    kQpCounterCount RDMADEV_WORKER_COUNTERS(RDMADEV_COUNT_COUNTER);
+
+/// Values in the order of the lists above.
+using CounterValues = std::array<uint64_t, kCounterCount>;
+
+} // namespace rdmadev::core

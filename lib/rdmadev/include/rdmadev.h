@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#ifndef RDMADEV_H
+#define RDMADEV_H
+
+/**
+ * @file
+ * rdmadev: a poll-mode RDMA device class for DPDK.
+ *
+ * Objects
+ *
+ *     device ── protection domain ── registered ranges and mempools
+ *        └───── worker ── completion queues (CQs), queue pairs (QPs),
+ *                         memory windows, fast registrations
+ *
+ * Create them from the top and destroy them from the bottom. Destroying an object that another
+ * still uses fails with -EBUSY and changes nothing. Destroying NULL succeeds.
+ *
+ * Call order
+ *
+ * Start EAL and the port. Open a device, create a worker, a domain, a CQ and a QP, register
+ * memory, and connect the QP. Then loop over the four calls of the data path: rdmadev_post_send(),
+ * rdmadev_post_recv(), rdmadev_worker_poll() and rdmadev_cq_poll(). They take no lock, make no
+ * system call, allocate nothing but mbufs and never block.
+ *
+ * Threads
+ *
+ * A worker and everything created on it are used by one thread at a time, normally one lcore.
+ * Devices, domains, registration and counters may be used from any thread.
+ *
+ * Errors
+ *
+ * A call that returns int gives a negative errno value on failure and changes nothing. A posting
+ * call returns a count, and sets rte_errno if it is short. Either way rdmadev_last_error() names
+ * the cause. Work that fails after it was accepted says so in its completion.
+ *
+ * Statuses, opcodes, flags, events and states have the values that libibverbs gives them.
+ */
+
+#include <rdmadev/counters.h>
+#include <rdmadev/cq.h>
+#include <rdmadev/device.h>
+#include <rdmadev/memory.h>
+#include <rdmadev/post.h>
+#include <rdmadev/qp.h>
+#include <rdmadev/worker.h>
+
+#endif

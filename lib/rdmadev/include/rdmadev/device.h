@@ -1,0 +1,67 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#ifndef RDMADEV_DEVICE_H
+#define RDMADEV_DEVICE_H
+
+/** @file Devices and their addresses. */
+
+#include <rdmadev/base.h>
+
+RDMADEV_BEGIN_DECLS
+
+/** A device's address: an IPv6 address, or an IPv4 one in the form ::ffff:a.b.c.d. */
+struct rdmadev_gid {
+    uint8_t raw[16];
+};
+
+/** Room for any GID as text, with its terminator. */
+#define RDMADEV_GID_STRLEN 46
+
+RDMADEV_API int rdmadev_gid_parse(const char *text, struct rdmadev_gid *gid);
+
+/** Writes an IPv4 address in dotted form and any other as IPv6. Returns @p text. */
+RDMADEV_API const char *rdmadev_gid_format(const struct rdmadev_gid *gid,
+                                           char text[RDMADEV_GID_STRLEN]);
+
+/** Optional features. Using one that a device lacks fails with ENOTSUP. */
+RDMADEV_ENUM(rdmadev_capability) {
+    RDMADEV_CAP_ATOMIC = 1U << 0U,
+    RDMADEV_CAP_FASTREG = 1U << 1U,
+    RDMADEV_CAP_MW_TYPE_1 = 1U << 2U,
+    RDMADEV_CAP_MW_TYPE_2 = 1U << 3U,
+};
+
+/** What a device is, and its limits. Asking for more than a limit fails at once. */
+struct rdmadev_device_info {
+    const char *driver;
+    struct rdmadev_gid gid;
+    uint8_t mac[6];
+    int port_id;           /**< The ethdev port, or -1. */
+    bool service_engine;   /**< Its engines run on service cores. */
+    uint32_t capabilities; /**< RDMADEV_CAP_* */
+    uint32_t mtu;          /**< The largest path MTU, in bytes. */
+    uint32_t max_message_size;
+    uint32_t max_workers;
+    uint32_t max_qps;  /**< On each worker. */
+    uint32_t max_keys; /**< Regions, windows and fast registrations together. */
+    uint32_t max_cq_size;
+    uint32_t max_wr; /**< In a send or receive queue. */
+    uint32_t max_sge;
+    uint32_t max_inline_data;
+    uint32_t max_rd_atomic; /**< READs and atomics in flight on a QP, each way. */
+};
+
+/**
+ * Opens a device from a string of the form "driver,key=value,...", such as
+ * "roce,port=0,ip=192.0.2.1/24". Each driver's page lists its keys.
+ */
+RDMADEV_API int rdmadev_open(const char *spec, struct rdmadev_device **device);
+
+RDMADEV_API int rdmadev_close(struct rdmadev_device *device);
+
+/** The result lives as long as the device. */
+RDMADEV_API const struct rdmadev_device_info *
+rdmadev_device_get_info(const struct rdmadev_device *device);
+
+RDMADEV_END_DECLS
+
+#endif

@@ -1,0 +1,184 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#ifndef RDMADEV_QP_H
+#define RDMADEV_QP_H
+
+/** @file Reliable connected (RC) queue pairs: creating, connecting and draining them. */
+
+#include <rdmadev/device.h>
+
+RDMADEV_BEGIN_DECLS
+
+RDMADEV_ENUM(rdmadev_qp_state) {
+    RDMADEV_QPS_RESET = 0,
+    RDMADEV_QPS_INIT = 1, /**< Receives may be posted. */
+    RDMADEV_QPS_RTR = 2,  /**< It answers the peer. */
+    RDMADEV_QPS_RTS = 3,  /**< Sends may be posted. */
+    RDMADEV_QPS_SQD = 4,  /**< Sends that have started finish; the rest wait for RTS. */
+    RDMADEV_QPS_SQE = 5,  /**< An RC QP never enters it. */
+    RDMADEV_QPS_ERR = 6,  /**< All work, posted before or after, completes as flushed. */
+};
+
+/** The sizes of a QP's queues. A field left at 0 gets the default shown. */
+struct rdmadev_qp_cap {
+    uint32_t max_send_wr; /**< 128 */
+    uint32_t max_recv_wr; /**< 128 */
+    /** 4. It also limits the segments of an mbuf chain and the buffers of a fast registration. */
+    uint32_t max_send_sge;
+    uint32_t max_recv_sge; /**< 4 */
+    /** Raised to as much as fits beside max_send_sge at no cost, which is at least 28. */
+    uint32_t max_inline_data;
+};
+
+struct rdmadev_qp_init_attr {
+    struct rdmadev_pd *pd;
+    /** Both must belong to the QP's worker. They may be the same. */
+    struct rdmadev_cq *send_cq;
+    struct rdmadev_cq *recv_cq;
+    struct rdmadev_qp_cap cap;
+    /** Treat every send as RDMADEV_SEND_SIGNALED. */
+    bool signal_all;
+    /** Anything, for rdmadev_qp_context(). */
+    void *context;
+};
+
+/** Creates a QP in RESET. */
+RDMADEV_API int rdmadev_qp_create(struct rdmadev_worker *worker,
+                                  const struct rdmadev_qp_init_attr *attr, struct rdmadev_qp **qp);
+
+/**
+ * Works from any state. Its posted mbufs are freed, and its completions are removed from the CQs
+ * unseen, as they are on a move to RESET. Drain it first to get them.
+ */
+RDMADEV_API int rdmadev_qp_destroy(struct rdmadev_qp *qp);
+
+RDMADEV_API uint32_t rdmadev_qp_num(const struct rdmadev_qp *qp);
+RDMADEV_API void *rdmadev_qp_context(const struct rdmadev_qp *qp);
+
+/** What one end must know of the other. Exchange these by any means. */
+struct rdmadev_endpoint {
+    struct rdmadev_gid gid;
+    uint32_t qp_num;
+    uint32_t psn;           /**< The packet sequence number of the first packet that it sends. */
+    uint32_t mtu;           /**< The largest path MTU that it accepts, in bytes. */
+    uint32_t max_rd_atomic; /**< How many READs and atomics it accepts at once. */
+};
+
+/** Describes a QP, with a new random PSN at each call. The PSN and the limits may be changed. */
+RDMADEV_API int rdmadev_qp_endpoint(const struct rdmadev_qp *qp, struct rdmadev_endpoint *endpoint);
+
+/** How a connection behaves. */
+struct rdmadev_conn_param {
+    /** The RDMADEV_ACCESS_REMOTE_* operations that the peer may ask for. Keys still apply. */
+    uint32_t access;
+    /** Resend after 4.096 us * 2^timeout without progress. At most 31; 0 waits for ever. */
+    uint8_t timeout;
+    /** Resends before RETRY_EXC_ERR. At most 7. */
+    uint8_t retry_cnt;
+    /** Resends to a peer with no receive posted, before RNR_RETRY_EXC_ERR. 7 is unlimited. */
+    uint8_t rnr_retry;
+    /** How long the peer waits between those: from 1 (10 us) to 31 (492 ms), or 0 (655 ms). */
+    uint8_t min_rnr_timer;
+};
+
+/** Every operation, a timeout of 67 ms, 7 retries, and unlimited RNR retries 80 us apart. */
+RDMADEV_API struct rdmadev_conn_param rdmadev_conn_param_default(void);
+
+/**
+ * Takes a QP from RESET or INIT to RTS. The peer does the same with the endpoints swapped. Nothing
+ * is exchanged and nothing blocks: a peer that is absent shows when the first request fails.
+ *
+ * @param param NULL for the defaults.
+ */
+RDMADEV_API int rdmadev_qp_connect(struct rdmadev_qp *qp, const struct rdmadev_endpoint *local,
+                                   const struct rdmadev_endpoint *remote,
+                                   const struct rdmadev_conn_param *param);
+
+/** How to reach the peer. */
+struct rdmadev_path {
+    struct rdmadev_gid gid;
+    uint8_t mac[6];        /**< The next hop. All zeros asks for it with ARP. */
+    uint8_t traffic_class; /**< The DSCP and ECN bits. */
+    uint8_t hop_limit;     /**< 0 means 64. */
+};
+
+/** Fields that share a name with those of rdmadev_conn_param mean the same. */
+struct rdmadev_qp_attr {
+    enum rdmadev_qp_state state;
+    enum rdmadev_qp_state cur_state; /**< Fail unless the QP is in this state. */
+    bool notify_sq_drained;          /**< Raise RDMADEV_EVENT_SQ_DRAINED. */
+    uint32_t access;
+    struct rdmadev_path path;
+    uint32_t path_mtu; /**< 256, 512, 1024, 2048 or 4096. */
+    uint32_t dest_qp_num;
+    uint32_t rq_psn;
+    uint32_t sq_psn;
+    uint32_t max_rd_atomic;      /**< READs and atomics that this end keeps in flight. */
+    uint32_t max_dest_rd_atomic; /**< Those that it accepts from the peer. */
+    uint8_t timeout;
+    uint8_t retry_cnt;
+    uint8_t rnr_retry;
+    uint8_t min_rnr_timer;
+    struct rdmadev_qp_cap cap; /**< Only read. */
+};
+
+/** Which fields of rdmadev_qp_attr to apply. */
+RDMADEV_ENUM(rdmadev_qp_attr_mask) {
+    RDMADEV_QP_STATE = 1U << 0U,
+    RDMADEV_QP_CUR_STATE = 1U << 1U,
+    RDMADEV_QP_NOTIFY_SQ_DRAINED = 1U << 2U,
+    RDMADEV_QP_ACCESS = 1U << 3U,
+    RDMADEV_QP_PATH = 1U << 7U,
+    RDMADEV_QP_PATH_MTU = 1U << 8U,
+    RDMADEV_QP_TIMEOUT = 1U << 9U,
+    RDMADEV_QP_RETRY_CNT = 1U << 10U,
+    RDMADEV_QP_RNR_RETRY = 1U << 11U,
+    RDMADEV_QP_RQ_PSN = 1U << 12U,
+    RDMADEV_QP_MAX_RD_ATOMIC = 1U << 13U,
+    RDMADEV_QP_MIN_RNR_TIMER = 1U << 15U,
+    RDMADEV_QP_SQ_PSN = 1U << 16U,
+    RDMADEV_QP_MAX_DEST_RD_ATOMIC = 1U << 17U,
+    RDMADEV_QP_DEST_QP_NUM = 1U << 20U,
+};
+
+/**
+ * Moves a QP through the state table of verbs. Without RDMADEV_QP_STATE it stays in its state.
+ *
+ *     Move             Needs                              May also set
+ *     RESET to INIT    ACCESS
+ *     INIT to INIT                                        ACCESS
+ *     INIT to RTR      PATH, PATH_MTU, DEST_QP_NUM,       ACCESS
+ *                      RQ_PSN, MAX_DEST_RD_ATOMIC,
+ *                      MIN_RNR_TIMER
+ *     RTR to RTS       SQ_PSN, TIMEOUT, RETRY_CNT,        CUR_STATE, ACCESS, MIN_RNR_TIMER
+ *                      RNR_RETRY, MAX_RD_ATOMIC
+ *     RTS, SQD to RTS                                     CUR_STATE, ACCESS, MIN_RNR_TIMER
+ *     RTS to SQD                                          NOTIFY_SQ_DRAINED
+ *     SQD to SQD                                          PATH, TIMEOUT, RETRY_CNT, RNR_RETRY,
+ *                                                         both RD_ATOMICs, ACCESS, MIN_RNR_TIMER
+ *     any to RESET
+ *     any but RESET to ERR
+ *
+ * Anything else fails with -EINVAL, and the message names the move or the attribute.
+ */
+RDMADEV_API int rdmadev_qp_modify(struct rdmadev_qp *qp, const struct rdmadev_qp_attr *attr,
+                                  uint32_t mask);
+
+/** Gives the current state, the sizes, and the other attributes as they were last set. */
+RDMADEV_API int rdmadev_qp_query(struct rdmadev_qp *qp, struct rdmadev_qp_attr *attr);
+
+/**
+ * Starts to take everything back, from any state: the QP moves to ERR, and each request that has
+ * not finished completes once, as flushed. Keep polling until rdmadev_qp_drained(). That needs
+ * nothing from the peer or the port. A QP in RESET stays there, and is drained already.
+ */
+RDMADEV_API int rdmadev_qp_drain(struct rdmadev_qp *qp);
+
+/** Whether the QP is in ERR or RESET and the last of its completions has been polled. */
+RDMADEV_API bool rdmadev_qp_drained(struct rdmadev_qp *qp);
+
+/** Such as "RTS". */
+RDMADEV_API const char *rdmadev_qp_state_name(enum rdmadev_qp_state state);
+
+RDMADEV_END_DECLS
+
+#endif

@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#ifndef RDMADEV_ROCE_H
+#define RDMADEV_ROCE_H
+
+/** @file The roce driver's invariant CRC, for pipelines that build or inspect RoCEv2 themselves. */
+
+#include <rdmadev/base.h>
+
+RDMADEV_BEGIN_DECLS
+
+struct rdmadev_roce_packet {
+    /** An IPv4 header without options, followed by UDP, the BTH and the rest, in one piece. */
+    const void *ip;
+    /** From there to the end of the pad, without the ICRC: at least 40, and a multiple of 4. */
+    uint32_t length;
+    /** The result. It follows the pad on the wire, little-endian. */
+    uint32_t icrc;
+};
+
+/** Computes the ICRC of each packet. Needs no EAL. */
+RDMADEV_API void rdmadev_roce_icrc(struct rdmadev_roce_packet *packets, uint32_t count);
+
+RDMADEV_END_DECLS
+
+#endif

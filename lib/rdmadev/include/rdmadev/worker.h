@@ -1,0 +1,96 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#ifndef RDMADEV_WORKER_H
+#define RDMADEV_WORKER_H
+
+/** @file Workers: one lcore's share of a device, and its asynchronous events. */
+
+#include <rdmadev/base.h>
+
+RDMADEV_BEGIN_DECLS
+
+struct rdmadev_worker_attr {
+    /**
+     * Where outgoing packets come from. Its mbufs must hold the device's MTU and
+     * RDMADEV_FRAME_OVERHEAD after their headroom. It need not be registered. The port may keep
+     * packets after the worker is gone, so free it only once the port is stopped.
+     */
+    struct rte_mempool *packet_pool;
+    /** The port's queues. Nothing else may use them while the worker exists. */
+    uint16_t rx_queue;
+    uint16_t tx_queue;
+    /** The NUMA socket for the worker's queues, or SOCKET_ID_ANY for the caller's. */
+    int socket_id;
+};
+
+/** The most that headers and trailers add to the payload of a packet. */
+#define RDMADEV_FRAME_OVERHEAD 128
+
+/**
+ * On a device opened with engine=service this also starts the worker's engine, on the service
+ * lcore that has the fewest services.
+ */
+RDMADEV_API int rdmadev_worker_create(struct rdmadev_device *device,
+                                      const struct rdmadev_worker_attr *attr,
+                                      struct rdmadev_worker **worker);
+
+RDMADEV_API int rdmadev_worker_destroy(struct rdmadev_worker *worker);
+
+/**
+ * Runs one bounded step of the engine: receives a burst, runs timers, transmits a burst and writes
+ * completions. Nothing moves, in either direction, unless this is called. With the engine on a
+ * service core it does nothing, so the same loop serves both.
+ *
+ * @return How much it did, in packets and completions: 0 if there was nothing to do.
+ */
+RDMADEV_API uint32_t rdmadev_worker_poll(struct rdmadev_worker *worker);
+
+/**
+ * Makes the calling thread the worker's owner. The first data-path call does so too, and a debug
+ * build of the library aborts on one from any other thread. The caller orders the hand-over, for
+ * instance with rte_eal_wait_lcore() or a lock.
+ */
+RDMADEV_API void rdmadev_worker_adopt(struct rdmadev_worker *worker);
+
+/** Gives the engine's id for the rte_service calls, or fails with -ESRCH if it runs inline. */
+RDMADEV_API int rdmadev_worker_service_id(const struct rdmadev_worker *worker, uint32_t *id);
+
+/** Packets to drop on purpose, as fractions from 0 to 1. The same seed drops the same ones. */
+struct rdmadev_loss {
+    double tx;
+    double rx;
+    uint64_t seed;
+};
+
+RDMADEV_API int rdmadev_worker_inject_loss(struct rdmadev_worker *worker,
+                                           const struct rdmadev_loss *loss);
+
+RDMADEV_ENUM(rdmadev_event_type) {
+    /** The peer sent an invalid request that used no receive. The QP is in ERR. */
+    RDMADEV_EVENT_QP_REQ_ERR = 2,
+    /** The peer broke a key's rights or bounds and used no receive. The QP is in ERR. */
+    RDMADEV_EVENT_QP_ACCESS_ERR = 3,
+    /** The first request arrived at a QP in RTR. */
+    RDMADEV_EVENT_COMM_EST = 4,
+    /** A QP in SQD has finished the requests that it had started. */
+    RDMADEV_EVENT_SQ_DRAINED = 5,
+};
+
+struct rdmadev_event {
+    enum rdmadev_event_type type;
+    struct rdmadev_qp *qp;
+};
+
+/**
+ * Takes up to @p count events and returns how many. Events wait until they are taken, at most one
+ * of each type for a QP, and go when their QP is reset or destroyed. With none waiting this costs
+ * one load.
+ */
+RDMADEV_API uint32_t rdmadev_worker_poll_events(struct rdmadev_worker *worker,
+                                                struct rdmadev_event *events, uint32_t count);
+
+/** Such as "QP_ACCESS_ERR". */
+RDMADEV_API const char *rdmadev_event_name(enum rdmadev_event_type type);
+
+RDMADEV_END_DECLS
+
+#endif

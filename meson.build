@@ -1,0 +1,69 @@
+# SPDX-License-Identifier: BSD-3-Clause
+project('rdmadev', 'c', 'cpp',
+    version: '0.1.0',
+    license: 'BSD-3-Clause',
+    meson_version: '>= 1.0',
+    default_options: [
+        'buildtype=release',
+        'b_ndebug=if-release',
+        'c_std=gnu11',
+        'cpp_std=gnu++20',
+        'warning_level=2',
+    ],
+)
+
+cpp = meson.get_compiler('cpp')
+add_project_arguments(
+    '-DALLOW_EXPERIMENTAL_API',
+    '-Wshadow',
+    '-Wconversion',
+    '-Wno-sign-conversion',
+    # Fields left out of a designated initialiser are zero, which the API relies on.
+    '-Wno-missing-field-initializers',
+    language: ['c', 'cpp'],
+)
+if get_option('b_sanitize') == 'thread'
+    # ThreadSanitizer follows rte_ring only in its C11 form. It ignores fences, which here order
+    # flags and publish no data.
+    add_project_arguments('-DRTE_USE_C11_MEM_MODEL', cpp.get_supported_arguments('-Wno-tsan'),
+        language: ['c', 'cpp'])
+endif
+
+dpdk = dependency('libdpdk', version: '>= 22.11', include_type: 'system')
+fmt = dependency('fmt', include_type: 'system')
+isal = dependency('libisal', include_type: 'system')
+threads = dependency('threads')
+
+subdir('lib/rdmadev')
+subdir('drivers')
+
+rdmadev_libs = both_libraries('rdmadev',
+    link_whole: rdmadev_parts,
+    dependencies: [dpdk, fmt, isal, threads],
+    link_args: '-Wl,--version-script=' + rdmadev_exports,
+    link_depends: rdmadev_exports,
+    version: meson.project_version(),
+    install: true,
+)
+
+# What applications see: the public headers and the shared library.
+rdmadev_dep = declare_dependency(
+    include_directories: public_include,
+    link_with: rdmadev_libs.get_shared_lib(),
+    dependencies: dpdk,
+)
+meson.override_dependency('rdmadev', rdmadev_dep)
+import('pkgconfig').generate(rdmadev_libs,
+    description: 'A poll-mode RDMA device class for DPDK',
+    requires: 'libdpdk',
+)
+
+if get_option('apps')
+    subdir('app')
+endif
+if get_option('examples')
+    subdir('examples')
+endif
+if get_option('tests')
+    subdir('tests')
+endif
