@@ -1,0 +1,7 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# Tests that use two threads also go in the suite "threads", which is run under ThreadSanitizer.
+gtest_dep = dependency('gtest', include_type: 'system')
+# GoogleTest's own main, for tests that need no EAL.
+gtest_main_dep = dependency('gtest_main', include_type: 'system')
+
+subdir('support')
