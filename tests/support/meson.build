@@ -22,4 +22,5 @@ test_eal_main_dep = declare_dependency(
 
 test('support',
     executable('support_test', 'support_test.cpp', dependencies: [test_eal_main_dep, rdmadev_dep]),
+    protocol: 'gtest',
 )
