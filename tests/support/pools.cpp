@@ -6,7 +6,9 @@
 #include <gtest/gtest.h>
 #include <rte_errno.h>
 #include <rte_mbuf.h>
+#ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
+#endif
 
 #include <atomic>
 #include <stdexcept>
@@ -74,16 +76,15 @@ private:
     }
 
     /// Peers may reach external buffers at any time, so those are left alone.
-    static void set_poison(const void *object, bool poisoned)
+    static void set_poison([[maybe_unused]] const void *object, [[maybe_unused]] bool poisoned)
     {
+#ifdef __SANITIZE_ADDRESS__
         const auto *mbuf = static_cast<const rte_mbuf *>(object);
-        if (!RTE_MBUF_DIRECT(mbuf)) {
-            return;
+        if (RTE_MBUF_DIRECT(mbuf)) {
+            (poisoned ? __asan_poison_memory_region : __asan_unpoison_memory_region)(mbuf->buf_addr,
+                                                                                     mbuf->buf_len);
         }
-        ASAN_UNPOISON_MEMORY_REGION(mbuf->buf_addr, mbuf->buf_len);
-        if (poisoned) {
-            ASAN_POISON_MEMORY_REGION(mbuf->buf_addr, mbuf->buf_len);
-        }
+#endif
     }
 
     // The release here and the acquire in get() also show ThreadSanitizer the hand-over, which it
