@@ -34,6 +34,9 @@ fmt = dependency('fmt', include_type: 'system')
 isal = dependency('libisal', include_type: 'system')
 threads = dependency('threads')
 
+# A switch over an enum must name every value, whether or not other warnings are errors.
+library_args = ['-Werror=switch']
+
 subdir('lib/rdmadev')
 subdir('drivers')
 
@@ -51,6 +54,12 @@ rdmadev_dep = declare_dependency(
     include_directories: public_include,
     link_with: rdmadev_libs.get_shared_lib(),
     dependencies: dpdk,
+)
+# For tests of the internals.
+rdmadev_internal_dep = declare_dependency(
+    include_directories: [core_include, drivers_include],
+    link_with: rdmadev_libs.get_static_lib(),
+    dependencies: [dpdk, fmt, isal, threads],
 )
 meson.override_dependency('rdmadev', rdmadev_dep)
 import('pkgconfig').generate(rdmadev_libs,

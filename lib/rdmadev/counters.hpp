@@ -1,10 +1,15 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include <rdmadev.h>
+
 #include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <list>
+#include <memory>
+#include <span>
 
 // Every counter, with its meaning. Where mlx5 has the same one, the name is that of mlx5.
 
@@ -87,5 +92,35 @@ inline constexpr size_t kCounterCount =
 
 /// Values in the order of the lists above.
 using CounterValues = std::array<uint64_t, kCounterCount>;
+
+/// The counters of a device, worker or QP as users see them: its own and those of everything below
+/// it, past and present, since its last reset. Any thread may use it.
+class Tally {
+public:
+    /// A device's.
+    Tally() = default;
+    Tally(Tally &device, const WorkerCounters &counters);
+    Tally(Tally &worker, const PostingCounters &posting, const QpCounters &engine);
+    Tally(const Tally &) = delete;
+    Tally &operator=(const Tally &) = delete;
+    ~Tally();
+
+    /// Fills what fits and returns how many there are.
+    size_t read(std::span<rdmadev_counter> counters) const;
+    void reset();
+
+private:
+    void join(Tally &parent);
+    void add_to(CounterValues &sums) const noexcept;
+
+    const PostingCounters *posting_ = nullptr;
+    const QpCounters *qp_ = nullptr;
+    const WorkerCounters *worker_ = nullptr;
+    Tally *parent_ = nullptr;
+    std::list<Tally *>::iterator place_in_parent_;
+    std::list<Tally *> children_;
+    std::unique_ptr<CounterValues> departed_; ///< The sums of children that are gone.
+    std::unique_ptr<CounterValues> at_reset_;
+};
 
 } // namespace rdmadev::core

@@ -1,5 +1,28 @@
 # SPDX-License-Identifier: BSD-3-Clause
 public_include = include_directories('include')
+core_include = [public_include, include_directories('.')]
 rdmadev_exports = meson.current_source_dir() / 'exports.map'
 install_subdir('include', install_dir: get_option('includedir'), strip_directory: true)
-rdmadev_parts = []
+
+rdmadev_parts = [
+    static_library('rdmadev_core',
+        'api_datapath.cpp',
+        'api_device.cpp',
+        'api_memory.cpp',
+        'api_pool.cpp',
+        'api_queue.cpp',
+        'counters.cpp',
+        'error.cpp',
+        'gid.cpp',
+        'names.cpp',
+        'options.cpp',
+        'pool_layout.cpp',
+        'pool_table.cpp',
+        'qp_state.cpp',
+        'request.cpp',
+        cpp_args: ['-DRDMADEV_VERSION="@0@"'.format(meson.project_version()), library_args],
+        include_directories: core_include,
+        dependencies: [dpdk, fmt],
+        gnu_symbol_visibility: 'inlineshidden',
+    ),
+]

@@ -31,7 +31,8 @@ RDMADEV_ENUM(rdmadev_wr_opcode) {
     RDMADEV_WR_SEND = 2,
     RDMADEV_WR_SEND_WITH_IMM = 3,
     RDMADEV_WR_RDMA_READ = 4,
-    /** Atomics act on 8 aligned bytes in host order, and put the old value in 8 local bytes. */
+    /** Atomics act on 8 aligned bytes in host order, and put the old value in one local buffer
+       of 8. */
     RDMADEV_WR_ATOMIC_CMP_AND_SWP = 5,
     RDMADEV_WR_ATOMIC_FETCH_AND_ADD = 6,
     /** Revokes the key of a fast registration or a type 2 window. */

@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// The C API of devices, workers and counters.
+
+#include "handles.hpp"
+
+#include <fmt/format.h>
+#include <rte_debug.h>
+
+#include <algorithm>
+#include <ranges>
+
+using namespace rdmadev::core;
+
+namespace {
+
+std::unique_ptr<Device> open_device(std::string_view spec)
+{
+    const size_t comma = std::min(spec.find(','), spec.size());
+    const std::string name = lower_case(trimmed(spec.substr(0, comma)));
+    const auto driver = std::ranges::find(drivers(), name, &Driver::name);
+    if (driver == drivers().end()) {
+        fail(ENODEV, "there is no driver '{}'; a device string starts with {}", name,
+             fmt::join(drivers() | std::views::transform(&Driver::name), " or "));
+    }
+    return driver->open(Options{spec.substr(comma)});
+}
+
+template <class T, class Handle>
+int read_counters(Handle *handle, const char *name, rdmadev_counter *counters, uint32_t count)
+{
+    return guarded([&] {
+        if (count != 0) {
+            required(counters, "counters");
+        }
+        return static_cast<int>(object<T>(handle, name).tally().read({counters, count}));
+    });
+}
+
+} // namespace
+
+void Worker::check_owner() noexcept
+{
+    std::thread::id owner = owner_.load(std::memory_order_relaxed);
+    if (owner == std::thread::id{}) {
+        adopt();
+    } else if (owner != std::this_thread::get_id()) {
+        rte_panic("rdmadev: a worker was used by a thread that does not own it; "
+                  "hand it over with rdmadev_worker_adopt()\n");
+    }
+}
+
+int rdmadev_open(const char *spec, rdmadev_device **device)
+{
+    return create(device, [&] { return open_device(&required(spec, "the device string")); });
+}
+
+int rdmadev_close(rdmadev_device *device)
+{
+    return destroy<Device>(device, "the device still has workers or domains");
+}
+
+const rdmadev_device_info *rdmadev_device_get_info(const rdmadev_device *device)
+{
+    return device != nullptr ? &static_cast<const Device *>(device)->info() : nullptr;
+}
+
+int rdmadev_worker_create(rdmadev_device *device, const rdmadev_worker_attr *attr,
+                          rdmadev_worker **worker)
+{
+    return create(worker, [&] {
+        return object<Device>(device, "device").create_worker(required(attr, "attr"));
+    });
+}
+
+int rdmadev_worker_destroy(rdmadev_worker *worker)
+{
+    return destroy<Worker>(worker, "the worker still has QPs, CQs, windows or fast registrations");
+}
+
+void rdmadev_worker_adopt(rdmadev_worker *worker)
+{
+    if (worker != nullptr) {
+        static_cast<Worker *>(worker)->adopt();
+    }
+}
+
+int rdmadev_worker_service_id(const rdmadev_worker *worker, uint32_t *id)
+{
+    return guarded(
+        [&] { required(id, "id") = object<const Worker>(worker, "worker").service_id(); });
+}
+
+int rdmadev_worker_inject_loss(rdmadev_worker *worker, const rdmadev_loss *loss)
+{
+    return guarded([&] {
+        required(loss, "loss");
+        for (const double fraction : {loss->tx, loss->rx}) {
+            if (!(fraction >= 0 &&
+                  fraction <= 1)) { // NOLINT(readability-simplify-boolean-expr): NaN
+                fail(EINVAL, "a loss of {} is not a fraction from 0 to 1", fraction);
+            }
+        }
+        object<Worker>(worker, "worker").inject_loss(*loss);
+    });
+}
+
+int rdmadev_device_counters(rdmadev_device *device, rdmadev_counter *counters, uint32_t count)
+{
+    return read_counters<Device>(device, "device", counters, count);
+}
+
+int rdmadev_worker_counters(rdmadev_worker *worker, rdmadev_counter *counters, uint32_t count)
+{
+    return read_counters<Worker>(worker, "worker", counters, count);
+}
+
+int rdmadev_qp_counters(rdmadev_qp *qp, rdmadev_counter *counters, uint32_t count)
+{
+    return read_counters<Qp>(qp, "qp", counters, count);
+}
+
+int rdmadev_device_reset_counters(rdmadev_device *device)
+{
+    return guarded([&] { object<Device>(device, "device").tally().reset(); });
+}
+
+int rdmadev_worker_reset_counters(rdmadev_worker *worker)
+{
+    return guarded([&] { object<Worker>(worker, "worker").tally().reset(); });
+}
+
+int rdmadev_qp_reset_counters(rdmadev_qp *qp)
+{
+    return guarded([&] { object<Qp>(qp, "qp").tally().reset(); });
+}

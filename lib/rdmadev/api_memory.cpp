@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// The C API of domains, registration, windows and fast registrations.
+
+#include "handles.hpp"
+
+#include <rte_mbuf.h>
+
+using namespace rdmadev::core;
+
+namespace {
+
+void check_access(uint32_t access)
+{
+    if ((access & ~(kRemoteAccess | RDMADEV_ACCESS_LOCAL_WRITE | RDMADEV_ACCESS_MW_BIND)) != 0) {
+        fail(EINVAL, "a region cannot have the access flags {:#x}", access);
+    }
+    if ((access & kRemoteChange) != 0 && (access & RDMADEV_ACCESS_LOCAL_WRITE) == 0) {
+        fail(EINVAL, "REMOTE_WRITE and REMOTE_ATOMIC need LOCAL_WRITE");
+    }
+}
+
+std::unique_ptr<Mr> register_range(Pd &pd, const AddressRange &range, uint32_t access)
+{
+    check_access(access);
+    if (range.start == 0 || range.length == 0 || range.end() < range.start) {
+        fail(EINVAL, "{} bytes at {:#x} are not a range that can be registered", range.length,
+             range.start);
+    }
+    auto exposable = find_headers(range);
+    if (exposable && (access & kRemoteAccess) != 0) {
+        fail(EACCES, "remote rights would cover mbuf or mempool headers; use a pool from "
+                     "rdmadev_pool_create(), or a window or fast registration over chosen buffers");
+    }
+    return pd.register_range(range, access, std::move(exposable));
+}
+
+void require_capability(const Worker &worker, rdmadev_capability capability, const char *what)
+{
+    if ((worker.device().info().capabilities & capability) == 0) {
+        fail(ENOTSUP, "this device has no {}", what);
+    }
+}
+
+} // namespace
+
+int rdmadev_pd_create(rdmadev_device *device, rdmadev_pd **pd)
+{
+    return create(pd, [&] { return object<Device>(device, "device").create_pd(); });
+}
+
+int rdmadev_pd_destroy(rdmadev_pd *pd)
+{
+    return destroy<Pd>(pd,
+                       "the domain still has QPs, regions, pools, windows or fast registrations");
+}
+
+int rdmadev_mr_register(rdmadev_pd *pd, void *addr, size_t length, uint32_t access, rdmadev_mr **mr)
+{
+    return create(mr, [&] {
+        return register_range(object<Pd>(pd, "pd"), {address_of(addr), length}, access);
+    });
+}
+
+int rdmadev_mr_deregister(rdmadev_mr *mr)
+{
+    return guarded([&] {
+        auto *self = static_cast<Mr *>(mr);
+        if (self != nullptr && self->belongs_to_pool) {
+            fail(EINVAL, "this region is part of a pool; use rdmadev_pool_unregister()");
+        }
+        if (self != nullptr && !self->close_to_binds()) {
+            fail(EBUSY,
+                 "a window or a fast registration lies over the region; invalidate it first");
+        }
+        return destroy<Mr>(mr);
+    });
+}
+
+uint32_t rdmadev_mr_lkey(const rdmadev_mr *mr)
+{
+    return mr != nullptr ? static_cast<const Mr *>(mr)->keys().local : 0;
+}
+
+uint32_t rdmadev_mr_rkey(const rdmadev_mr *mr)
+{
+    return mr != nullptr ? static_cast<const Mr *>(mr)->keys().remote : 0;
+}
+
+int rdmadev_pool_register(rdmadev_pd *pd, rte_mempool *pool, uint32_t access)
+{
+    return guarded([&] {
+        Pd &self = object<Pd>(pd, "pd");
+        PoolTable::Regions regions;
+        for (const AddressRange &range : data_ranges(required(pool, "pool"))) {
+            regions.push_back(register_range(self, range, access));
+            regions.back()->belongs_to_pool = true;
+        }
+        if (regions.empty()) {
+            fail(EINVAL, "pool '{}' has no memory yet; populate it first", pool->name);
+        }
+        self.pools().insert(*pool, std::move(regions));
+    });
+}
+
+int rdmadev_pool_unregister(rdmadev_pd *pd, rte_mempool *pool)
+{
+    return guarded([&] { object<Pd>(pd, "pd").pools().erase(required(pool, "pool")); });
+}
+
+rdmadev_mr *rdmadev_pool_mr(const rdmadev_pd *pd, const rte_mempool *pool, const void *addr,
+                            size_t length)
+{
+    return pd != nullptr ? static_cast<const Pd *>(pd)->pools().find(pool, address_of(addr), length)
+                         : nullptr;
+}
+
+rdmadev_mr *rdmadev_mbuf_mr(const rdmadev_pd *pd, const rte_mbuf *mbuf)
+{
+    return mbuf != nullptr ? rdmadev_pool_mr(pd, data_pool(*mbuf),
+                                             rte_pktmbuf_mtod(mbuf, const void *), mbuf->data_len)
+                           : nullptr;
+}
+
+int rdmadev_mw_create(rdmadev_worker *worker, rdmadev_pd *pd, rdmadev_mw_type type, rdmadev_mw **mw)
+{
+    return create(mw, [&] {
+        auto &self = object<Worker>(worker, "worker");
+        in_range(type, RDMADEV_MW_TYPE_1, RDMADEV_MW_TYPE_2, "the window's type");
+        require_capability(
+            self, type == RDMADEV_MW_TYPE_1 ? RDMADEV_CAP_MW_TYPE_1 : RDMADEV_CAP_MW_TYPE_2,
+            "windows of this type");
+        return self.create_window(domain_for(self, pd), type);
+    });
+}
+
+int rdmadev_mw_destroy(rdmadev_mw *mw)
+{
+    return destroy<Bindable>(mw);
+}
+
+uint32_t rdmadev_mw_next_key(rdmadev_mw *mw)
+{
+    return mw != nullptr ? static_cast<Bindable *>(mw)->next_key() : 0;
+}
+
+int rdmadev_fastreg_create(rdmadev_worker *worker, rdmadev_pd *pd, uint32_t max_buffers,
+                           rdmadev_fastreg **region)
+{
+    return create(region, [&] {
+        auto &self = object<Worker>(worker, "worker");
+        require_capability(self, RDMADEV_CAP_FASTREG, "fast registration");
+        in_range(max_buffers, 1, self.device().info().max_sge, "max_buffers");
+        return self.create_fastreg(domain_for(self, pd), max_buffers);
+    });
+}
+
+int rdmadev_fastreg_destroy(rdmadev_fastreg *region)
+{
+    return destroy<Bindable>(region);
+}
+
+uint32_t rdmadev_fastreg_next_key(rdmadev_fastreg *region)
+{
+    return region != nullptr ? static_cast<Bindable *>(region)->next_key() : 0;
+}

@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// The C API's control calls on CQs and QPs.
+
+#include "handles.hpp"
+#include "qp_state.hpp"
+#include "random.hpp"
+
+#include <algorithm>
+
+using namespace rdmadev::core;
+
+namespace {
+
+constexpr uint32_t kDefaultDepth = 128;
+constexpr uint32_t kDefaultSge = 4;
+/// Enough to keep a link busy with small READs. Each one costs memory at the responder.
+constexpr uint32_t kDefaultRdAtomic = 32;
+
+uint32_t checked_cq_size(const Worker &worker, uint32_t size)
+{
+    in_range(size, 1, worker.device().info().max_cq_size, "the CQ's size");
+    return size;
+}
+
+void complete_cap(rdmadev_qp_cap &cap, const rdmadev_device_info &device)
+{
+    const auto complete = [](uint32_t &value, uint32_t usual, uint32_t limit, const char *name) {
+        in_range(value, 0, limit, name);
+        value = value != 0 ? value : std::min(usual, limit);
+    };
+    complete(cap.max_send_wr, kDefaultDepth, device.max_wr, "max_send_wr");
+    complete(cap.max_recv_wr, kDefaultDepth, device.max_wr, "max_recv_wr");
+    complete(cap.max_send_sge, kDefaultSge, device.max_sge, "max_send_sge");
+    complete(cap.max_recv_sge, kDefaultSge, device.max_sge, "max_recv_sge");
+    complete(cap.max_inline_data, 0, device.max_inline_data, "max_inline_data");
+}
+
+std::unique_ptr<Qp> create_qp(Worker &worker, rdmadev_qp_init_attr attr)
+{
+    domain_for(worker, attr.pd);
+    if (&object<Cq>(attr.send_cq, "send_cq").worker() != &worker ||
+        &object<Cq>(attr.recv_cq, "recv_cq").worker() != &worker) {
+        fail(EINVAL, "a QP's CQs must belong to its worker");
+    }
+    complete_cap(attr.cap, worker.device().info());
+    return worker.create_qp(attr);
+}
+
+} // namespace
+
+int rdmadev_cq_create(rdmadev_worker *worker, uint32_t size, rdmadev_cq **cq)
+{
+    return create(cq, [&] {
+        auto &self = object<Worker>(worker, "worker");
+        return self.create_cq(checked_cq_size(self, size));
+    });
+}
+
+int rdmadev_cq_destroy(rdmadev_cq *cq)
+{
+    return destroy<Cq>(cq, "work queues still complete into the CQ; destroy their QPs first");
+}
+
+int rdmadev_cq_resize(rdmadev_cq *cq, uint32_t size)
+{
+    return guarded([&] {
+        Cq &self = object<Cq>(cq, "cq");
+        self.resize(checked_cq_size(self.worker(), size));
+    });
+}
+
+uint32_t rdmadev_cq_size(const rdmadev_cq *cq)
+{
+    return cq != nullptr ? static_cast<const Cq *>(cq)->size() : 0;
+}
+
+int rdmadev_qp_create(rdmadev_worker *worker, const rdmadev_qp_init_attr *attr, rdmadev_qp **qp)
+{
+    return create(
+        qp, [&] { return create_qp(object<Worker>(worker, "worker"), required(attr, "attr")); });
+}
+
+int rdmadev_qp_destroy(rdmadev_qp *qp)
+{
+    return destroy<Qp>(qp);
+}
+
+uint32_t rdmadev_qp_num(const rdmadev_qp *qp)
+{
+    return qp != nullptr ? static_cast<const Qp *>(qp)->num() : 0;
+}
+
+void *rdmadev_qp_context(const rdmadev_qp *qp)
+{
+    return qp != nullptr ? static_cast<const Qp *>(qp)->context() : nullptr;
+}
+
+int rdmadev_qp_endpoint(const rdmadev_qp *qp, rdmadev_endpoint *endpoint)
+{
+    return guarded([&] {
+        const Qp &self = object<const Qp>(qp, "qp");
+        const rdmadev_device_info &device = self.worker().device().info();
+        required(endpoint, "endpoint") = {
+            .gid = device.gid,
+            .qp_num = self.num(),
+            .psn = unpredictable() >> 8U,
+            .mtu = device.mtu,
+            .max_rd_atomic = std::min(kDefaultRdAtomic, device.max_rd_atomic),
+        };
+    });
+}
+
+rdmadev_conn_param rdmadev_conn_param_default()
+{
+    return {
+        .access = kRemoteAccess, .timeout = 14, .retry_cnt = 7, .rnr_retry = 7, .min_rnr_timer = 6};
+}
+
+int rdmadev_qp_connect(rdmadev_qp *qp, const rdmadev_endpoint *local,
+                       const rdmadev_endpoint *remote, const rdmadev_conn_param *param)
+{
+    return guarded([&] {
+        connect(object<Qp>(qp, "qp"), required(local, "the local endpoint"),
+                required(remote, "the remote endpoint"),
+                param != nullptr ? *param : rdmadev_conn_param_default());
+    });
+}
+
+int rdmadev_qp_modify(rdmadev_qp *qp, const rdmadev_qp_attr *attr, uint32_t mask)
+{
+    return guarded([&] { object<Qp>(qp, "qp").modify(required(attr, "attr"), mask); });
+}
+
+int rdmadev_qp_query(rdmadev_qp *qp, rdmadev_qp_attr *attr)
+{
+    return guarded([&] {
+        Qp &self = object<Qp>(qp, "qp");
+        rdmadev_qp_attr result = self.attr();
+        result.state = result.cur_state = self.query_state();
+        required(attr, "attr") = result;
+    });
+}
+
+int rdmadev_qp_drain(rdmadev_qp *qp)
+{
+    return guarded([&] { drain(object<Qp>(qp, "qp")); });
+}
+
+bool rdmadev_qp_drained(rdmadev_qp *qp)
+{
+    return qp == nullptr || static_cast<Qp *>(qp)->drained();
+}

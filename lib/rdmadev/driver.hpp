@@ -1,0 +1,262 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include "counters.hpp"
+#include "error.hpp"
+#include "options.hpp"
+#include "pool_layout.hpp"
+#include "pool_table.hpp"
+
+#include <rdmadev.h>
+
+#include <atomic>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <thread>
+
+// The driver interface. A driver derives from each class here, and the C API checks arguments,
+// applies defaults and forwards. Control calls throw Error and then have changed nothing; data-path
+// calls are noexcept. A destructor does the driver's teardown, and runs only when nothing uses the
+// object.
+
+// The public handles are empty bases, so that a handle converts to its object with a static_cast.
+struct rdmadev_cq {};
+struct rdmadev_device {};
+struct rdmadev_fastreg {};
+struct rdmadev_mr {};
+struct rdmadev_mw {};
+struct rdmadev_pd {};
+struct rdmadev_qp {};
+struct rdmadev_worker {};
+
+namespace rdmadev::core {
+
+inline constexpr uint32_t kRemoteAccess =
+    RDMADEV_ACCESS_REMOTE_WRITE | RDMADEV_ACCESS_REMOTE_READ | RDMADEV_ACCESS_REMOTE_ATOMIC;
+/// The rights that let a peer change memory, which therefore need LOCAL_WRITE.
+inline constexpr uint32_t kRemoteChange =
+    RDMADEV_ACCESS_REMOTE_WRITE | RDMADEV_ACCESS_REMOTE_ATOMIC;
+
+/// Something with a handle, which cannot be destroyed while others use it.
+class Object {
+public:
+    Object() = default;
+    Object(const Object &) = delete;
+    Object &operator=(const Object &) = delete;
+    virtual ~Object() = default;
+
+    [[nodiscard]] uint32_t users() const noexcept { return users_.load(std::memory_order_acquire); }
+
+private:
+    template <class> friend class Use;
+    std::atomic<uint32_t> users_{0};
+};
+
+/// A reference that keeps its object from being destroyed.
+template <class T> class Use {
+public:
+    explicit Use(T &object) noexcept : object_(&object)
+    {
+        object_->users_.fetch_add(1, std::memory_order_relaxed);
+    }
+    Use(const Use &) = delete;
+    Use &operator=(const Use &) = delete;
+    ~Use() { object_->users_.fetch_sub(1, std::memory_order_release); }
+
+    T &operator*() const noexcept { return *object_; }
+    T *operator->() const noexcept { return object_; }
+
+private:
+    T *object_;
+};
+
+class Cq;
+class Pd;
+class Qp;
+class Worker;
+
+class Device : public rdmadev_device, public Object {
+public:
+    explicit Device(const rdmadev_device_info &info) : info_(info) {}
+
+    virtual std::unique_ptr<Pd> create_pd() = 0;
+    virtual std::unique_ptr<Worker> create_worker(const rdmadev_worker_attr &attr) = 0;
+
+    [[nodiscard]] const rdmadev_device_info &info() const noexcept { return info_; }
+    Tally &tally() noexcept { return tally_; }
+
+private:
+    rdmadev_device_info info_;
+    Tally tally_;
+};
+
+class Pd : public rdmadev_pd, public Object {
+public:
+    explicit Pd(Device &device) : device_(device) {}
+
+    /// @p exposable is null unless the range holds mempool headers, and then @p access has no
+    /// remote right. A window or fast registration may lie only over what it contains.
+    virtual std::unique_ptr<Mr> register_range(const AddressRange &range, uint32_t access,
+                                               std::unique_ptr<const Exposable> exposable) = 0;
+
+    [[nodiscard]] Device &device() const noexcept { return *device_; }
+    PoolTable &pools() noexcept { return pools_; }
+    [[nodiscard]] const PoolTable &pools() const noexcept { return pools_; }
+
+private:
+    Use<Device> device_;
+    PoolTable pools_;
+};
+
+/// Once its destructor has run, the device touches the memory no more.
+class Mr : public rdmadev_mr, public Object {
+public:
+    struct Keys {
+        uint32_t local;
+        uint32_t remote;
+    };
+
+    Mr(Pd &pd, const AddressRange &range) : pd_(pd), range_(range) {}
+
+    /// The first step of deregistration. False if a window or fast registration lies over it.
+    virtual bool close_to_binds() noexcept = 0;
+    virtual void reopen_to_binds() noexcept = 0;
+
+    [[nodiscard]] Pd &pd() const noexcept { return *pd_; }
+    [[nodiscard]] const AddressRange &range() const noexcept { return range_; }
+    [[nodiscard]] Keys keys() const noexcept { return keys_; }
+
+    /// It is part of a pool's registration, and goes only with the rest.
+    bool belongs_to_pool = false;
+
+protected:
+    void set_keys(Keys keys) noexcept { keys_ = keys; }
+
+private:
+    Use<Pd> pd_;
+    AddressRange range_;
+    Keys keys_{};
+};
+
+/// A window or a fast registration: a key to which work requests give meaning.
+class Bindable : public rdmadev_mw, public rdmadev_fastreg, public Object {
+public:
+    Bindable(Worker &worker, Pd &pd) : worker_(worker), pd_(pd) {}
+
+    virtual uint32_t next_key() noexcept = 0;
+    /// Whether it could have come from next_key().
+    [[nodiscard]] virtual bool owns(uint32_t key) const noexcept = 0;
+
+    [[nodiscard]] Worker &worker() const noexcept { return *worker_; }
+
+private:
+    Use<Worker> worker_;
+    Use<Pd> pd_;
+};
+
+class Worker : public rdmadev_worker, public Object {
+public:
+    explicit Worker(Device &device) : device_(device), tally_(device.tally(), counters_) {}
+
+    virtual uint32_t poll() noexcept = 0;
+    virtual uint32_t poll_events(std::span<rdmadev_event> events) noexcept = 0;
+
+    virtual std::unique_ptr<Cq> create_cq(uint32_t size) = 0;
+    /// The sizes in @p attr are within the device's limits, and only max_inline_data may be 0.
+    virtual std::unique_ptr<Qp> create_qp(const rdmadev_qp_init_attr &attr) = 0;
+    virtual std::unique_ptr<Bindable> create_window(Pd &pd, rdmadev_mw_type type) = 0;
+    virtual std::unique_ptr<Bindable> create_fastreg(Pd &pd, uint32_t max_buffers) = 0;
+    virtual void inject_loss(const rdmadev_loss &loss) = 0;
+    [[nodiscard]] virtual uint32_t service_id() const = 0;
+
+    [[nodiscard]] Device &device() const noexcept { return *device_; }
+    WorkerCounters &counters() noexcept { return counters_; }
+    Tally &tally() noexcept { return tally_; }
+
+    void adopt() noexcept { owner_.store(std::this_thread::get_id(), std::memory_order_relaxed); }
+    /// Aborts unless the caller is the first thread to ask, or the last to adopt the worker.
+    void check_owner() noexcept;
+
+private:
+    Use<Device> device_;
+    std::atomic<std::thread::id> owner_;
+    alignas(64) WorkerCounters counters_;
+    Tally tally_;
+};
+
+class Cq : public rdmadev_cq, public Object {
+public:
+    explicit Cq(Worker &worker) : worker_(worker) {}
+
+    virtual uint32_t poll(std::span<rdmadev_wc> completions) noexcept = 0;
+    virtual void resize(uint32_t size) = 0;
+    [[nodiscard]] virtual uint32_t size() const noexcept = 0;
+
+    [[nodiscard]] Worker &worker() const noexcept { return *worker_; }
+
+private:
+    Use<Worker> worker_;
+};
+
+class Qp : public rdmadev_qp, public Object {
+public:
+    Qp(Worker &worker, const rdmadev_qp_init_attr &attr)
+        : worker_(worker), pd_(static_cast<Pd &>(*attr.pd)),
+          send_cq_(static_cast<Cq &>(*attr.send_cq)), recv_cq_(static_cast<Cq &>(*attr.recv_cq)),
+          context_(attr.context), attr_{.cap = attr.cap},
+          tally_(worker.tally(), posting_counters_, counters_)
+    {}
+
+    /// These check each request with the functions of request.hpp, and report why they stop short.
+    virtual uint32_t post_send(std::span<const rdmadev_send_wr> requests) noexcept = 0;
+    virtual uint32_t post_recv(std::span<const rdmadev_recv_wr> requests) noexcept = 0;
+
+    [[nodiscard]] virtual rdmadev_qp_state query_state() = 0;
+    [[nodiscard]] virtual bool drained() noexcept = 0;
+
+    /// Checks the move against the state table, then has the driver make it.
+    void modify(const rdmadev_qp_attr &attr, uint32_t mask);
+
+    [[nodiscard]] Worker &worker() const noexcept { return *worker_; }
+    [[nodiscard]] Pd &pd() const noexcept { return *pd_; }
+    [[nodiscard]] Cq &send_cq() const noexcept { return *send_cq_; }
+    [[nodiscard]] Cq &recv_cq() const noexcept { return *recv_cq_; }
+    [[nodiscard]] uint32_t num() const noexcept { return num_; }
+    [[nodiscard]] void *context() const noexcept { return context_; }
+    /// As last set. For the state, use query_state().
+    [[nodiscard]] const rdmadev_qp_attr &attr() const noexcept { return attr_; }
+    QpCounters &counters() noexcept { return counters_; }
+    Tally &tally() noexcept { return tally_; }
+
+protected:
+    /// Makes a valid move. @p attr holds every attribute, of which @p mask were just set, and its
+    /// cur_state is the state that the move was checked against.
+    virtual void apply(const rdmadev_qp_attr &attr, uint32_t mask) = 0;
+
+    void set_num(uint32_t num) noexcept { num_ = num; }
+    PostingCounters &posting_counters() noexcept { return posting_counters_; }
+
+private:
+    Use<Worker> worker_;
+    Use<Pd> pd_;
+    Use<Cq> send_cq_;
+    Use<Cq> recv_cq_;
+    void *context_;
+    uint32_t num_ = 0;
+    rdmadev_qp_attr attr_;
+    // Two threads may write these, so they start cache lines of their own.
+    alignas(64) PostingCounters posting_counters_;
+    alignas(64) QpCounters counters_;
+    Tally tally_;
+};
+
+struct Driver {
+    std::string_view name;
+    std::unique_ptr<Device> (*open)(const Options &options);
+};
+
+/// The drivers that were built. drivers/ defines it.
+std::span<const Driver> drivers() noexcept;
+
+} // namespace rdmadev::core

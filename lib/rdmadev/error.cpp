@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "error.hpp"
+
+#include <rdmadev.h>
+
+#include <fmt/format.h>
+#include <rte_errno.h>
+#include <rte_log.h>
+
+#include <algorithm>
+#include <array>
+
+namespace rdmadev::core {
+namespace {
+
+RTE_LOG_REGISTER(log_type, lib.rdmadev, INFO)
+
+thread_local const char *last_error = "no error";
+thread_local std::array<char, 400> formatted_error;
+
+void report_text(int code, const char *text) noexcept
+{
+    report(code, "{}", fmt::make_format_args(text));
+}
+
+} // namespace
+
+void report_static(int code, const char *text) noexcept
+{
+    rte_errno = code;
+    last_error = text;
+}
+
+void report(int code, fmt::string_view format, fmt::format_args args) noexcept
+{
+    *fmt::vformat_to_n(formatted_error.data(), formatted_error.size() - 1, format, args).out = '\0';
+    // Messages quote the caller's text, which must not be able to forge a log line.
+    std::ranges::replace_if(formatted_error, [](char c) { return c > '\0' && c < ' '; }, '?');
+    log(LogLevel::debug, formatted_error.data());
+    report_static(code, formatted_error.data());
+}
+
+int report_exception() noexcept
+{
+    try {
+        throw;
+    } catch (const Error &error) {
+        report_text(error.code(), error.what());
+    } catch (const std::bad_alloc &) {
+        report_text(ENOMEM, "out of memory: ask for smaller queues, or give EAL more with -m");
+    } catch (const std::exception &error) {
+        report_text(EIO, error.what());
+    }
+    return -rte_errno;
+}
+
+uint64_t in_range(uint64_t value, uint64_t low, uint64_t high, const char *name)
+{
+    if (value < low || value > high) {
+        fail(EINVAL, "{} is {}, and must be from {} to {}", name, value, low, high);
+    }
+    return value;
+}
+
+void log(LogLevel level, std::string_view message) noexcept
+{
+    rte_log(level == LogLevel::warning ? RTE_LOG_WARNING : RTE_LOG_DEBUG, log_type,
+            "rdmadev: %.*s\n", static_cast<int>(message.size()), message.data());
+}
+
+} // namespace rdmadev::core
+
+const char *rdmadev_last_error()
+{
+    return rdmadev::core::last_error;
+}

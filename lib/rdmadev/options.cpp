@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "options.hpp"
+
+#include "error.hpp"
+
+#include <fmt/format.h>
+#include <rte_kvargs.h>
+
+#include <algorithm>
+#include <charconv>
+#include <memory>
+#include <span>
+
+namespace rdmadev::core {
+
+std::string_view trimmed(std::string_view text)
+{
+    constexpr std::string_view kSpace = " \t\r\n";
+    text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
+    return text.substr(0, text.find_last_not_of(kSpace) + 1);
+}
+
+std::string lower_case(std::string_view text)
+{
+    std::string lower{text};
+    std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
+    return lower;
+}
+
+uint32_t parse_number(std::string_view text, uint32_t low, uint32_t high, const char *name)
+{
+    const bool kilo = text.ends_with('k') || text.ends_with('K');
+    const std::string_view digits = text.substr(0, text.size() - (kilo ? 1 : 0));
+    uint32_t value = 0;
+    const auto [stop, error] = std::from_chars(digits.begin(), digits.end(), value);
+    if (error != std::errc{} || stop != digits.end()) {
+        fail(EINVAL, "{} is '{}', and must be a number from {} to {}", name, text, low, high);
+    }
+    return static_cast<uint32_t>(in_range(uint64_t{value} * (kilo ? 1024 : 1), low, high, name));
+}
+
+Options::Options(std::string_view text)
+{
+    const std::unique_ptr<rte_kvargs, decltype(&rte_kvargs_free)> list{
+        rte_kvargs_parse(std::string{trimmed(text)}.c_str(), nullptr), rte_kvargs_free};
+    if (!list) {
+        fail(EINVAL, "'{}' is not a list of key=value", text);
+    }
+    for (const rte_kvargs_pair &pair : std::span{list->pairs, list->count}) {
+        const std::string key = lower_case(trimmed(pair.key));
+        const std::string_view value = trimmed(pair.value == nullptr ? "" : pair.value);
+        if (key.empty() && value.empty()) {
+            continue;
+        }
+        if (value.empty()) {
+            fail(EINVAL, "'{}' has no value in the device string", key);
+        }
+        if (!values_.emplace(key, value).second) {
+            fail(EINVAL, "'{}' is given twice in the device string", key);
+        }
+    }
+}
+
+void Options::allow_only(std::initializer_list<std::string_view> keys) const
+{
+    for (const auto &[key, value] : values_) {
+        if (std::ranges::find(keys, key) == keys.end()) {
+            fail(EINVAL, "'{}' is not a key of this device; its keys are {}", key,
+                 fmt::join(keys, ", "));
+        }
+    }
+}
+
+std::optional<std::string> Options::text(const std::string &key) const
+{
+    const auto found = values_.find(key);
+    return found == values_.end() ? std::nullopt : std::optional{found->second};
+}
+
+std::optional<uint32_t> Options::number(const std::string &key, uint32_t low, uint32_t high) const
+{
+    const auto given = text(key);
+    return given ? std::optional{parse_number(*given, low, high, key.c_str())} : std::nullopt;
+}
+
+bool Options::chooses(const std::string &key, std::string_view usual, std::string_view other) const
+{
+    const std::string value = lower_case(text(key).value_or(std::string{usual}));
+    if (value != usual && value != other) {
+        fail(EINVAL, "{} is '{}', and must be {} or {}", key, value, usual, other);
+    }
+    return value == other;
+}
+
+} // namespace rdmadev::core

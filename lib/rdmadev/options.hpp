@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace rdmadev::core {
+
+/// The "key=value,..." part of a device string. Keys ignore letter case; spaces are trimmed.
+class Options {
+public:
+    explicit Options(std::string_view text);
+
+    /// Fails, listing @p keys, if any other was given.
+    void allow_only(std::initializer_list<std::string_view> keys) const;
+
+    [[nodiscard]] std::optional<std::string> text(const std::string &key) const;
+
+    [[nodiscard]] std::optional<uint32_t> number(const std::string &key, uint32_t low,
+                                                 uint32_t high) const;
+
+    /// Whether the value is @p other rather than @p usual, which is also the default.
+    [[nodiscard]] bool chooses(const std::string &key, std::string_view usual,
+                               std::string_view other) const;
+
+private:
+    std::map<std::string, std::string> values_;
+};
+
+/// Takes the suffix k for 1024.
+uint32_t parse_number(std::string_view text, uint32_t low, uint32_t high, const char *name);
+
+std::string_view trimmed(std::string_view text);
+std::string lower_case(std::string_view text);
+
+} // namespace rdmadev::core

@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "request.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace rdmadev::core {
+namespace {
+
+enum class ChainUse {
+    copy,    ///< Its data is copied at once, so it needs no key.
+    read,    ///< Its data is read.
+    write,   ///< Its data is overwritten.
+    receive, ///< All the room after its data offset is overwritten.
+};
+
+uint32_t receive_room(const rte_mbuf &segment) noexcept
+{
+    return segment.buf_len - segment.data_off;
+}
+
+std::optional<BufferList> list_chain(const Pd &pd, const rte_mbuf &chain, ChainUse use,
+                                     std::span<rdmadev_sge> scratch) noexcept
+{
+    size_t count = 0;
+    for (const rte_mbuf *segment = &chain; segment != nullptr; segment = segment->next) {
+        if (count == scratch.size()) {
+            refuse("a chain of {} segments exceeds the queue's max_sge of {}", chain.nb_segs,
+                   scratch.size());
+            return std::nullopt;
+        }
+        if (use >= ChainUse::write &&
+            (RTE_MBUF_CLONED(segment) || rte_mbuf_refcnt_read(segment) != 1)) {
+            refuse("an mbuf that shares its data cannot be received or read into");
+            return std::nullopt;
+        }
+        rdmadev_sge &buffer = scratch[count++];
+        buffer = {address_of(segment->buf_addr) + segment->data_off,
+                  use == ChainUse::receive ? receive_room(*segment) : segment->data_len, 0};
+        if (use != ChainUse::copy && buffer.length != 0) {
+            const Mr *mr = pd.pools().find(*segment, buffer.addr, buffer.length);
+            if (mr == nullptr) {
+                refuse("the data of an mbuf from pool '{}' is in no pool registered in the QP's "
+                       "domain; call rdmadev_pool_register(), or name the data with a list",
+                       static_cast<const char *>(segment->pool->name));
+                return std::nullopt;
+            }
+            buffer.lkey = mr->keys().local;
+        }
+    }
+    return scratch.first(count);
+}
+
+template <class Request>
+std::optional<BufferList> list_either(const Qp &qp, const Request &wr, const rte_mbuf *chain,
+                                      ChainUse use, std::span<rdmadev_sge> scratch) noexcept
+{
+    if (chain != nullptr && wr.num_sge != 0) {
+        refuse("a request names its buffers with an mbuf or with a list, not both");
+    } else if (chain != nullptr) {
+        return list_chain(qp.pd(), *chain, use, scratch);
+    } else if (wr.num_sge > scratch.size()) {
+        refuse("{} buffers exceed the queue's max_sge of {}", wr.num_sge, scratch.size());
+    } else if (wr.num_sge != 0 && wr.sg_list == nullptr) {
+        refuse("num_sge is {} but sg_list is NULL", wr.num_sge);
+    } else {
+        return BufferList{wr.sg_list, wr.num_sge};
+    }
+    return std::nullopt;
+}
+
+bool check_key(const Qp &qp, const Bindable *target, uint32_t key, const char *what) noexcept
+{
+    if (target == nullptr) {
+        return refuse("the request names no {}", what);
+    }
+    if (&target->worker() != &qp.worker()) {
+        return refuse("the {} belongs to another worker than the QP", what);
+    }
+    return target->owns(key) ||
+           refuse("key {:#x} is not one of this {}'s; use its next_key call", key, what);
+}
+
+bool check_registration(const Qp &qp, const rdmadev_reg_info &info) noexcept
+{
+    if ((info.access & ~(kRemoteAccess | RDMADEV_ACCESS_LOCAL_WRITE)) != 0) {
+        return refuse("a fast registration cannot have the access flags {:#x}", info.access);
+    }
+    if ((info.access & kRemoteChange) != 0 && (info.access & RDMADEV_ACCESS_LOCAL_WRITE) == 0) {
+        return refuse("REMOTE_WRITE and REMOTE_ATOMIC need LOCAL_WRITE");
+    }
+    return check_key(qp, static_cast<const Bindable *>(info.region), info.key, "fast registration");
+}
+
+bool check_bind(const Qp &qp, const rdmadev_bind_info &info) noexcept
+{
+    // Callers commonly pass their region's flags; LOCAL_WRITE means nothing to a window.
+    if ((info.access & ~(kRemoteAccess | RDMADEV_ACCESS_LOCAL_WRITE | RDMADEV_ACCESS_ZERO_BASED)) !=
+        0) {
+        return refuse("a window cannot have the access flags {:#x}", info.access);
+    }
+    if (info.mr == nullptr && info.length != 0) {
+        return refuse("the bind names no region");
+    }
+    return check_key(qp, static_cast<const Bindable *>(info.window), info.key, "window");
+}
+
+} // namespace
+
+rdmadev_wc_opcode completion_opcode(rdmadev_wr_opcode opcode) noexcept
+{
+    switch (opcode) {
+    case RDMADEV_WR_RDMA_WRITE:
+    case RDMADEV_WR_RDMA_WRITE_WITH_IMM:
+        return RDMADEV_WC_RDMA_WRITE;
+    case RDMADEV_WR_SEND:
+    case RDMADEV_WR_SEND_WITH_IMM:
+    case RDMADEV_WR_SEND_WITH_INV:
+        return RDMADEV_WC_SEND;
+    case RDMADEV_WR_RDMA_READ:
+        return RDMADEV_WC_RDMA_READ;
+    case RDMADEV_WR_ATOMIC_CMP_AND_SWP:
+        return RDMADEV_WC_COMP_SWAP;
+    case RDMADEV_WR_ATOMIC_FETCH_AND_ADD:
+        return RDMADEV_WC_FETCH_ADD;
+    case RDMADEV_WR_LOCAL_INV:
+        return RDMADEV_WC_LOCAL_INV;
+    case RDMADEV_WR_BIND_MW:
+        return RDMADEV_WC_BIND_MW;
+    case RDMADEV_WR_REG_MR:
+        return RDMADEV_WC_REG_MR;
+    }
+    __builtin_unreachable(); // check_send() refuses any other.
+}
+
+bool check_key_change(const Qp &qp, const rdmadev_send_wr &wr) noexcept
+{
+    if (wr.mbuf != nullptr) {
+        return refuse("REG_MR, BIND_MW and LOCAL_INV take no mbuf; a chain to register goes in "
+                      "rdmadev_reg_info");
+    }
+    if (wr.opcode == RDMADEV_WR_REG_MR) {
+        return wr.reg != nullptr ? check_registration(qp, *wr.reg) : refuse("REG_MR needs wr.reg");
+    }
+    if (wr.opcode == RDMADEV_WR_BIND_MW) {
+        return wr.bind != nullptr ? check_bind(qp, *wr.bind) : refuse("BIND_MW needs wr.bind");
+    }
+    return true;
+}
+
+std::optional<BufferList> list_buffers(const Qp &qp, const rdmadev_send_wr &wr,
+                                       std::span<rdmadev_sge> scratch) noexcept
+{
+    if (wr.opcode == RDMADEV_WR_REG_MR) {
+        return list_either(qp, wr, wr.reg->chain, ChainUse::read, scratch);
+    }
+    if (kKeyChanges.has(wr.opcode)) {
+        return BufferList{};
+    }
+    ChainUse use = (wr.flags & RDMADEV_SEND_INLINE) != 0 ? ChainUse::copy : ChainUse::read;
+    use = kFetches.has(wr.opcode) ? ChainUse::write : use;
+    return list_either(qp, wr, wr.mbuf, use, scratch);
+}
+
+std::optional<BufferList> list_buffers(const Qp &qp, const rdmadev_recv_wr &wr,
+                                       std::span<rdmadev_sge> scratch) noexcept
+{
+    return list_either(qp, wr, wr.mbuf, ChainUse::receive, scratch);
+}
+
+bool check_state_for_send(rdmadev_qp_state state) noexcept
+{
+    return state >= RDMADEV_QPS_RTS || refuse("cannot post a send to a QP in {}; connect it first",
+                                              rdmadev_qp_state_name(state));
+}
+
+bool check_state_for_recv(rdmadev_qp_state state) noexcept
+{
+    return state != RDMADEV_QPS_RESET ||
+           refuse("cannot post a receive to a QP in RESET; connect it or move it to INIT first");
+}
+
+void trim_received(rte_mbuf &chain, uint32_t length) noexcept
+{
+    chain.pkt_len = length;
+    chain.nb_segs = 1;
+    for (rte_mbuf *segment = &chain;; segment = segment->next, ++chain.nb_segs) {
+        segment->data_len = static_cast<uint16_t>(std::min(length, receive_room(*segment)));
+        length -= segment->data_len;
+        if (length == 0) {
+            rte_pktmbuf_free(std::exchange(segment->next, nullptr));
+            return;
+        }
+    }
+}
+
+} // namespace rdmadev::core

@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include "driver.hpp"
+
+#include <rte_mbuf.h>
+
+#include <optional>
+#include <span>
+
+// The checks that every driver makes as a request is posted. Each reports what it refuses.
+namespace rdmadev::core {
+
+/// A set of opcodes.
+class Opcodes {
+public:
+    template <class... Members>
+    constexpr explicit Opcodes(Members... members) : bits_(((uint64_t{1} << members) | ...))
+    {}
+
+    [[nodiscard]] constexpr bool has(rdmadev_wr_opcode opcode) const noexcept
+    {
+        return opcode < 64 && ((bits_ >> opcode) & 1U) != 0;
+    }
+
+private:
+    uint64_t bits_;
+};
+
+/// These carry local data to the peer.
+inline constexpr Opcodes kPushes{RDMADEV_WR_RDMA_WRITE, RDMADEV_WR_RDMA_WRITE_WITH_IMM,
+                                 RDMADEV_WR_SEND, RDMADEV_WR_SEND_WITH_IMM,
+                                 RDMADEV_WR_SEND_WITH_INV};
+/// These fill local buffers with the peer's answer.
+inline constexpr Opcodes kFetches{RDMADEV_WR_RDMA_READ, RDMADEV_WR_ATOMIC_CMP_AND_SWP,
+                                  RDMADEV_WR_ATOMIC_FETCH_AND_ADD};
+inline constexpr Opcodes kAtomics{RDMADEV_WR_ATOMIC_CMP_AND_SWP, RDMADEV_WR_ATOMIC_FETCH_AND_ADD};
+/// These change keys and involve no peer.
+inline constexpr Opcodes kKeyChanges{RDMADEV_WR_LOCAL_INV, RDMADEV_WR_BIND_MW, RDMADEV_WR_REG_MR};
+
+inline constexpr uint32_t kSendFlags =
+    RDMADEV_SEND_FENCE | RDMADEV_SEND_SIGNALED | RDMADEV_SEND_SOLICITED | RDMADEV_SEND_INLINE;
+
+using BufferList = std::span<const rdmadev_sge>;
+
+rdmadev_wc_opcode completion_opcode(rdmadev_wr_opcode opcode) noexcept;
+
+template <size_t Extent>
+[[gnu::always_inline]] inline uint64_t
+total_length(std::span<const rdmadev_sge, Extent> buffers) noexcept
+{
+    uint64_t length = 0;
+    for (const rdmadev_sge &buffer : buffers) {
+        length += buffer.length;
+    }
+    return length;
+}
+
+struct SendLimits {
+    uint32_t max_message_size;
+    uint32_t max_inline_data;
+};
+
+/// Checks everything about a send but its list and what check_key_change() does.
+[[gnu::always_inline]] inline bool check_send(const rdmadev_send_wr &wr, size_t buffers,
+                                              uint64_t length, SendLimits limits) noexcept
+{
+    if ((wr.flags & ~kSendFlags) != 0) [[unlikely]] {
+        return refuse("the send flags {:#x} include an unknown one", wr.flags);
+    }
+    if (!kPushes.has(wr.opcode)) {
+        if (!kFetches.has(wr.opcode) && !kKeyChanges.has(wr.opcode)) [[unlikely]] {
+            return refuse("{} is not a send opcode", static_cast<unsigned>(wr.opcode));
+        }
+        if ((wr.flags & RDMADEV_SEND_INLINE) != 0) [[unlikely]] {
+            return refuse("only a SEND or a WRITE can be inline");
+        }
+        if (buffers > 1 && kAtomics.has(wr.opcode)) [[unlikely]] {
+            return refuse("an atomic takes one buffer, not {}", buffers);
+        }
+    }
+    if ((wr.flags & RDMADEV_SEND_INLINE) != 0) {
+        return length <= limits.max_inline_data ||
+               refuse("{} bytes of inline data exceed the QP's max_inline_data of {}", length,
+                      limits.max_inline_data);
+    }
+    return length <= limits.max_message_size ||
+           refuse("a message of {} bytes exceeds the limit of {}", length, limits.max_message_size);
+}
+
+/// Checks the handles and the key of a REG_MR, BIND_MW or LOCAL_INV. What depends on the state of
+/// the keys is for the device to find, in order.
+bool check_key_change(const Qp &qp, const rdmadev_send_wr &wr) noexcept;
+
+/// Gives the buffers of a request as a list, whether it came with a list or with an mbuf chain.
+/// @p scratch has as many entries as the queue allows, and may hold the result.
+std::optional<BufferList> list_buffers(const Qp &qp, const rdmadev_send_wr &wr,
+                                       std::span<rdmadev_sge> scratch) noexcept;
+std::optional<BufferList> list_buffers(const Qp &qp, const rdmadev_recv_wr &wr,
+                                       std::span<rdmadev_sge> scratch) noexcept;
+
+bool check_state_for_send(rdmadev_qp_state state) noexcept;
+bool check_state_for_recv(rdmadev_qp_state state) noexcept;
+
+/// Sets the lengths of a chain into which @p length bytes were received, and frees unused segments.
+void trim_received(rte_mbuf &chain, uint32_t length) noexcept;
+
+} // namespace rdmadev::core
