@@ -1,0 +1,22 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include "completion_ring.hpp"
+#include "counters.hpp"
+
+namespace rdmadev::soft {
+
+/// Where one work queue's completions go, and in whose name.
+struct Completer {
+    CompletionRing &ring;
+    rdmadev_qp *qp;
+    uint32_t qp_num;
+    core::Counter &errors;
+};
+
+struct Delivery {
+    uint32_t retired = 0; ///< Requests whose slots were freed.
+    bool cq_full = false; ///< Others wait in their slots for room.
+};
+
+} // namespace rdmadev::soft

@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "domain.hpp"
+
+#include "random.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+namespace rdmadev::soft {
+namespace {
+
+/// Keeps a region in the key table.
+class Published {
+public:
+    Published(Domain &domain, std::unique_ptr<Region> region)
+        : keys_(&domain.keys()), region_(std::move(region))
+    {
+        region_->domain = domain.id();
+        key_ = keys_->insert(*region_);
+    }
+    Published(const Published &) = delete;
+    Published &operator=(const Published &) = delete;
+    ~Published()
+    {
+        keys_->remove(key_);
+        region_->unpin_parents();
+    }
+
+    [[nodiscard]] uint32_t key() const noexcept { return key_; }
+    Region *operator->() const noexcept { return region_.get(); }
+
+private:
+    KeyTable *keys_;
+    std::unique_ptr<Region> region_;
+    uint32_t key_;
+};
+
+class PlainRegion final : public core::Mr {
+public:
+    PlainRegion(Domain &domain, std::unique_ptr<Region> region)
+        : Mr(domain, region->range), region_(domain, std::move(region))
+    {
+        set_keys({region_.key(), region_.key()});
+    }
+
+    bool close_to_binds() noexcept override
+    {
+        int64_t unpinned = 0;
+        return region_->pins.compare_exchange_strong(unpinned, -1, std::memory_order_acquire);
+    }
+
+    void reopen_to_binds() noexcept override { region_->pins.store(0, std::memory_order_relaxed); }
+
+private:
+    Published region_;
+};
+
+class BindableRegion final : public core::Bindable {
+public:
+    BindableRegion(core::Worker &worker, Domain &domain, std::unique_ptr<Region> region)
+        : Bindable(worker, domain), region_(domain, std::move(region)),
+          keys_(region_.key(), uint64_t{core::unpredictable()} << 32U | core::unpredictable())
+    {}
+
+    uint32_t next_key() noexcept override { return keys_.next(); }
+    [[nodiscard]] bool owns(uint32_t key) const noexcept override { return keys_.includes(key); }
+
+private:
+    Published region_;
+    KeySequence keys_;
+};
+
+/// As pinning does for a NIC, this finds a bad range now and keeps page faults off the data path.
+void populate(const core::AddressRange &range, bool writable)
+{
+    const uint64_t start = range.start & ~static_cast<uint64_t>(getpagesize() - 1);
+    if (madvise(core::bytes_at(start), range.end() - start,
+                writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) != 0) {
+        core::fail(EFAULT, "the {} bytes at {:#x} are not all mapped and {}", range.length,
+                   range.start, writable ? "writable" : "readable");
+    }
+}
+
+} // namespace
+
+std::unique_ptr<core::Mr> Domain::register_range(const core::AddressRange &range, uint32_t access,
+                                                 std::unique_ptr<const core::Exposable> exposable)
+{
+    populate(range, (access & RDMADEV_ACCESS_LOCAL_WRITE) != 0);
+    auto region = std::make_unique<Region>();
+    region->range = range;
+    region->rights = access | kLocalRead;
+    region->exposable = std::move(exposable);
+    return std::make_unique<PlainRegion>(*this, std::move(region));
+}
+
+std::unique_ptr<core::Bindable> Domain::create_bindable(core::Worker &worker,
+                                                        const Grace::Engine &engine,
+                                                        Region::Kind kind, uint32_t max_pieces)
+{
+    auto region = std::make_unique<Region>();
+    region->kind = kind;
+    region->engine = &engine;
+    region->pieces.reserve(max_pieces);
+    return std::make_unique<BindableRegion>(worker, *this, std::move(region));
+}
+
+} // namespace rdmadev::soft

@@ -1,0 +1,190 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include "copy.hpp"
+#include "fault.hpp"
+#include "key_table.hpp"
+#include "send_ring.hpp"
+
+namespace rdmadev::soft {
+
+/// Bytes named by a key.
+struct KeyedRange {
+    uint32_t key;
+    uint64_t address;
+    uint64_t length;
+};
+
+/// Where a transfer has got to in a list of segments, so that each packet need not walk it again.
+struct SegmentCursor {
+    uint32_t number = 0;
+    uint32_t offset = 0; ///< Of that segment's start within the message.
+};
+
+enum class KeyChange : uint8_t {
+    done,
+    refused, ///< Nothing has changed. The status is MW_BIND_ERR.
+    pending, ///< Other engines may still be using the old key. Try again.
+};
+
+/// One QP's way to memory. Every call checks key, domain, rights and bounds, so a revoked key stops
+/// a transfer at the next packet. Only the engine uses it, inside a step.
+class MemoryAccess {
+public:
+    MemoryAccess(KeyTable &table, DomainId domain, const Grace::Engine &engine,
+                 uint64_t qp) noexcept
+        : keys_(table.view()), domain_identity_(Region::identity_of(domain, 0)), domain_(domain),
+          grace_(&table.grace()), engine_(&engine), qp_(qp)
+    {}
+
+    [[nodiscard]] bool allows(KeyedRange range, uint32_t right) const noexcept
+    {
+        return is_plain(range, right) ||
+               find_bound(range.key, range.address, range.length, right) != nullptr;
+    }
+
+    /// Checks all of @p range and copies its first @p size bytes out.
+    [[gnu::always_inline]] bool read(KeyedRange range, uint32_t right, std::byte *to,
+                                     uint32_t size) const noexcept
+    {
+        if (is_plain(range, right)) [[likely]] {
+            copy_bytes(to, core::bytes_at(range.address), size);
+            return true;
+        }
+        return read_bound(range.key, range.address, range.length, right, {to, size});
+    }
+
+    /// Checks all of @p range and copies into its first @p size bytes.
+    [[gnu::always_inline]] bool write(KeyedRange range, uint32_t right, const std::byte *from,
+                                      uint32_t size) const noexcept
+    {
+        if (is_plain(range, right)) [[likely]] {
+            copy_bytes(core::bytes_at(range.address), from, size);
+            return true;
+        }
+        return write_bound(range.key, range.address, range.length, right, {from, size});
+    }
+
+    /// Copies bytes of a message out of a list, which must hold them. @p segment_at gives a
+    /// segment by its number. Start with a new @p cursor unless the message is taken in order from
+    /// 0.
+    template <class SegmentAt>
+    [[gnu::always_inline]] bool gather(SegmentAt segment_at, SegmentCursor &cursor, uint32_t offset,
+                                       std::byte *to, uint32_t size) const noexcept
+    {
+        return transfer(segment_at, cursor, offset, size,
+                        [this, to](KeyedRange range, uint32_t done, uint32_t part) __attribute__((
+                            always_inline)) { return read(range, kLocalRead, to + done, part); });
+    }
+
+    template <class SegmentAt>
+    [[gnu::always_inline]] bool scatter(SegmentAt segment_at, SegmentCursor &cursor,
+                                        uint32_t offset, const std::byte *from,
+                                        uint32_t size) const noexcept
+    {
+        return transfer(segment_at, cursor, offset, size,
+                        [this, from](KeyedRange range, uint32_t done, uint32_t part)
+                            __attribute__((always_inline)) {
+                                return write(range, RDMADEV_ACCESS_LOCAL_WRITE, from + done, part);
+                            });
+    }
+
+    /// Finds the word that a peer's atomic acts on.
+    [[gnu::always_inline]] Fault find_atomic_target(uint32_t key, uint64_t address,
+                                                    uint64_t *&target) const noexcept
+    {
+        if (address % sizeof *target != 0) [[unlikely]] {
+            return Fault::misaligned_atomic;
+        }
+        if (!is_plain({key, address, sizeof *target}, RDMADEV_ACCESS_REMOTE_ATOMIC)) [[unlikely]] {
+            if (const Fault fault = translate_atomic(key, address); fault != Fault::none) {
+                return fault;
+            }
+        }
+        target = reinterpret_cast<uint64_t *>(core::bytes_at(address));
+        return Fault::none;
+    }
+
+    /// Carries out a REG_MR, BIND_MW or LOCAL_INV.
+    [[nodiscard]] KeyChange change_key(const Request &request) const noexcept;
+
+    /// Revokes the key of a fast registration or of a type 2 window that this QP bound.
+    [[nodiscard]] bool invalidate(uint32_t key) const noexcept;
+
+private:
+    [[nodiscard, gnu::always_inline]] bool is_plain(KeyedRange range, uint32_t right) const noexcept
+    {
+        const Region *region = keys_.find(range.key);
+        return region != nullptr && region->plain_identity == (domain_identity_ | range.key) &&
+               (region->rights & right) != 0 && region->range.contains(range.address, range.length);
+    }
+
+    template <class SegmentAt, class Copy>
+    [[gnu::always_inline]] static bool transfer(SegmentAt segment_at, SegmentCursor &cursor,
+                                                uint32_t offset, uint32_t size, Copy copy) noexcept
+    {
+        if (size == 0) [[unlikely]] {
+            return true;
+        }
+        const Segment &first = segment_at(0);
+        if (offset + size <= first.length) [[likely]] {
+            return copy({first.key, first.address + offset, first.length - offset}, 0, size);
+        }
+        return transfer_across(segment_at, cursor, offset, size, copy);
+    }
+
+    template <class SegmentAt, class Copy>
+    [[gnu::noinline]] static bool transfer_across(SegmentAt segment_at, SegmentCursor &cursor,
+                                                  uint32_t offset, uint32_t size,
+                                                  Copy copy) noexcept
+    {
+        // Every message gets here first for bytes that start within or just after its first
+        // segment.
+        if (offset <= segment_at(0).length) {
+            cursor = {};
+        }
+        for (uint32_t done = 0;;) {
+            const Segment &segment = segment_at(cursor.number);
+            const uint32_t within = offset + done - cursor.offset;
+            if (within < segment.length) {
+                const uint32_t left = segment.length - within;
+                const uint32_t part = std::min(left, size - done);
+                if (!copy({segment.key, segment.address + within, left}, done, part)) {
+                    return false;
+                }
+                done += part;
+                if (done == size) {
+                    return true;
+                }
+            }
+            cursor = {cursor.number + 1, cursor.offset + segment.length};
+        }
+    }
+
+    /// The live window or fast registration that this QP may reach under the key.
+    [[nodiscard]] Region *find_live(uint32_t key) const noexcept;
+    // These take a range in parts, which keeps it out of memory on the path that needs none of
+    // them.
+    [[nodiscard]] const Region *find_bound(uint32_t key, uint64_t address, uint64_t length,
+                                           uint32_t right) const noexcept;
+    [[nodiscard]] bool read_bound(uint32_t key, uint64_t address, uint64_t length, uint32_t right,
+                                  std::span<std::byte> to) const noexcept;
+    [[nodiscard]] bool write_bound(uint32_t key, uint64_t address, uint64_t length, uint32_t right,
+                                   std::span<const std::byte> from) const noexcept;
+    Fault translate_atomic(uint32_t key, uint64_t &address) const noexcept;
+
+    [[nodiscard]] Region *find_own(uint32_t key) const noexcept;
+    [[nodiscard]] Region *find_parent(KeyedRange range, uint32_t own_rights,
+                                      uint32_t needed) const noexcept;
+    [[nodiscard]] KeyChange register_buffers(const Request &request) const noexcept;
+    [[nodiscard]] KeyChange bind_window(const Request &request) const noexcept;
+
+    KeyTable::View keys_;
+    uint64_t domain_identity_;
+    DomainId domain_;
+    Grace *grace_;
+    const Grace::Engine *engine_;
+    uint64_t qp_; ///< Never used again by another QP of the engine, unlike a QP number.
+};
+
+} // namespace rdmadev::soft

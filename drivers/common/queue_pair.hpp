@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include "completion_queue.hpp"
+#include "memory_access.hpp"
+#include "recv_queue.hpp"
+#include "send_queue.hpp"
+
+namespace rdmadev::soft {
+
+/// How a QP's turn to transmit went.
+struct Turn {
+    enum class Ending : uint8_t {
+        empty,   ///< It has started everything that was posted.
+        waiting, ///< For the peer, a timer or a change of state. That will schedule it.
+        again,   ///< It wants another turn.
+        no_room, ///< The transport could take no more.
+    };
+
+    Ending ending;
+    uint32_t sent;
+};
+
+/// A QP of a software device: its queues, its state, and what the verbs mean. A transport derives
+/// from it and moves the bytes.
+///
+/// The engine watches an active QP's send ring and needs no doorbell for it. The owner publishes a
+/// request and then looks at active_; the engine clears active_ and then looks at the ring once
+/// more. So one of them always sees the other.
+class QueuePair : public core::Qp, public Placed {
+public:
+    QueuePair(Worker &worker, const rdmadev_qp_init_attr &attr);
+
+    // The owner's side.
+
+    uint32_t post_send(std::span<const rdmadev_send_wr> requests) noexcept final;
+    uint32_t post_recv(std::span<const rdmadev_recv_wr> requests) noexcept final;
+    rdmadev_qp_state query_state() final { return state_.load(std::memory_order_acquire); }
+    bool drained() noexcept final;
+
+    // The engine's side.
+
+    [[nodiscard]] rdmadev_qp_state state() const noexcept
+    {
+        return state_.load(std::memory_order_relaxed);
+    }
+    SendQueue &sends() noexcept { return sends_; }
+    RecvQueue &receives() noexcept { return receives_; }
+    [[nodiscard]] const MemoryAccess &memory() const noexcept { return memory_; }
+    /// Whether the peer may ask for an RDMADEV_ACCESS_REMOTE_* operation.
+    [[nodiscard]] bool permits(uint32_t operation) const noexcept
+    {
+        return (access_ & operation) != 0;
+    }
+
+    /// Asks for a turn.
+    void schedule() noexcept
+    {
+        if (state() == RDMADEV_QPS_ERR) [[unlikely]] {
+            schedule_delivery(); // Flushing must not wait for the transport to have room.
+        } else {
+            engine_.ready_.push_back(ready_hook_);
+        }
+    }
+
+    /// Call after finishing requests in either queue.
+    void schedule_delivery() noexcept { engine_.completing_.push_back(completing_hook_); }
+
+    /// Whether a request with a fence may start. @p fetching: a READ or an atomic is under way.
+    [[nodiscard]] bool fence_is_open(const Request &request, bool fetching) const noexcept
+    {
+        return request.opcode() == RDMADEV_WR_LOCAL_INV ? sends_.finished() == request.position
+                                                        : !fetching;
+    }
+
+    /// Carries out a peer's atomic and gives the old value.
+    [[gnu::always_inline]] Fault execute_atomic(bool compare_and_swap, uint32_t key,
+                                                uint64_t address, Operands compare_add_and_swap,
+                                                uint64_t &old) const noexcept
+    {
+        uint64_t *target = nullptr;
+        const Fault fault = permits(RDMADEV_ACCESS_REMOTE_ATOMIC)
+                                ? memory_.find_atomic_target(key, address, target)
+                                : Fault::not_allowed;
+        if (fault == Fault::none) [[likely]] {
+            old = compare_add_and_swap.first;
+            if (compare_and_swap) {
+                std::atomic_ref{*target}.compare_exchange_strong(old, compare_add_and_swap.second,
+                                                                 std::memory_order_acq_rel);
+            } else {
+                old = std::atomic_ref{*target}.fetch_add(old, std::memory_order_acq_rel);
+            }
+        }
+        return fault;
+    }
+
+    /// Call for each request from the peer.
+    void note_request() noexcept
+    {
+        if (!established_) [[unlikely]] {
+            establish();
+        }
+    }
+
+    /// Fails the oldest unfinished send, and the QP.
+    void fail_send(rdmadev_wc_status status) noexcept;
+    /// Fails the QP for a request from the peer, once the peer has been told.
+    void fail_request(Fault fault, bool uses_receive) noexcept;
+
+protected:
+    /// Sends a bounded amount, in any state but ERR.
+    virtual Turn take_turn() noexcept = 0;
+    /// Applies a change of attributes or state. It may throw, having changed nothing.
+    virtual void configure(const rdmadev_qp_attr &attr, uint32_t mask) = 0;
+    /// Forgets the connection, on the way to ERR or RESET. It may be called again.
+    virtual void disconnect() noexcept = 0;
+
+    /// The transport's destructor calls this. @p unpublish runs on the engine.
+    void shut_down(const std::function<void()> &unpublish) noexcept;
+
+private:
+    friend Worker;
+
+    void apply(const rdmadev_qp_attr &attr, uint32_t mask) final;
+    void change_state(const rdmadev_qp_attr &attr, uint32_t mask);
+    void wake() noexcept;
+    void clean_cqs() noexcept;
+
+    void enter_error() noexcept;
+    void enter_reset() noexcept;
+    void establish() noexcept;
+    void raise(rdmadev_event_type type) noexcept;
+    rdmadev_event take_event() noexcept;
+    Delivery deliver() noexcept;
+    bool may_linger() noexcept;
+    /// False if more work has come meanwhile.
+    bool try_to_idle() noexcept;
+
+    Worker &engine_;
+    CompletionRing &send_ring_;
+    CompletionRing &recv_ring_;
+    /// Only the engine's side changes it. Release: ERR is set before the failure's completion.
+    std::atomic<rdmadev_qp_state> state_{RDMADEV_QPS_RESET};
+    /// The engine will look at the queues without a further doorbell.
+    std::atomic<bool> active_{false};
+    QueuePair *next_rung_ = nullptr;
+
+    SendQueue sends_;
+    RecvQueue receives_;
+
+    MemoryAccess memory_;
+    uint32_t access_ = 0;
+    uint32_t events_ = 0; ///< A bit for each type that waits.
+    uint32_t empty_looks_ = 0;
+    bool watched_ = false; ///< The doorbell that set active_ has been answered.
+    bool established_ = false;
+    bool notify_sq_drained_ = false;
+    ListHook<QueuePair> ready_hook_{this};
+    ListHook<QueuePair> completing_hook_{this};
+    ListHook<QueuePair> event_hook_{this};
+};
+
+} // namespace rdmadev::soft

@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include "completer.hpp"
+#include "memory_access.hpp"
+#include "request.hpp"
+
+namespace rdmadev::soft {
+
+/// A QP's receives. The engine does not read ahead here: it learns of them from a count.
+class RecvQueue {
+public:
+    /// What arrived.
+    struct Message {
+        uint32_t length;
+        uint32_t immediate;
+        uint8_t opcode; ///< An rdmadev_wc_opcode.
+        uint8_t flags;  ///< RDMADEV_WC_WITH_*
+    };
+
+    RecvQueue(const rdmadev_qp_cap &cap, std::pmr::memory_resource &memory);
+
+    /// For the owner. @p scratch has max_recv_sge entries.
+    uint32_t post(const core::Qp &qp, std::span<const rdmadev_recv_wr> requests,
+                  std::span<rdmadev_sge> scratch) noexcept;
+    /// For the owner: whether every request has left the queue.
+    [[nodiscard]] bool empty() const noexcept
+    {
+        return posted_.load(std::memory_order_relaxed) == retired_.load(std::memory_order_acquire);
+    }
+
+    // The engine's side. All but deliver() and reset() act on the oldest unfinished receive.
+
+    /// Whether there is one.
+    bool available() noexcept
+    {
+        if (finished_ == known_posted_) {
+            known_posted_ = posted_.load(std::memory_order_acquire);
+        }
+        return finished_ != known_posted_;
+    }
+
+    [[gnu::always_inline]] Fault place(const MemoryAccess &memory, uint32_t offset,
+                                       const std::byte *from, uint32_t size) noexcept
+    {
+        const Unit *units = slot(finished_);
+        if (offset + size > units[1].progress.capacity) [[unlikely]] {
+            return Fault::receive_too_small;
+        }
+        const auto segment_at = [units](size_t number) -> const Segment & {
+            return units[kHeaderUnits + number].segment;
+        };
+        return memory.scatter(segment_at, cursor_, offset, from, size) ? Fault::none
+                                                                       : Fault::receive_key;
+    }
+
+    void finish(const Message &message) noexcept
+    {
+        auto &progress = slot(finished_++)[1].progress;
+        progress.length = message.length;
+        progress.immediate = message.immediate;
+        progress.opcode = message.opcode;
+        progress.flags = message.flags;
+    }
+
+    /// Its QP is about to enter ERR.
+    void fail(rdmadev_wc_status status) noexcept { next_status_ = status; }
+
+    /// Completes what has finished and, if @p flush, all the rest.
+    Delivery deliver(const Completer &completer, bool flush) noexcept;
+    [[nodiscard]] bool has_finished() const noexcept
+    {
+        return finished_ != retired_.load(std::memory_order_relaxed);
+    }
+
+    /// Empties it without completions. Only while the owner waits.
+    void reset() noexcept;
+
+private:
+    /// A slot is a cookie, its progress, and max_recv_sge segments.
+    union alignas(16) Unit {
+        struct {
+            uint64_t wr_id;
+            rte_mbuf *mbuf;
+        } cookie;
+        struct {
+            uint32_t capacity;
+            uint32_t length;
+            uint32_t immediate;
+            uint8_t opcode;
+            uint8_t flags;
+        } progress;
+        Segment segment;
+    };
+    static constexpr uint32_t kHeaderUnits = 2;
+    /// More than any message, and small enough that adding to it cannot wrap.
+    static constexpr uint64_t kMaxCapacity = 1U << 31U;
+
+    Unit *slot(uint32_t count) noexcept { return &units_[size_t{count & mask_} * stride_]; }
+
+    template <size_t Extent>
+    static void write(Unit *units, const rdmadev_recv_wr &wr,
+                      std::span<const rdmadev_sge, Extent> buffers) noexcept;
+
+    uint32_t depth_;
+    uint32_t mask_;
+    uint32_t stride_;
+    std::pmr::vector<Unit> units_;
+
+    /// Release: the slots before it are written.
+    alignas(kCacheLine) std::atomic<uint32_t> posted_{0};
+    uint32_t posted_limit_ = 0;
+
+    /// Release: the owner may write over the slots before it.
+    alignas(kCacheLine) std::atomic<uint32_t> retired_{0};
+    uint32_t finished_ = 0;
+    uint32_t known_posted_ = 0;
+    SegmentCursor cursor_;
+    rdmadev_wc_status next_status_ = RDMADEV_WC_WR_FLUSH_ERR;
+};
+
+} // namespace rdmadev::soft

@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Creating a send queue, and retiring its requests. Posting is in post_send.cpp.
+
+#include "send_queue.hpp"
+
+#include <bit>
+#include <utility>
+
+namespace rdmadev::soft {
+namespace {
+
+uint32_t blocks_per_request(const rdmadev_qp_cap &cap) noexcept
+{
+    return std::max(SendRing::blocks_for_segments(cap.max_send_sge),
+                    SendRing::blocks_for_inline(cap.max_inline_data));
+}
+
+} // namespace
+
+void SendQueue::round_up(rdmadev_qp_cap &cap, uint32_t inline_limit) noexcept
+{
+    cap.max_inline_data = std::min(SendRing::inline_room(blocks_per_request(cap)), inline_limit);
+}
+
+SendQueue::SendQueue(const rdmadev_qp_cap &cap, bool signal_all, uint32_t max_message_size,
+                     std::pmr::memory_resource &memory)
+    : blocks_(
+          std::bit_ceil(size_t{cap.max_send_wr} * blocks_per_request(cap) + SendRing::kReadAhead),
+          &memory),
+      mbufs_(blocks_.size(), &memory), ring_(blocks_),
+      owner_{.depth = cap.max_send_wr,
+             .forced_flags = signal_all ? RDMADEV_SEND_SIGNALED : 0U,
+             .limits = {max_message_size, cap.max_inline_data}}
+{
+    SendRingWriter{ring_, 0}.start();
+}
+
+inline bool SendQueue::complete(const Completer &completer, const Request &request,
+                                rdmadev_wc_status status, uint32_t retired_count) noexcept
+{
+    const bool failed = status != RDMADEV_WC_SUCCESS;
+    rte_mbuf *mbuf =
+        request.control.has(Control::kHasMbuf) ? mbufs_[ring_.index(request.position)] : nullptr;
+    const bool hand_back = failed || core::kFetches.has(request.opcode());
+    if (failed || request.control.has(RDMADEV_SEND_SIGNALED)) {
+        rdmadev_wc *completion = completer.ring.claim();
+        if (completion == nullptr) {
+            return false;
+        }
+        *completion = {.wr_id = request.header().wr_id,
+                       .mbuf = hand_back ? mbuf : nullptr,
+                       .qp = completer.qp,
+                       .status = status,
+                       .opcode = core::completion_opcode(request.opcode()),
+                       .byte_len = failed ? 0 : request.header().length,
+                       .qp_num = completer.qp_num};
+        // These go first, so that whoever has seen the completion finds them done.
+        if (failed) {
+            completer.errors.add();
+        } else if (!hand_back) {
+            rte_pktmbuf_free(mbuf);
+        }
+        retired_count_.store(retired_count, std::memory_order_release);
+        completer.ring.commit();
+    } else {
+        rte_pktmbuf_free(mbuf);
+    }
+    return true;
+}
+
+Delivery SendQueue::deliver(const Completer &completer, bool flush) noexcept
+{
+    const SendRing ring = ring_;
+    const uint32_t finished = finished_;
+    const uint32_t first = retired_count_.load(std::memory_order_relaxed);
+    uint32_t count = first;
+    uint32_t position = retired_;
+    bool cq_full = false;
+    for (; position != finished; ++count) {
+        const Request request{ring, position};
+        if (request.control.has(RDMADEV_SEND_SIGNALED | Control::kHasMbuf) &&
+            !complete(completer, request, RDMADEV_WC_SUCCESS, count + 1)) [[unlikely]] {
+            cq_full = true;
+            break;
+        }
+        position = request.end();
+    }
+    for (; flush && !cq_full && ring.control(position).valid(); ++count) {
+        const Request request{ring, position};
+        if (!complete(completer, request, next_status_, count + 1)) {
+            cq_full = true;
+            break;
+        }
+        next_status_ = RDMADEV_WC_WR_FLUSH_ERR;
+        position = finished_ = request.end();
+        start_up_to(position);
+    }
+    retired_ = position;
+    retired_count_.store(count, std::memory_order_release);
+    return {count - first, cq_full};
+}
+
+void SendQueue::reset() noexcept
+{
+    while (retired_ != owner_.position) {
+        const Request request{ring_, retired_};
+        if (request.control.has(Control::kHasMbuf)) {
+            rte_pktmbuf_free(mbufs_[ring_.index(retired_)]);
+        }
+        retired_ = request.end();
+    }
+    finished_ = started_ = retired_;
+    retired_count_.store(owner_.posted, std::memory_order_relaxed);
+    owner_.pending_fence = Fence::none;
+    next_status_ = RDMADEV_WC_WR_FLUSH_ERR;
+}
+
+} // namespace rdmadev::soft

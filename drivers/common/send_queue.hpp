@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include "completer.hpp"
+#include "request.hpp"
+#include "send_ring.hpp"
+
+namespace rdmadev::soft {
+
+/// A QP's sends. The positions in its ring, from oldest to newest:
+///
+///     retired      finished      started      (the first invalid control word)
+///        | waiting for  | under way   | not yet begun |
+///        | room in a CQ |             |               |
+class SendQueue {
+public:
+    /// Raises max_inline_data to what fits at no cost.
+    static void round_up(rdmadev_qp_cap &cap, uint32_t inline_limit) noexcept;
+
+    SendQueue(const rdmadev_qp_cap &cap, bool signal_all, uint32_t max_message_size,
+              std::pmr::memory_resource &memory);
+
+    /// For the owner. @p scratch has max_send_sge entries.
+    uint32_t post(const core::Qp &qp, std::span<const rdmadev_send_wr> requests,
+                  std::span<rdmadev_sge> scratch) noexcept;
+    /// For the owner: whether every request has left the queue.
+    [[nodiscard]] bool empty() const noexcept
+    {
+        return owner_.posted == retired_count_.load(std::memory_order_acquire);
+    }
+
+    // The engine's side.
+
+    [[nodiscard]] SendRing ring() const noexcept { return ring_; }
+    [[nodiscard]] uint32_t finished() const noexcept { return finished_; }
+    [[nodiscard]] uint32_t started() const noexcept { return started_; }
+    [[nodiscard]] bool is_new(uint32_t position) const noexcept
+    {
+        return static_cast<int32_t>(position - started_) >= 0;
+    }
+    [[nodiscard]] bool has_new() const noexcept { return ring_.control(started_).valid(); }
+
+    void start_up_to(uint32_t position) noexcept
+    {
+        started_ = is_new(position) ? position : started_;
+    }
+    /// The requests before @p position have succeeded.
+    void finish_up_to(uint32_t position) noexcept { finished_ = position; }
+    /// The oldest unfinished request has failed. Its QP is about to enter ERR.
+    void fail(rdmadev_wc_status status) noexcept { next_status_ = status; }
+
+    /// Completes what has finished and, if @p flush, all the rest.
+    Delivery deliver(const Completer &completer, bool flush) noexcept;
+
+    /// Empties it without completions. Only while the owner waits.
+    void reset() noexcept;
+
+private:
+    struct Poster;
+
+    /// False if the CQ is full. @p retired_count includes this request.
+    bool complete(const Completer &completer, const Request &request, rdmadev_wc_status status,
+                  uint32_t retired_count) noexcept;
+
+    std::pmr::vector<Block> blocks_;
+    std::pmr::vector<rte_mbuf *> mbufs_; ///< By block, for requests with kHasMbuf.
+    SendRing ring_;
+
+    struct alignas(kCacheLine) {
+        uint32_t position = 0;
+        uint32_t posted = 0;
+        uint32_t posted_limit = 0; ///< There was room up to here when retired_count_ was last read.
+        uint32_t depth;
+        uint32_t forced_flags;
+        Fence pending_fence = Fence::none;
+        core::SendLimits limits;
+    } owner_;
+
+    /// Release: the owner may write over the requests that have retired.
+    alignas(kCacheLine) std::atomic<uint32_t> retired_count_{0};
+    uint32_t retired_ = 0;
+    uint32_t finished_ = 0;
+    uint32_t started_ = 0;
+    rdmadev_wc_status next_status_ = RDMADEV_WC_WR_FLUSH_ERR;
+};
+
+} // namespace rdmadev::soft

@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "worker.hpp"
+
+#include "domain.hpp"
+#include "queue_pair.hpp"
+
+namespace rdmadev::soft {
+namespace {
+
+/// How many QPs of each list a step visits at most.
+constexpr size_t kQpsPerStep = 64;
+
+} // namespace
+
+Worker::Worker(core::Device &device, KeyTable &keys, std::pmr::memory_resource &memory)
+    : core::Worker(device), memory_(&memory), grace_(&keys.grace()),
+      scratch_(device.info().max_sge, &memory), engine_(grace_->join())
+{
+    if (engine_ == nullptr) {
+        core::fail(ENOSPC, "the device has its limit of {} worker(s)", device.info().max_workers);
+    }
+}
+
+Worker::~Worker()
+{
+    Grace::quit(*engine_);
+}
+
+void Worker::start_engine(bool on_service_core)
+{
+    threaded_ = on_service_core;
+    if (threaded_) {
+        service_.emplace([this] { return step().work != 0; });
+    }
+}
+
+uint32_t Worker::service_id() const
+{
+    if (!service_) {
+        core::fail(ESRCH, "the worker's engine runs inline; open the device with engine=service");
+    }
+    return service_->id();
+}
+
+void Worker::on_engine(const std::function<void()> &action)
+{
+    // With the doorbell answered, the action may take any QP away.
+    const auto command = [&] {
+        answer_doorbell();
+        action();
+    };
+    if (service_) {
+        service_->run(command);
+    } else {
+        command();
+    }
+}
+
+std::unique_ptr<core::Cq> Worker::create_cq(uint32_t size)
+{
+    return std::unique_ptr<core::Cq>{new (memory()) CompletionQueue(*this, size)};
+}
+
+std::unique_ptr<core::Bindable> Worker::create_window(core::Pd &pd, rdmadev_mw_type type)
+{
+    const auto kind = type == RDMADEV_MW_TYPE_1 ? Region::Kind::window_1 : Region::Kind::window_2;
+    return static_cast<Domain &>(pd).create_bindable(*this, engine(), kind, 1);
+}
+
+std::unique_ptr<core::Bindable> Worker::create_fastreg(core::Pd &pd, uint32_t max_buffers)
+{
+    return static_cast<Domain &>(pd).create_bindable(*this, engine(), Region::Kind::fastreg,
+                                                     max_buffers);
+}
+
+uint32_t Worker::poll_events(std::span<rdmadev_event> events) noexcept
+{
+    if (!events_waiting_.load(std::memory_order_relaxed)) {
+        return 0;
+    }
+    std::span<rdmadev_event> unfilled = events;
+    on_engine([this, &unfilled] {
+        for (; !unfilled.empty() && !eventful_.empty(); unfilled = unfilled.subspan(1)) {
+            unfilled.front() = eventful_.front()->take_event();
+        }
+        events_waiting_.store(!eventful_.empty(), std::memory_order_relaxed);
+    });
+    return static_cast<uint32_t>(events.size() - unfilled.size());
+}
+
+void Worker::ring_doorbell(QueuePair &qp) noexcept
+{
+    qp.next_rung_ = doorbell_.load(std::memory_order_relaxed);
+    while (!doorbell_.compare_exchange_weak(qp.next_rung_, &qp, std::memory_order_release,
+                                            std::memory_order_relaxed)) {
+    }
+}
+
+void Worker::collect_rung() noexcept
+{
+    // Reversed, so that QPs are served in the order in which they were posted to.
+    QueuePair *oldest = nullptr;
+    for (QueuePair *qp = doorbell_.exchange(nullptr, std::memory_order_acquire); qp != nullptr;) {
+        qp = std::exchange(qp->next_rung_, std::exchange(oldest, qp));
+    }
+    for (QueuePair *qp = oldest; qp != nullptr; qp = qp->next_rung_) {
+        qp->watched_ = true;
+        qp->schedule();
+    }
+}
+
+void Worker::serve_ready(uint32_t budget) noexcept
+{
+    // Looking at a few empty queues costs less than their doorbells would. Looking at many does
+    // not.
+    constexpr uint32_t kMaxLingering = 4;
+    uint32_t sent = 0;
+    uint32_t lingering = 0;
+    ready_.take_each(kQpsPerStep, [&](QueuePair &qp) {
+        const Turn turn = qp.take_turn();
+        sent += turn.sent;
+        if (turn.sent != 0) {
+            qp.empty_looks_ = 0;
+        }
+        switch (turn.ending) {
+        case Turn::Ending::no_room:
+            if (turn.sent == 0) {
+                ready_.push_front(qp.ready_hook_); // It keeps its place, or others would starve it.
+                return false;
+            }
+            qp.schedule();
+            break;
+        case Turn::Ending::again:
+            qp.schedule();
+            break;
+        case Turn::Ending::empty:
+            if ((qp.may_linger() && ++lingering <= kMaxLingering) || !qp.try_to_idle()) {
+                qp.schedule();
+            }
+            break;
+        case Turn::Ending::waiting:
+            break;
+        }
+        return sent < budget;
+    });
+}
+
+uint32_t Worker::deliver() noexcept
+{
+    uint32_t retired = 0;
+    const auto deliver_from = [&](List<QueuePair> &list) {
+        list.take_each(kQpsPerStep, [&](QueuePair &qp) {
+            const Delivery delivery = qp.deliver();
+            retired += delivery.retired;
+            if (delivery.cq_full) {
+                qp.counters().cq_full_waits.add(&list == &completing_ ? 1 : 0);
+                stalled_.push_back(qp.completing_hook_);
+            }
+            return true;
+        });
+    };
+    deliver_from(stalled_); // First, so that new completions do not take all the room.
+    deliver_from(completing_);
+    return retired;
+}
+
+} // namespace rdmadev::soft
