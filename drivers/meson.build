@@ -1,1 +1,11 @@
 # SPDX-License-Identifier: BSD-3-Clause
+# A driver sees the driver interface and common/, and no other driver.
+subdir('common')
+subdir('roce')
+
+drivers_include = [include_directories('.'), common_include]
+rdmadev_parts += static_library('rdmadev_registry', 'registry.cpp',
+    include_directories: [core_include, drivers_include],
+    dependencies: [dpdk, fmt],
+    gnu_symbol_visibility: 'inlineshidden',
+)

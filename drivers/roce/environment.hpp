@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include "link.hpp"
+#include "outbox.hpp"
+#include "timer.hpp"
+
+namespace rdmadev::roce {
+
+/// What the parts of one engine share: its clock, its timers and its ways out.
+class Environment {
+public:
+    Environment(Link &link, rte_mempool &pool, soft::TimerQueue &timer_queue,
+                core::WorkerCounters &worker_counters) noexcept
+        : timers(timer_queue), counters(worker_counters), to_port(pool, counters),
+          to_self(pool, counters), link_(link)
+    {}
+
+    /// Reads the clock at most once in a step.
+    soft::Time now() noexcept
+    {
+        if (now_ == soft::kNever) {
+            now_ = link_.now();
+        }
+        return now_;
+    }
+    void begin_step() noexcept { now_ = soft::kNever; }
+
+    soft::TimerQueue &timers;
+    core::WorkerCounters &counters;
+    Outbox to_port;
+    Outbox to_self; ///< For the device's own address: a switch does not send a frame back.
+
+private:
+    Link &link_;
+    soft::Time now_ = soft::kNever;
+};
+
+} // namespace rdmadev::roce

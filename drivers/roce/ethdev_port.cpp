@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "ethdev_port.hpp"
+
+#include "error.hpp"
+#include "options.hpp"
+
+#include <fmt/format.h>
+#include <rte_cycles.h>
+#include <rte_ethdev.h>
+#include <rte_malloc.h>
+
+#include <map>
+#include <mutex>
+#include <vector>
+
+namespace rdmadev::roce {
+namespace {
+
+class SocketHeap final : public std::pmr::memory_resource {
+public:
+    explicit SocketHeap(int socket_id) noexcept : socket_id_(socket_id) {}
+
+private:
+    void *do_allocate(size_t size, size_t alignment) override
+    {
+        void *memory =
+            rte_malloc_socket("rdmadev", size, static_cast<unsigned>(alignment), socket_id_);
+        if (memory == nullptr) {
+            core::fail(ENOMEM,
+                       "DPDK's heap on socket {} has no {} bytes free; ask for smaller queues, or "
+                       "give EAL more memory",
+                       socket_id_, size);
+        }
+        return memory;
+    }
+
+    void do_deallocate(void *memory, size_t /*size*/, size_t /*alignment*/) override
+    {
+        rte_free(memory);
+    }
+    [[nodiscard]] bool do_is_equal(const memory_resource &other) const noexcept override
+    {
+        return this == &other;
+    }
+
+    int socket_id_;
+};
+
+class EthdevLink final : public Link {
+public:
+    EthdevLink(uint16_t port, const rdmadev_worker_attr &attr) noexcept
+        : port_(port), rx_queue_(attr.rx_queue), tx_queue_(attr.tx_queue),
+          ns_per_cycle_((uint64_t{NS_PER_S} << kFractionBits) / rte_get_tsc_hz())
+    {}
+
+    uint16_t receive(std::span<rte_mbuf *> frames) noexcept override
+    {
+        return rte_eth_rx_burst(port_, rx_queue_, frames.data(),
+                                static_cast<uint16_t>(frames.size()));
+    }
+
+    uint16_t transmit(std::span<rte_mbuf *> frames) noexcept override
+    {
+        return rte_eth_tx_burst(port_, tx_queue_, frames.data(),
+                                static_cast<uint16_t>(frames.size()));
+    }
+
+    std::chrono::nanoseconds now() noexcept override
+    {
+        const auto scaled = static_cast<unsigned __int128>(rte_rdtsc()) * ns_per_cycle_;
+        return std::chrono::nanoseconds{static_cast<int64_t>(scaled >> kFractionBits)};
+    }
+
+private:
+    static constexpr unsigned kFractionBits = 32;
+
+    uint16_t port_;
+    uint16_t rx_queue_;
+    uint16_t tx_queue_;
+    uint64_t ns_per_cycle_;
+};
+
+class EthdevPort final : public Port {
+public:
+    explicit EthdevPort(uint16_t id) noexcept : id_(id) {}
+
+    [[nodiscard]] Properties properties() const override
+    {
+        Properties properties{.id = id_};
+        check(rte_eth_macaddr_get(id_, &properties.mac));
+        check(rte_eth_dev_get_mtu(id_, &properties.mtu));
+        return properties;
+    }
+
+    std::unique_ptr<Link> attach(const rdmadev_worker_attr &attr) override
+    {
+        rte_eth_dev_info info{};
+        check(rte_eth_dev_info_get(id_, &info));
+        if (attr.rx_queue >= info.nb_rx_queues || attr.tx_queue >= info.nb_tx_queues) {
+            core::fail(EINVAL,
+                       "port {} has {} RX and {} TX queues, so not RX queue {} and TX queue {}; "
+                       "configure and start it first",
+                       id_, info.nb_rx_queues, info.nb_tx_queues, attr.rx_queue, attr.tx_queue);
+        }
+        return std::make_unique<EthdevLink>(id_, attr);
+    }
+
+    std::pmr::memory_resource &memory(int socket_id) override
+    {
+        const std::scoped_lock lock{heaps_mutex_};
+        return heaps_.try_emplace(socket_id, socket_id).first->second;
+    }
+
+private:
+    void check(int result) const
+    {
+        if (result < 0) {
+            core::fail(-result, "cannot query port {}: {}", id_, rte_strerror(-result));
+        }
+    }
+
+    uint16_t id_;
+    std::mutex heaps_mutex_;
+    std::map<int, SocketHeap> heaps_;
+};
+
+} // namespace
+
+std::unique_ptr<Port> find_ethdev_port(const std::string &id_or_name)
+{
+    if (rte_lcore_count() == 0) {
+        core::fail(ENODEV, "the roce driver needs EAL; call rte_eal_init() first");
+    }
+    std::vector<std::string> ports;
+    for (uint16_t id = rte_eth_find_next(0); id < RTE_MAX_ETHPORTS;
+         id = rte_eth_find_next(id + 1)) {
+        std::array<char, RTE_ETH_NAME_MAX_LEN> name{};
+        rte_eth_dev_get_name_by_port(id, name.data());
+        if (id_or_name == std::to_string(id) ||
+            core::lower_case(id_or_name) == core::lower_case(name.data())) {
+            return std::make_unique<EthdevPort>(id);
+        }
+        ports.push_back(fmt::format("{} ({})", id, name.data()));
+    }
+    core::fail(ENODEV, "there is no port '{}'; EAL has {}", id_or_name,
+               ports.empty() ? "no ports" : fmt::to_string(fmt::join(ports, ", ")));
+}
+
+} // namespace rdmadev::roce

@@ -1,0 +1,228 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// ISA-L computes the ICRC on any CPU. Where there is 256-bit carry-less multiplication, a routine
+// of our own takes over: it masks the headers in registers, which makes a short packet several
+// times cheaper, and ISA-L has nothing wider than 128 bits unless the CPU has AVX-512 too.
+
+#include "icrc.hpp"
+
+#include "wire.hpp"
+
+#include <isa-l/crc.h>
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+#include <algorithm>
+#include <array>
+
+namespace rdmadev::roce {
+namespace {
+
+/// Packets up to this length are weighed piece by piece, in parallel. Longer ones are folded.
+constexpr uint32_t kShort = 256;
+
+/// All ones over TOS, TTL, the IP and UDP checksums, and the BTH's byte for FECN and BECN.
+alignas(64) constexpr auto kVariantBits = [] {
+    std::array<uint8_t, kShort> bits{};
+    for (const uint32_t offset :
+         {1U, 8U, 10U, 11U, kUdpOffset + 6, kUdpOffset + 7, kBthOffset + 4}) {
+        bits.at(offset) = 0xff;
+    }
+    return bits;
+}();
+
+/// The CRC of eight 0xff bytes.
+constexpr uint32_t kPrefixCrc = 0x2144df1c;
+
+#ifdef __x86_64__
+
+// Polynomials over GF(2) are bit-reflected here, as the CRC has them: bit 0 is the highest power.
+constexpr uint32_t kPolynomial = 0xedb88320;
+
+constexpr uint32_t times_x(uint32_t remainder) noexcept
+{
+    return remainder >> 1U ^ ((remainder & 1U) != 0 ? kPolynomial : 0);
+}
+
+/// Entry n moves 32 bytes 4n bytes further from the end of the message. A product of reflected
+/// operands, one of them 32 bits wide, carries an extra x^33, which the exponents leave out.
+alignas(64) constexpr auto kWeights = [] {
+    // powers[n] is x^(32n + 31) modulo the polynomial.
+    std::array<uint32_t, kShort / 4 + 8> powers{};
+    uint32_t power = 1;
+    for (uint32_t &each : powers) {
+        each = power;
+        for (int bit = 0; bit < 32; ++bit) {
+            power = times_x(power);
+        }
+    }
+    // Each half is aimed 8 bytes past the end, where the sum is the message times x^64.
+    std::array<std::array<uint64_t, 4>, kShort / 4> weights{};
+    for (size_t n = 0; n < weights.size(); ++n) {
+        weights.at(n) = {powers.at(n + 6), powers.at(n + 4), powers.at(n + 2), powers.at(n)};
+    }
+    return weights;
+}();
+
+/// The quotient of x^95 by the polynomial, for Barrett reduction.
+constexpr uint64_t kReciprocal = [] {
+    uint64_t quotient = 0;
+    uint32_t remainder = 1;
+    for (unsigned bit = 0; bit < 64; ++bit, remainder = times_x(remainder)) {
+        quotient |= uint64_t{remainder & 1U} << bit;
+    }
+    return quotient;
+}();
+
+/// 32 bytes from offset n keep the last n bytes of a vector.
+alignas(64) constexpr auto kTailMask = [] {
+    std::array<uint8_t, 64> mask{};
+    std::fill(mask.begin() + 32, mask.end(), 0xff);
+    return mask;
+}();
+
+// NOLINTBEGIN(portability-simd-intrinsics)
+#define RDMADEV_WIDE [[gnu::target("avx2,pclmul,vpclmulqdq")]]
+
+RDMADEV_WIDE inline __m256i load(const void *from) noexcept
+{
+    return _mm256_loadu_si256(static_cast<const __m256i *>(from));
+}
+
+RDMADEV_WIDE inline __m256i multiply(__m256i data, __m256i weights) noexcept
+{
+    return _mm256_clmulepi64_epi128(data, weights, 0x00) ^
+           _mm256_clmulepi64_epi128(data, weights, 0x11);
+}
+
+/// What 32 bytes add to the sum when @p following bytes come after them.
+RDMADEV_WIDE inline __m256i weigh(__m256i data, uint32_t following) noexcept
+{
+    return multiply(data, load(&kWeights[following / 4]));
+}
+
+RDMADEV_WIDE inline uint32_t reduce(__m256i sums) noexcept
+{
+    const __m128i sum = _mm256_castsi256_si128(sums) ^ _mm256_extracti128_si256(sums, 1);
+    const __m128i constants =
+        _mm_set_epi64x(int64_t{kPolynomial} << 1 | 1, static_cast<int64_t>(kReciprocal));
+    const __m128i quotient = _mm_clmulepi64_si128(sum, constants, 0x00);
+    return ~static_cast<uint32_t>(
+        _mm_extract_epi32(sum ^ _mm_clmulepi64_si128(quotient, constants, 0x10), 2));
+}
+
+RDMADEV_WIDE inline __m256i masked(const uint8_t *ip, uint32_t offset) noexcept
+{
+    return load(ip + offset) | load(&kVariantBits[offset]);
+}
+
+/// The first 32 bytes, with the CRC's state after the prefix added in.
+RDMADEV_WIDE inline __m256i first_piece(const uint8_t *ip) noexcept
+{
+    return masked(ip, 0) ^ _mm256_setr_epi32(static_cast<int>(~kPrefixCrc), 0, 0, 0, 0, 0, 0, 0);
+}
+
+/// Adds the pieces from @p offset on. The last is read back from the end, without what it overlaps.
+template <class Piece>
+RDMADEV_WIDE inline uint32_t finish(__m256i sum, uint32_t offset, uint32_t length,
+                                    Piece piece) noexcept
+{
+    for (; length - offset > 32; offset += 32) {
+        sum ^= weigh(piece(offset), length - offset - 32);
+    }
+    return reduce(sum ^ weigh(piece(length - 32) & load(&kTailMask[length - offset]), 0));
+}
+
+struct MaskedPiece {
+    const uint8_t *ip;
+    RDMADEV_WIDE __m256i operator()(uint32_t offset) const noexcept { return masked(ip, offset); }
+};
+
+struct PlainPiece {
+    const uint8_t *ip;
+    RDMADEV_WIDE __m256i operator()(uint32_t offset) const noexcept { return load(ip + offset); }
+};
+
+RDMADEV_WIDE inline uint32_t short_icrc(const uint8_t *ip, uint32_t length) noexcept
+{
+    return finish(weigh(first_piece(ip), length - 32), 32, length, MaskedPiece{ip});
+}
+
+RDMADEV_WIDE uint32_t long_icrc(const uint8_t *ip, uint32_t length) noexcept
+{
+    constexpr uint32_t kStride = 128;
+    // Both halves move by the stride, which is what an upper half's weights do for 8 bytes fewer.
+    const __m256i by_stride =
+        _mm256_permute2x128_si256(load(&kWeights[(kStride - 8) / 4]), __m256i{}, 0x11);
+    __m256i a = first_piece(ip);
+    __m256i b = masked(ip, 32);
+    __m256i c = load(ip + 64);
+    __m256i d = load(ip + 96);
+    uint32_t offset = kStride;
+    for (; length - offset >= kStride; offset += kStride) {
+        a = multiply(a, by_stride) ^ load(ip + offset);
+        b = multiply(b, by_stride) ^ load(ip + offset + 32);
+        c = multiply(c, by_stride) ^ load(ip + offset + 64);
+        d = multiply(d, by_stride) ^ load(ip + offset + 96);
+    }
+    const uint32_t rest = length - offset;
+    return finish(weigh(a, rest + 96) ^ weigh(b, rest + 64) ^ weigh(c, rest + 32) ^ weigh(d, rest),
+                  offset, length, PlainPiece{ip});
+}
+
+/// With AVX-512, ISA-L is the faster over a long payload.
+RDMADEV_WIDE uint32_t long_icrc_by_isal(const uint8_t *ip, uint32_t length) noexcept
+{
+    constexpr uint32_t kHeaders = 64;
+    return crc32_gzip_refl(short_icrc(ip, kHeaders), ip + kHeaders, length - kHeaders);
+}
+
+template <auto LongIcrc>
+RDMADEV_WIDE void wide_icrc(std::span<rdmadev_roce_packet> packets) noexcept
+{
+    for (rdmadev_roce_packet &packet : packets) {
+        const auto *ip = static_cast<const uint8_t *>(packet.ip);
+        packet.icrc =
+            packet.length <= kShort ? short_icrc(ip, packet.length) : LongIcrc(ip, packet.length);
+    }
+}
+// NOLINTEND(portability-simd-intrinsics)
+
+#endif
+
+} // namespace
+
+void portable_icrc(std::span<rdmadev_roce_packet> packets) noexcept
+{
+    for (rdmadev_roce_packet &packet : packets) {
+        const auto *ip = static_cast<const uint8_t *>(packet.ip);
+        // A short packet goes in one call, which costs more than copying it.
+        const uint32_t head = packet.length <= kShort ? packet.length : kExtensionOffset;
+        std::array<uint8_t, kShort> copy; // NOLINT(*-member-init)
+        std::transform(ip, ip + head, kVariantBits.begin(), copy.begin(), std::bit_or<uint8_t>{});
+        packet.icrc = crc32_gzip_refl(kPrefixCrc, copy.data(), head);
+        if (head != packet.length) {
+            packet.icrc = crc32_gzip_refl(packet.icrc, ip + head, packet.length - head);
+        }
+    }
+}
+
+IcrcRoutine best_icrc_routine() noexcept
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("vpclmulqdq")) {
+        return __builtin_cpu_supports("avx512f") ? wide_icrc<long_icrc_by_isal>
+                                                 : wide_icrc<long_icrc>;
+    }
+#endif
+    return portable_icrc;
+}
+
+} // namespace rdmadev::roce
+
+void rdmadev_roce_icrc(rdmadev_roce_packet *packets, uint32_t count)
+{
+    static const rdmadev::roce::IcrcRoutine kRoutine = rdmadev::roce::best_icrc_routine();
+    kRoutine({packets, count});
+}

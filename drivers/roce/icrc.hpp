@@ -1,0 +1,20 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include <rdmadev/roce.h>
+
+#include <span>
+
+// The invariant CRC: zlib's CRC-32 over eight 0xff bytes and the packet from its IP header to its
+// pad, with the fields that routers change counted as all ones.
+namespace rdmadev::roce {
+
+using IcrcRoutine = void (*)(std::span<rdmadev_roce_packet> packets) noexcept;
+
+/// The fastest one that this CPU can run.
+IcrcRoutine best_icrc_routine() noexcept;
+
+/// The one that runs everywhere, on ISA-L alone.
+void portable_icrc(std::span<rdmadev_roce_packet> packets) noexcept;
+
+} // namespace rdmadev::roce

@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include "counters.hpp"
+#include "packet.hpp"
+
+#include <rte_mbuf.h>
+
+#include <array>
+
+namespace rdmadev::roce {
+
+/// A connection's headers up to the BTH, with the fields that differ between packets left open.
+class HeaderTemplate {
+public:
+    struct Route {
+        Station from;
+        Station to;
+        uint8_t traffic_class;
+        uint8_t hop_limit;
+        uint32_t source_qp;
+        uint32_t dest_qp;
+    };
+
+    HeaderTemplate() = default;
+    explicit HeaderTemplate(const Route &route) noexcept;
+
+    void set_destination(const rte_ether_addr &mac) noexcept { soft::store(bytes_.data(), mac); }
+
+    /// Writes over the start of the extension headers too.
+    [[gnu::always_inline]] void copy_to(std::byte *frame) const noexcept
+    {
+        std::memcpy(frame, bytes_.data(), bytes_.size());
+    }
+
+private:
+    alignas(16) std::array<std::byte, 64> bytes_{};
+};
+
+/// The frames that are waiting for the port, in order. They are copies, so one that the port
+/// refuses just stays here: nothing is rolled back, and no application buffer is read again.
+///
+///     | sealed: complete | built: no ICRC yet | stock: raw mbufs, until the step ends |
+class Outbox {
+public:
+    static constexpr uint32_t kCapacity = 192;
+
+    /// Room for a few packets, to be built one after another. It keeps its place in registers.
+    class Batch {
+    public:
+        Batch(const Batch &) = delete;
+        Batch &operator=(const Batch &) = delete;
+        ~Batch() { outbox_.built_ = index_; }
+
+        [[nodiscard]] uint32_t room() const noexcept { return end_ - index_; }
+        [[nodiscard]] uint32_t count() const noexcept { return index_ - outbox_.built_; }
+
+        /// Starts the next packet, and returns where its extension headers go. It need not be
+        /// finished.
+        [[gnu::always_inline]] std::byte *start(const HeaderTemplate &headers) noexcept
+        {
+            mbuf_ = outbox_.frames_[index_];
+            ip_ = static_cast<std::byte *>(mbuf_->buf_addr) + RTE_PKTMBUF_HEADROOM + kEthernetSize;
+            headers.copy_to(ip_ - kEthernetSize);
+            return ip_ + kExtensionOffset;
+        }
+
+        /// @p size covers the extension headers and the payload. @p flags is 0 or kSolicitedBit.
+        [[gnu::always_inline]] void finish(Opcode opcode, Psn psn, uint32_t size,
+                                           bool ack_request = false, uint32_t flags = 0) noexcept
+        {
+            const uint32_t pad = (0U - size) & 3U;
+            const uint32_t length = kExtensionOffset + size + pad;
+            const uint32_t ip_length = length + kIcrcSize;
+            soft::store(ip_ + kExtensionOffset + size, uint32_t{0});
+            // The ID is the complement of the length, so the template's checksum holds for every
+            // packet. With DF set, nothing else uses the ID.
+            store32(ip_ + 2, (ip_length << 16U) + 0xffff - ip_length);
+            store16(ip_ + kUdpOffset + 4, static_cast<uint16_t>(ip_length - kUdpOffset));
+            soft::store(ip_ + kBthOffset, rte_cpu_to_le_16(static_cast<uint16_t>(
+                                              static_cast<uint32_t>(opcode) |
+                                              (flags | kMigrationBit | pad << kPadShift) << 8U)));
+            store32(ip_ + kBthOffset + 8, psn.value() | (ack_request ? kAckRequestBit : 0));
+            outbox_.packets_[index_].ip = ip_;
+            outbox_.packets_[index_].length = length;
+            prepare(*mbuf_, kEthernetSize + ip_length);
+            ++index_;
+        }
+
+    private:
+        friend Outbox;
+        Batch(Outbox &outbox, uint32_t room) noexcept
+            : outbox_(outbox), index_(outbox.built_), end_(index_ + room)
+        {}
+
+        Outbox &outbox_;
+        uint32_t index_;
+        uint32_t end_;
+        rte_mbuf *mbuf_ = nullptr;
+        std::byte *ip_ = nullptr;
+    };
+
+    Outbox(rte_mempool &pool, core::WorkerCounters &counters) noexcept
+        : pool_(&pool), counters_(&counters)
+    {}
+    Outbox(const Outbox &) = delete;
+    Outbox &operator=(const Outbox &) = delete;
+    ~Outbox();
+
+    /// The batch has less room than @p wanted if the port is backed up or the pool is short.
+    [[gnu::always_inline]] Batch open(uint32_t wanted) noexcept
+    {
+        if (stocked_ - built_ < wanted) {
+            stock(wanted);
+        }
+        return {*this, std::min(wanted, stocked_ - built_)};
+    }
+
+    /// Adds a frame that is not RoCE. False if there is no room.
+    bool add(std::span<const std::byte> frame) noexcept;
+
+    [[nodiscard]] bool empty() const noexcept { return stocked_ == 0; }
+
+    /// Completes the frames that were built, returns the stock, and says how many are new.
+    uint32_t seal() noexcept;
+    /// After seal().
+    std::span<rte_mbuf *> sealed() noexcept { return std::span{frames_}.first(sealed_); }
+    /// After seal(): forgets frames that have been handed on or freed.
+    void remove(uint32_t from, uint32_t count) noexcept;
+
+private:
+    /// Sets the fields of a raw mbuf that transmitting or receiving it reads.
+    [[gnu::always_inline]] static void prepare(rte_mbuf &mbuf, uint32_t length) noexcept
+    {
+        mbuf.data_off = RTE_PKTMBUF_HEADROOM;
+        mbuf.ol_flags &= RTE_MBUF_F_EXTERNAL;
+        mbuf.packet_type = 0;
+        mbuf.pkt_len = length;
+        mbuf.data_len = static_cast<uint16_t>(length);
+    }
+
+    void stock(uint32_t wanted) noexcept;
+    void add_icrcs() noexcept;
+
+    uint32_t sealed_ = 0;
+    uint32_t checked_ = 0; ///< Those before it have their ICRC, or need none.
+    uint32_t built_ = 0;
+    uint32_t stocked_ = 0;
+    rte_mempool *pool_;
+    core::WorkerCounters *counters_;
+    std::array<rte_mbuf *, kCapacity> frames_{};
+    std::array<rdmadev_roce_packet, kCapacity> packets_{};
+};
+
+} // namespace rdmadev::roce

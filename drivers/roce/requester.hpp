@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include "path.hpp"
+#include "queue_pair.hpp"
+
+namespace rdmadev::roce {
+
+/// The half of a QP that sends requests and takes their responses, with go-back-N recovery.
+///
+///     oldest_psn_     unacked_          cursor_.psn            unsent_
+///         | the oldest  | sent, or resent | sent before, and     | never sent
+///         | request     | since a rewind  | to be sent again     |
+///
+/// It stores nothing for each request: a PSN follows from the lengths of the requests before it.
+class Requester final : soft::Timer {
+public:
+    /// A longer READ is asked for in parts of this many packets, so that the window paces its
+    /// responses as it does any other data.
+    static constexpr uint32_t kReadPart = 64;
+
+    Requester(soft::QueuePair &qp, Path &path, uint32_t window);
+
+    void configure(const rdmadev_qp_attr &attr, uint32_t mask) noexcept;
+    void disconnect() noexcept;
+    /// The wait for the peer's MAC address is over.
+    void on_resolved() noexcept;
+
+    /// Sends up to @p quantum packets.
+    soft::Turn transmit(uint32_t quantum) noexcept;
+
+    /// Takes a run of responses, and returns the first packet after it.
+    const rdmadev_roce_packet *receive(Run run) noexcept;
+
+private:
+    /// The next packet to send.
+    struct Cursor {
+        uint32_t position; ///< Of its request, in the send ring.
+        uint32_t offset;   ///< Within its message.
+        Psn psn;
+    };
+
+    /// What came of trying to send it.
+    enum class Attempt : uint8_t {
+        sent,
+        waiting,
+        again,
+        bad_buffer,
+        bad_length,
+        cannot_fetch,
+        bad_key_change
+    };
+
+    // In requester_send.cpp.
+    Attempt push(const soft::Request &request, Cursor &cursor, Outbox::Batch &batch,
+                 bool ends_turn) noexcept;
+    Attempt fetch(const soft::Request &request, Cursor &cursor, Outbox::Batch &batch) noexcept;
+    Attempt change_key(const soft::Request &request) noexcept;
+    soft::Turn::Ending stop_at(Attempt attempt) noexcept;
+    [[nodiscard]] bool may_start(const soft::Request &request) const noexcept;
+    void note_sent(Psn from) noexcept;
+
+    // In requester_ack.cpp.
+    template <Opcode kOpcode> const rdmadev_roce_packet *receive_fetched(Run run) noexcept;
+    void on_acknowledge(const Packet &packet) noexcept;
+    void on_rnr(uint8_t timer_code) noexcept;
+    void on_timer() noexcept override;
+    /// Takes everything before @p end as acknowledged, as far as the first unanswered READ or
+    /// atomic. Returns whether it got there.
+    bool acknowledge(Psn end) noexcept;
+    void on_gap(Psn arrived) noexcept;
+    void on_progress() noexcept;
+    void resend_soon() noexcept;
+    void rewind() noexcept;
+    void restart_timer() noexcept;
+
+    [[nodiscard]] bool outstanding(Psn psn) const noexcept
+    {
+        return psn - unacked_ < unsent_ - unacked_;
+    }
+
+    soft::QueuePair &qp_;
+    Path &path_;
+    Cursor cursor_{};
+    Psn oldest_psn_;
+    Psn unacked_;
+    Psn unsent_;
+    uint32_t window_;
+    /// READ requests and atomics: those before the cursor, and those that are wholly answered.
+    uint32_t fetches_sent_ = 0;
+    uint32_t fetches_done_ = 0;
+    uint32_t max_fetches_ = 0;
+    soft::SegmentCursor gathered_;
+    soft::SegmentCursor scattered_;
+    GapWatch gap_;
+    soft::Time timeout_{}; ///< Zero for none.
+
+    struct Retries {
+        uint8_t timeouts;
+        uint8_t naks; ///< When these run out, the timer takes over.
+        uint8_t rnr;
+    };
+    Retries allowed_{};
+    Retries left_{};
+    bool rnr_pause_ = false;
+    bool waiting_ = false; ///< Its last turn ended for something that a response may bring.
+};
+
+} // namespace rdmadev::roce

@@ -1,0 +1,272 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// The requester's listening half: responses, timeouts and recovery.
+
+#include "requester.hpp"
+
+namespace rdmadev::roce {
+namespace {
+
+using soft::Request;
+
+constexpr uint8_t kUnlimitedRnrRetries = 7;
+
+rdmadev_wc_status status_of(Syndrome nak) noexcept
+{
+    const auto *known = std::ranges::find(kFatalNaks, nak, &FatalNak::syndrome);
+    return known != kFatalNaks.end() ? known->status : RDMADEV_WC_BAD_RESP_ERR;
+}
+
+} // namespace
+
+Requester::Requester(soft::QueuePair &qp, Path &path, uint32_t window)
+    : Timer(path.environment.timers), qp_(qp), path_(path), window_(window)
+{}
+
+void Requester::configure(const rdmadev_qp_attr &attr, uint32_t mask) noexcept
+{
+    if (attr.state == RDMADEV_QPS_INIT || (mask & RDMADEV_QP_SQ_PSN) != 0) {
+        oldest_psn_ = unacked_ = unsent_ = Psn{attr.sq_psn};
+        gap_ = GapWatch{unacked_};
+        rewind();
+    }
+    timeout_ = attr.timeout == 0 ? soft::Time{} : ack_timeout(attr.timeout);
+    max_fetches_ = attr.max_rd_atomic;
+    left_ = allowed_ = {attr.retry_cnt, attr.retry_cnt, attr.rnr_retry};
+}
+
+void Requester::disconnect() noexcept
+{
+    cancel();
+    unsent_ = unacked_; // Now no response is for anything outstanding.
+    rnr_pause_ = waiting_ = false;
+}
+
+void Requester::on_resolved() noexcept
+{
+    if (unacked_ == unsent_) {
+        stop();
+        left_ = allowed_;
+    }
+}
+
+void Requester::restart_timer() noexcept
+{
+    start(timeout_ == soft::Time{} ? soft::kNever : path_.environment.now() + timeout_);
+}
+
+void Requester::rewind() noexcept
+{
+    cursor_ = {qp_.sends().finished(), (unacked_ - oldest_psn_) * path_.mtu.bytes(), unacked_};
+    fetches_sent_ = fetches_done_;
+    gathered_ = {};
+}
+
+bool Requester::acknowledge(Psn end) noexcept
+{
+    soft::SendQueue &sends = qp_.sends();
+    const soft::SendRing ring = sends.ring();
+    const uint32_t started = sends.started();
+    const Mtu mtu = path_.mtu;
+    uint32_t position = sends.finished();
+    uint32_t covered = end - oldest_psn_;
+    bool reached = true;
+    while (position != started) {
+        const Request request{ring, position};
+        if (core::kPushes.has(request.opcode())) [[likely]] {
+            const uint32_t packets = mtu.packets_for(request.header().length);
+            if (packets > covered) {
+                break;
+            }
+            covered -= packets;
+        } else if (core::kFetches.has(request.opcode())) {
+            reached = false; // Only its own responses can take us past it.
+            break;
+        }
+        position = request.end();
+    }
+    if (position != sends.finished()) {
+        sends.finish_up_to(position);
+        unacked_ = oldest_psn_ = end - covered;
+    }
+    unacked_ = reached ? end : unacked_;
+    return unacked_ == end;
+}
+
+void Requester::on_progress() noexcept
+{
+    left_ = allowed_;
+    // After a rewind, responses to the first attempt can still overtake the cursor.
+    if (cursor_.psn < unacked_ ||
+        static_cast<int32_t>(cursor_.position - qp_.sends().finished()) < 0) {
+        rewind();
+    }
+    if (unacked_ == unsent_) {
+        stop();
+    } else {
+        restart_timer();
+    }
+    qp_.schedule_delivery();
+    if (std::exchange(rnr_pause_, false) || waiting_) {
+        qp_.schedule();
+    }
+}
+
+void Requester::resend_soon() noexcept
+{
+    if (left_.naks != 0 && !rnr_pause_) {
+        --left_.naks;
+        rewind();
+        qp_.schedule();
+    }
+}
+
+void Requester::on_gap(Psn arrived) noexcept
+{
+    if (gap_.is_news(unacked_, arrived)) {
+        qp_.counters().implied_nak_seq_err.add();
+        resend_soon();
+    }
+}
+
+void Requester::on_rnr(uint8_t timer_code) noexcept
+{
+    qp_.counters().rnr_nak_retry_err.add();
+    if (rnr_pause_) {
+        return;
+    }
+    if (allowed_.rnr != kUnlimitedRnrRetries && left_.rnr-- == 0) {
+        qp_.fail_send(RDMADEV_WC_RNR_RETRY_EXC_ERR);
+        return;
+    }
+    left_ = {allowed_.timeouts, allowed_.naks, left_.rnr}; // The peer is there.
+    rnr_pause_ = true;
+    rewind();
+    start(path_.environment.now() + rnr_delay(timer_code));
+}
+
+void Requester::on_timer() noexcept
+{
+    if (!std::exchange(rnr_pause_, false)) {
+        if (unacked_ == unsent_ && (path_.outbox != nullptr || qp_.state() != RDMADEV_QPS_RTS)) {
+            return; // It ran for an address that has come since, or for work that is now on hold.
+        }
+        qp_.counters().local_ack_timeout_err.add();
+        if (left_.timeouts-- == 0) {
+            qp_.fail_send(RDMADEV_WC_RETRY_EXC_ERR);
+            return;
+        }
+        left_.naks = allowed_.naks;
+        path_.neighbours.doubt(path_.peer);
+        rewind();
+    }
+    // The timer restarts when the packets have been built, so an empty pool uses up no retry.
+    qp_.schedule();
+}
+
+void Requester::on_acknowledge(const Packet &packet) noexcept
+{
+    const Psn psn = packet.psn();
+    if (!outstanding(psn)) {
+        return;
+    }
+    const uint8_t kind = packet.syndrome() & kSyndromeKind;
+    const auto nak = static_cast<Syndrome>(packet.syndrome() & (kSyndromeKind | kSyndromeValue));
+    const bool is_ack = kind == 0;
+    // An ACK covers its own PSN. A NAK covers those before it.
+    const Psn before = unacked_;
+    const bool in_order = acknowledge(is_ack ? psn + 1 : psn);
+    if (unacked_ != before) {
+        on_progress();
+    }
+    if (!in_order) {
+        on_gap(psn);
+    } else if (kind == static_cast<uint8_t>(Syndrome::rnr)) {
+        on_rnr(packet.syndrome() & kSyndromeValue);
+    } else if (nak == Syndrome::sequence_error) {
+        qp_.counters().packet_seq_err.add();
+        resend_soon();
+    } else if (!is_ack) {
+        qp_.fail_send(status_of(nak));
+    }
+}
+
+/// READ responses are told apart by their PSN and length alone, since responders differ on whether
+/// the answer to a repeated request starts with a First packet.
+template <Opcode kOpcode> const rdmadev_roce_packet *Requester::receive_fetched(Run run) noexcept
+{
+    constexpr OpcodeInfo kInfo = describe(kOpcode);
+    constexpr bool kAtomic = kInfo.operation == Operation::atomic_acknowledge;
+    soft::SendQueue &sends = qp_.sends();
+    const Psn before = unacked_;
+    std::optional<Psn> beyond_gap;
+    rdmadev_wc_status status = RDMADEV_WC_SUCCESS;
+    do {
+        const Packet packet = run.packet();
+        const Psn psn = packet.psn();
+        if (!outstanding(psn)) [[unlikely]] {
+            continue;
+        }
+        if (psn != unacked_ && !acknowledge(psn)) [[unlikely]] {
+            beyond_gap = psn;
+            run.stop();
+            break;
+        }
+        const Request request{sends.ring(), sends.finished()};
+        const uint32_t index = psn - oldest_psn_;
+        const uint32_t offset = index * path_.mtu.bytes();
+        const uint32_t left = request.header().length - offset;
+        const uint32_t size = std::min(left, path_.mtu.bytes());
+        const uint64_t original = kAtomic ? packet.original_value() : 0;
+        const std::byte *data =
+            kAtomic ? reinterpret_cast<const std::byte *>(&original) : packet.payload(kInfo);
+        const bool fits = kAtomic ? core::kAtomics.has(request.opcode())
+                                  : request.opcode() == RDMADEV_WR_RDMA_READ &&
+                                        packet.payload_size(kInfo) == static_cast<int32_t>(size);
+        if (!fits || !qp_.memory().scatter(request.segments(), scattered_, offset, data,
+                                           kAtomic ? kAtomicSize : size)) [[unlikely]] {
+            status = fits ? RDMADEV_WC_LOC_PROT_ERR : RDMADEV_WC_BAD_RESP_ERR;
+            run.stop();
+            break;
+        }
+        unacked_ = psn + 1;
+        fetches_done_ += size == left || (index + 1) % kReadPart == 0 ? 1 : 0;
+        if (size == left) {
+            oldest_psn_ = unacked_;
+            sends.finish_up_to(request.end());
+            if (request.end() != sends.started() &&
+                core::kKeyChanges.has(sends.ring().control(request.end()).opcode())) [[unlikely]] {
+                acknowledge(unacked_);
+            }
+        }
+    } while (run.next(kInfo));
+
+    if (unacked_ != before) {
+        on_progress();
+    }
+    if (status != RDMADEV_WC_SUCCESS) {
+        qp_.fail_send(status);
+    } else if (beyond_gap) {
+        on_gap(*beyond_gap);
+    }
+    return run.position();
+}
+
+const rdmadev_roce_packet *Requester::receive(Run run) noexcept
+{
+    switch (run.packet().opcode()) {
+    case Opcode::read_response_middle:
+        return receive_fetched<Opcode::read_response_middle>(run);
+    case Opcode::read_response_first:
+    case Opcode::read_response_last:
+    case Opcode::read_response_only:
+        return receive_fetched<Opcode::read_response_only>(run);
+    case Opcode::atomic_acknowledge:
+        return receive_fetched<Opcode::atomic_acknowledge>(run);
+    default:
+        on_acknowledge(run.packet());
+        run.stop();
+        return run.position();
+    }
+}
+
+} // namespace rdmadev::roce

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include "path.hpp"
+#include "queue_pair.hpp"
+
+namespace rdmadev::roce {
+
+/// The half of a QP that carries out the peer's requests and answers them, in order: first the
+/// responses to READs and atomics, then one ACK or NAK for everything that has arrived.
+class Responder {
+public:
+    Responder(soft::QueuePair &qp, Path &path, std::pmr::memory_resource &memory) noexcept
+        : qp_(qp), path_(path), fetches_(&memory)
+    {}
+
+    /// Makes room for configure(), which cannot fail.
+    void reserve(uint32_t max_fetches);
+    void configure(const rdmadev_qp_attr &attr, uint32_t mask) noexcept;
+    void disconnect() noexcept;
+
+    /// Takes a run of requests, and returns the first packet after it.
+    const rdmadev_roce_packet *receive(Run run) noexcept;
+
+    [[nodiscard]] bool owes_responses() const noexcept { return answered_ != accepted_; }
+    [[nodiscard]] bool owes_anything() const noexcept
+    {
+        return owes_responses() || reply_ != Reply::none;
+    }
+
+    /// Sends up to @p quantum packets of what it owes, and returns how many.
+    uint32_t transmit(uint32_t quantum) noexcept;
+
+private:
+    /// A READ or an atomic. It is kept after it was answered, in case the peer asks again.
+    struct Fetch {
+        uint64_t address_or_original;
+        uint32_t key;
+        uint32_t length; ///< Still to be sent.
+        Psn psn;         ///< Of the next response.
+        Psn end;
+        uint32_t msn;
+        uint32_t packets;
+        bool atomic;
+        bool owed;
+        bool begun;
+        bool repeated;
+    };
+
+    /// Its responses must take less than half of the PSNs, at the smallest path MTU.
+    static constexpr uint32_t kLongestRead = 1U << 30U;
+
+    /// By precedence.
+    enum class Reply : uint8_t { none, ack, sequence_nak, rnr_nak, fatal_nak };
+
+    /// What became of a request that arrived in order.
+    struct Outcome {
+        soft::Fault fault = soft::Fault::none;
+        bool not_ready = false;
+    };
+
+    // In responder_receive.cpp.
+    template <Opcode kOpcode> const rdmadev_roce_packet *receive_run(Run run) noexcept;
+    template <Opcode kOpcode> Outcome execute(const Packet &packet) noexcept;
+    template <Opcode kOpcode> Outcome execute_send(const Packet &packet, uint32_t size) noexcept;
+    template <Opcode kOpcode> Outcome execute_write(const Packet &packet, uint32_t size) noexcept;
+    template <Opcode kOpcode> soft::Fault accept_fetch(const Packet &packet) noexcept;
+    void on_out_of_order(Packet packet) noexcept;
+    void on_repeated_fetch(const Packet &packet) noexcept;
+    void refuse(Outcome outcome, OpcodeInfo info) noexcept;
+    void owe(Reply reply) noexcept { reply_ = std::max(reply_, reply); }
+
+    // In responder_reply.cpp.
+    /// Sends the next response. False if its key has gone.
+    bool answer(Fetch &fetch, Outbox::Batch &batch) noexcept;
+    void abandon(Fetch &fetch, Outbox::Batch &batch) noexcept;
+    void reply(Outbox::Batch &batch) noexcept;
+    void acknowledge(Outbox::Batch &batch, Psn psn, Syndrome syndrome) const noexcept;
+
+    Fetch &fetch_at(uint32_t count) noexcept { return fetches_[count & fetch_mask_]; }
+
+    soft::QueuePair &qp_;
+    Path &path_;
+    Psn expected_;
+    /// The last packet of a SEND or WRITE. An ACK never carries the PSN of a READ or an atomic.
+    Psn acknowledged_;
+    uint32_t msn_ = 0;
+    Reply reply_ = Reply::none;
+
+    /// The message that has begun and not ended, if its operation is not unknown.
+    Operation open_operation_ = Operation::unknown;
+    uint8_t rnr_timer_ = 0;
+    uint32_t received_ = 0;
+    soft::KeyedRange unwritten_{};
+
+    /// A ring, with counts of those accepted and of those before the first that is owed.
+    std::pmr::vector<Fetch> fetches_;
+    uint32_t fetch_mask_ = 0;
+    uint32_t accepted_ = 0;
+    uint32_t answered_ = 0;
+    uint32_t max_fetches_ = 0;
+
+    GapWatch gap_;
+    Psn refused_; ///< The PSN of an RNR or fatal NAK.
+    soft::Fault fault_ = soft::Fault::none;
+    bool fault_uses_receive_ = false;
+};
+
+} // namespace rdmadev::roce

@@ -1,0 +1,286 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// The responder's checks, in the order of the specification: PSN, opcode sequence, resources,
+// length, key. Each is compiled for every opcode, which leaves only what that opcode needs.
+
+#include "responder.hpp"
+
+#include <utility>
+
+namespace rdmadev::roce {
+
+using soft::Fault;
+
+template <Opcode kOpcode>
+[[gnu::always_inline]] inline Responder::Outcome Responder::execute_send(const Packet &packet,
+                                                                         uint32_t size) noexcept
+{
+    constexpr OpcodeInfo kInfo = describe(kOpcode);
+    soft::RecvQueue &receives = qp_.receives();
+    if (kInfo.first && !receives.available()) [[unlikely]] {
+        return {.not_ready = true};
+    }
+    const uint32_t offset = kInfo.first ? 0 : received_;
+    if (const Fault fault = receives.place(qp_.memory(), offset, packet.payload(kInfo), size);
+        fault != Fault::none) [[unlikely]] {
+        return {fault};
+    }
+    if constexpr (kInfo.last) {
+        const uint32_t trailer = kInfo.trailer != Trailer::none ? packet.trailer(kInfo) : 0;
+        if (kInfo.trailer == Trailer::invalidate && !qp_.memory().invalidate(trailer)) {
+            return {Fault::invalidate_key};
+        }
+        constexpr uint8_t kFlags =
+            (kInfo.trailer == Trailer::immediate ? RDMADEV_WC_WITH_IMM : 0U) |
+            (kInfo.trailer == Trailer::invalidate ? RDMADEV_WC_WITH_INV : 0U);
+        receives.finish({offset + size, trailer, RDMADEV_WC_RECV, kFlags});
+    } else {
+        received_ = offset + size;
+    }
+    return {};
+}
+
+template <Opcode kOpcode>
+[[gnu::always_inline]] inline Responder::Outcome Responder::execute_write(const Packet &packet,
+                                                                          uint32_t size) noexcept
+{
+    constexpr OpcodeInfo kInfo = describe(kOpcode);
+    constexpr bool kUsesReceive = kInfo.trailer == Trailer::immediate;
+    if (!qp_.permits(RDMADEV_ACCESS_REMOTE_WRITE)) [[unlikely]] {
+        return {Fault::not_allowed};
+    }
+    if (kUsesReceive && !qp_.receives().available()) [[unlikely]] {
+        return {.not_ready = true};
+    }
+    const soft::KeyedRange target =
+        kInfo.first
+            ? soft::KeyedRange{packet.remote_key(), packet.remote_address(), packet.dma_length()}
+            : unwritten_;
+    if (kInfo.last ? size != target.length : size >= target.length) [[unlikely]] {
+        return {Fault::malformed};
+    }
+    if (size != 0 && !qp_.memory().write(target, RDMADEV_ACCESS_REMOTE_WRITE, packet.payload(kInfo),
+                                         size)) [[unlikely]] {
+        return {Fault::remote_key};
+    }
+    const uint32_t received = (kInfo.first ? 0 : received_) + size;
+    if constexpr (!kInfo.last) {
+        unwritten_ = {target.key, target.address + size, target.length - size};
+        received_ = received;
+    } else if constexpr (kUsesReceive) {
+        qp_.receives().finish(
+            {received, packet.trailer(kInfo), RDMADEV_WC_RECV_RDMA_WITH_IMM, RDMADEV_WC_WITH_IMM});
+    }
+    return {};
+}
+
+template <Opcode kOpcode>
+[[gnu::always_inline]] inline Fault Responder::accept_fetch(const Packet &packet) noexcept
+{
+    // Only a repeated answer may be pushed out: the peer has had the first, or it could not ask on.
+    if (accepted_ - answered_ >= max_fetches_) [[unlikely]] {
+        if (max_fetches_ == 0 || (fetch_at(answered_).owed && !fetch_at(answered_).repeated)) {
+            return Fault::too_many_fetches;
+        }
+        fetch_at(answered_++).owed = false;
+    }
+    Fetch fetch{.psn = expected_, .msn = msn_ + 1, .packets = 1, .owed = true};
+    if constexpr (kOpcode == Opcode::read_request) {
+        const soft::KeyedRange source{packet.remote_key(), packet.remote_address(),
+                                      packet.dma_length()};
+        if (!qp_.permits(RDMADEV_ACCESS_REMOTE_READ)) [[unlikely]] {
+            return Fault::not_allowed;
+        }
+        if (source.length > kLongestRead) [[unlikely]] {
+            return Fault::malformed;
+        }
+        if (source.length != 0 && !qp_.memory().allows(source, RDMADEV_ACCESS_REMOTE_READ))
+            [[unlikely]] {
+            return Fault::remote_key;
+        }
+        fetch.address_or_original = source.address;
+        fetch.key = source.key;
+        fetch.length = packet.dma_length();
+        fetch.packets = path_.mtu.packets_for(fetch.length);
+    } else {
+        constexpr bool kSwaps = kOpcode == Opcode::compare_swap;
+        const soft::Operands operands{kSwaps ? packet.compare() : packet.swap_or_add(),
+                                      packet.swap_or_add()};
+        const Fault fault = qp_.execute_atomic(kSwaps, packet.remote_key(), packet.remote_address(),
+                                               operands, fetch.address_or_original);
+        if (fault != Fault::none) [[unlikely]] {
+            return fault;
+        }
+        fetch.atomic = true;
+    }
+    fetch.end = expected_ += fetch.packets;
+    fetch_at(accepted_++) = fetch;
+    return Fault::none;
+}
+
+template <Opcode kOpcode>
+[[gnu::always_inline]] inline Responder::Outcome Responder::execute(const Packet &packet) noexcept
+{
+    constexpr OpcodeInfo kInfo = describe(kOpcode);
+    const auto size = static_cast<uint32_t>(packet.payload_size(kInfo));
+    if (open_operation_ != (kInfo.first ? Operation::unknown : kInfo.operation)) [[unlikely]] {
+        return {Fault::malformed};
+    }
+    if constexpr (kInfo.operation == Operation::read || kInfo.operation == Operation::atomic) {
+        return {size == 0 ? accept_fetch<kOpcode>(packet) : Fault::malformed};
+    } else if constexpr (kInfo.operation == Operation::send ||
+                         kInfo.operation == Operation::write) {
+        // All packets but the last are full, and the last is empty only if it is the first too.
+        const uint32_t mtu = path_.mtu.bytes();
+        if (kInfo.last ? size > mtu || (size == 0 && !kInfo.first) : size != mtu) [[unlikely]] {
+            return {Fault::malformed};
+        }
+        const Outcome outcome = kInfo.operation == Operation::send
+                                    ? execute_send<kOpcode>(packet, size)
+                                    : execute_write<kOpcode>(packet, size);
+        if (outcome.fault == Fault::none && !outcome.not_ready) [[likely]] {
+            if constexpr (kInfo.first != kInfo.last) {
+                open_operation_ = kInfo.last ? Operation::unknown : kInfo.operation;
+            }
+            acknowledged_ = expected_;
+            ++expected_;
+        }
+        return outcome;
+    } else {
+        return {Fault::malformed};
+    }
+}
+
+template <Opcode kOpcode> const rdmadev_roce_packet *Responder::receive_run(Run run) noexcept
+{
+    constexpr OpcodeInfo kInfo = describe(kOpcode);
+    constexpr bool kFetches =
+        kInfo.operation == Operation::read || kInfo.operation == Operation::atomic;
+    const uint32_t first_msn = msn_;
+    bool ack_requested = false;
+    do {
+        const Packet packet = run.packet();
+        if (packet.psn() != expected_) [[unlikely]] {
+            on_out_of_order(packet);
+            continue;
+        }
+        if (const Outcome outcome = execute<kOpcode>(packet);
+            outcome.fault != Fault::none || outcome.not_ready) [[unlikely]] {
+            refuse(outcome, kInfo);
+            run.stop();
+            break;
+        }
+        msn_ += kInfo.last ? 1 : 0;
+        ack_requested |= packet.ack_requested();
+    } while (run.next(kInfo));
+
+    const uint32_t messages = msn_ - first_msn;
+    core::QpCounters &counters = qp_.counters();
+    if constexpr (kFetches) {
+        (kInfo.operation == Operation::read ? counters.rx_read_requests
+                                            : counters.rx_atomic_requests)
+            .add(messages);
+        reply_ = messages != 0 && reply_ == Reply::ack ? Reply::none
+                                                       : reply_; // A response acknowledges too.
+    } else {
+        owe(ack_requested ? Reply::ack : Reply::none);
+        if constexpr (kInfo.operation == Operation::write) {
+            counters.rx_write_requests.add(messages);
+        }
+        if constexpr (kInfo.last &&
+                      (kInfo.operation == Operation::send || kInfo.trailer != Trailer::none)) {
+            qp_.schedule_delivery();
+        }
+    }
+    return run.position();
+}
+
+const rdmadev_roce_packet *Responder::receive(Run run) noexcept
+{
+    using Handler = const rdmadev_roce_packet *(Responder::*)(Run) noexcept;
+    static constexpr auto kHandlers = []<size_t... kValues>(std::index_sequence<kValues...>) {
+        // One handler refuses all that are not requests.
+        constexpr auto handled_as = [](Opcode opcode) {
+            const OpcodeInfo info = describe(opcode);
+            return info.operation == Operation::unknown || info.is_response()
+                       ? Opcode{kRcOpcodes - 1}
+                       : opcode;
+        };
+        return std::array<Handler, kRcOpcodes>{
+            &Responder::receive_run<handled_as(Opcode{kValues})>...};
+    }(std::make_index_sequence<kRcOpcodes>{});
+
+    const Opcode opcode = run.packet().opcode();
+    // RC lets a later request overtake a READ, but users expect less to. Answer what we can first.
+    if (owes_responses() && opcode != Opcode::read_request) [[unlikely]] {
+        transmit(kQuantum);
+    }
+    if (reply_ == Reply::fatal_nak || qp_.state() == RDMADEV_QPS_ERR) [[unlikely]] {
+        run.stop();
+        return run.position();
+    }
+    qp_.note_request();
+    return (this->*kHandlers[static_cast<size_t>(opcode)])(run);
+}
+
+void Responder::refuse(Outcome outcome, OpcodeInfo info) noexcept
+{
+    refused_ = expected_;
+    if (outcome.not_ready) {
+        qp_.counters().out_of_buffer.add();
+        gap_.is_news(expected_, expected_); // The packets behind it need no NAK of their own.
+        owe(Reply::rnr_nak);
+        return;
+    }
+    fault_ = outcome.fault;
+    fault_uses_receive_ = open_operation_ == Operation::send || info.operation == Operation::send ||
+                          (info.trailer == Trailer::immediate && fault_ == Fault::remote_key);
+    owe(Reply::fatal_nak);
+}
+
+void Responder::on_out_of_order(Packet packet) noexcept
+{
+    if (expected_ < packet.psn()) {
+        qp_.counters().out_of_sequence.add();
+        owe(gap_.is_news(expected_, packet.psn()) ? Reply::sequence_nak : Reply::none);
+        return;
+    }
+    qp_.counters().duplicate_request.add();
+    const Operation operation = describe(packet.opcode()).operation;
+    if (operation == Operation::read || operation == Operation::atomic) {
+        on_repeated_fetch(packet);
+    } else {
+        owe(Reply::ack);
+    }
+}
+
+/// An atomic is answered from the saved value. A READ is carried out again, from where the peer
+/// asks. One that is not remembered was answered long ago, and needs nothing.
+void Responder::on_repeated_fetch(const Packet &packet) noexcept
+{
+    const bool is_read = packet.opcode() == Opcode::read_request;
+    const Psn psn = packet.psn();
+    for (uint32_t age = 1; age <= max_fetches_; ++age) {
+        Fetch &fetch = fetch_at(accepted_ - age);
+        const uint32_t packets_from_there = fetch.end - psn;
+        if (packets_from_there == 0 || packets_from_there > fetch.packets) {
+            continue;
+        }
+        if (fetch.atomic == is_read ||
+            (is_read && path_.mtu.packets_for(packet.dma_length()) > packets_from_there)) {
+            return;
+        }
+        if (is_read) {
+            fetch.address_or_original = packet.remote_address();
+            fetch.key = packet.remote_key();
+            fetch.length = packet.dma_length();
+        }
+        fetch.psn = psn;
+        fetch.repeated = !fetch.owed || fetch.repeated;
+        fetch.owed = true;
+        fetch.begun = false;
+        answered_ = accepted_ - std::max(age, accepted_ - answered_);
+        return;
+    }
+}
+
+} // namespace rdmadev::roce

@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// What the responder sends: READ responses, the results of atomics, ACKs and NAKs.
+
+#include "responder.hpp"
+
+#include <bit>
+#include <utility>
+
+namespace rdmadev::roce {
+namespace {
+
+using soft::Fault;
+
+constexpr MessageOpcodes kReadResponses{Operation::read_response};
+
+Syndrome nak_for(Fault fault) noexcept
+{
+    const rdmadev_wc_status status = soft::consequences_of(fault).requester;
+    return std::ranges::find(kFatalNaks, status, &FatalNak::status)->syndrome;
+}
+
+[[gnu::always_inline]] inline void write_aeth(std::byte *to, Syndrome syndrome,
+                                              uint32_t msn) noexcept
+{
+    store32(to, static_cast<uint32_t>(syndrome) << 24U | (msn & 0xffffffU));
+}
+
+} // namespace
+
+void Responder::reserve(uint32_t max_fetches)
+{
+    if (max_fetches <= fetches_.size()) {
+        return;
+    }
+    std::pmr::vector<Fetch> larger(std::bit_ceil(max_fetches), fetches_.get_allocator());
+    for (uint32_t age = 1; age <= fetches_.size(); ++age) {
+        larger[(accepted_ - age) & (larger.size() - 1)] = fetch_at(accepted_ - age);
+    }
+    fetches_.swap(larger);
+    fetch_mask_ = static_cast<uint32_t>(fetches_.size() - 1);
+}
+
+void Responder::configure(const rdmadev_qp_attr &attr, uint32_t mask) noexcept
+{
+    if ((mask & RDMADEV_QP_RQ_PSN) != 0) {
+        expected_ = Psn{attr.rq_psn};
+        acknowledged_ = expected_ - 1;
+        gap_ = GapWatch{expected_};
+        msn_ = 0;
+        open_operation_ = Operation::unknown;
+        std::ranges::fill(fetches_, Fetch{});
+    }
+    if ((mask & RDMADEV_QP_MAX_DEST_RD_ATOMIC) != 0) {
+        max_fetches_ = attr.max_dest_rd_atomic;
+    }
+    rnr_timer_ = attr.min_rnr_timer;
+}
+
+void Responder::disconnect() noexcept
+{
+    answered_ = accepted_;
+    reply_ = Reply::none;
+}
+
+[[gnu::always_inline]] inline void Responder::acknowledge(Outbox::Batch &batch, Psn psn,
+                                                          Syndrome syndrome) const noexcept
+{
+    write_aeth(batch.start(path_.headers), syndrome, msn_);
+    batch.finish(Opcode::acknowledge, psn, kAethSize);
+}
+
+[[gnu::always_inline]] inline bool Responder::answer(Fetch &fetch, Outbox::Batch &batch) noexcept
+{
+    std::byte *const start = batch.start(path_.headers);
+    write_aeth(start, Syndrome::ack, fetch.msn);
+    if (fetch.atomic) {
+        store64(start + kAethSize, fetch.address_or_original);
+        batch.finish(Opcode::atomic_acknowledge, fetch.psn, kAethSize + kAtomicSize);
+        fetch.owed = false;
+        return true;
+    }
+    const uint32_t left = fetch.length;
+    const uint32_t size = std::min(left, path_.mtu.bytes());
+    const bool first = !fetch.begun;
+    const bool last = size == left;
+    const uint32_t extension = first || last ? kAethSize : 0;
+    if (size != 0 && !qp_.memory().read({fetch.key, fetch.address_or_original, left},
+                                        RDMADEV_ACCESS_REMOTE_READ, start + extension, size))
+        [[unlikely]] {
+        return false;
+    }
+    batch.finish(kReadResponses.at(first, last), fetch.psn, extension + size);
+    if (last) {
+        fetch.owed = false;
+    } else {
+        fetch.address_or_original += size;
+        fetch.length = left - size;
+        ++fetch.psn;
+        fetch.begun = true;
+    }
+    return true;
+}
+
+[[gnu::always_inline]] inline void Responder::abandon(Fetch &fetch, Outbox::Batch &batch) noexcept
+{
+    fetch.owed = false;
+    if (fetch.repeated) {
+        // The network may have delayed a copy until after the key was rightly revoked. A peer that
+        // is not waiting ignores this NAK, so the connection is kept.
+        acknowledge(batch, fetch.psn, Syndrome::access_error);
+        return;
+    }
+    answered_ = accepted_ - 1; // Nothing after it is answered.
+    fetch_at(answered_).owed = false;
+    refused_ = fetch.psn;
+    fault_ = Fault::remote_key;
+    fault_uses_receive_ = false;
+    owe(Reply::fatal_nak);
+}
+
+[[gnu::always_inline]] inline void Responder::reply(Outbox::Batch &batch) noexcept
+{
+    const Reply reply = std::exchange(reply_, Reply::none);
+    // Later packets of the burst may have made a NAK needless.
+    if (reply == Reply::fatal_nak) {
+        acknowledge(batch, refused_, nak_for(fault_));
+        qp_.fail_request(fault_, fault_uses_receive_);
+    } else if (reply == Reply::rnr_nak && refused_ == expected_) {
+        acknowledge(batch, expected_,
+                    static_cast<Syndrome>(static_cast<uint8_t>(Syndrome::rnr) | rnr_timer_));
+    } else if (reply >= Reply::sequence_nak && expected_ <= gap_.latest()) {
+        acknowledge(batch, expected_, Syndrome::sequence_error);
+    } else {
+        acknowledge(batch, acknowledged_, Syndrome::ack);
+    }
+}
+
+uint32_t Responder::transmit(uint32_t quantum) noexcept
+{
+    Outbox::Batch batch = path_.open(owes_responses() ? quantum : 1);
+    while (owes_responses() && batch.room() != 0) {
+        Fetch &fetch = fetch_at(answered_);
+        if (fetch.owed && !answer(fetch, batch)) [[unlikely]] {
+            abandon(fetch, batch);
+        }
+        answered_ += fetch.owed ? 0 : 1;
+    }
+    if (reply_ != Reply::none && !owes_responses() && batch.room() != 0) {
+        reply(batch);
+    }
+    qp_.counters().tx_packets.add(batch.count());
+    return batch.count();
+}
+
+} // namespace rdmadev::roce
