@@ -1,1 +1,21 @@
 # SPDX-License-Identifier: BSD-3-Clause
+# All but the command line and the output, which tests/perf reaches through the program.
+perf_core_dep = declare_dependency(
+    include_directories: '.',
+    link_with: static_library('perf_core',
+        'bare.cpp', 'buffers.cpp', 'connection.cpp', 'measure.cpp', 'plan.cpp', 'statistics.cpp',
+        'testbed.cpp', 'verbs.cpp', 'verify.cpp',
+        dependencies: [rdmadev_dep, app_common_dep],
+    ),
+    dependencies: [rdmadev_dep, app_common_dep],
+)
+
+rdmadev_perf = executable('rdmadev-perf', 'command_line.cpp', 'json.cpp', 'main.cpp', 'table.cpp',
+    dependencies: [
+        perf_core_dep,
+        dependency('CLI11', include_type: 'system'),
+        dependency('nlohmann_json', include_type: 'system'),
+    ],
+    install: true,
+    install_rpath: get_option('prefix') / get_option('libdir'),
+)

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "buffers.hpp"
+
+#include <fmt/core.h>
+#include <rte_malloc.h>
+#include <rte_mbuf.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <stdexcept>
+
+namespace rdmadev::perf {
+namespace {
+
+constexpr uint32_t kEveryRight = RDMADEV_ACCESS_LOCAL_WRITE | RDMADEV_ACCESS_REMOTE_WRITE |
+                                 RDMADEV_ACCESS_REMOTE_READ | RDMADEV_ACCESS_REMOTE_ATOMIC;
+constexpr size_t kPageSize = 4096;
+
+} // namespace
+
+Buffers::Buffers(rdmadev_pd *pd, const Case &c) : depth_(c.depth)
+{
+    if (c.memory == Memory::kPool) {
+        take_from_pool(pd, c);
+    } else {
+        take_from_range(pd, c);
+    }
+}
+
+void Buffers::take_from_pool(rdmadev_pd *pd, const Case &c)
+{
+    static unsigned serial = 0;
+    pool_ = Pool(fmt::format("messages{}", serial++).c_str(), c.buffers, 0, 0,
+                 static_cast<uint16_t>(RTE_PKTMBUF_HEADROOM + c.stride()), SOCKET_ID_ANY);
+    registration_ = PoolRegistration(pd, pool_, kEveryRight);
+    while (rte_mbuf *mbuf = rte_pktmbuf_alloc(pool_)) {
+        mbufs_.emplace_back(mbuf);
+        auto *data = rte_pktmbuf_mtod(mbuf, std::byte *);
+        add({data, c.size}, rdmadev_pool_mr(pd, pool_, data, c.stride()));
+    }
+}
+
+void Buffers::take_from_range(rdmadev_pd *pd, const Case &c)
+{
+    const size_t length = RTE_ALIGN_CEIL(c.buffers * c.stride(), kPageSize);
+    const bool heap = c.memory == Memory::kHeap;
+    range_ = heap ? Range{std::aligned_alloc(kPageSize, length), std::free}
+                  : Range{rte_malloc("messages", length, kPageSize), rte_free};
+    if (!range_) {
+        throw std::runtime_error(fmt::format("cannot allocate {} bytes of {} memory for messages",
+                                             length, heap ? "heap" : "EAL"));
+    }
+    const std::span bytes{static_cast<std::byte *>(range_.get()), length};
+    mr_ = Mr(pd, bytes, kEveryRight);
+    for (size_t i = 0; i < c.buffers; ++i) {
+        add(bytes.subspan(i * c.stride(), c.size), mr_);
+    }
+}
+
+void Buffers::add(std::span<std::byte> bytes, const rdmadev_mr *mr)
+{
+    std::ranges::fill(bytes, static_cast<std::byte>(kFiller & UINT8_MAX));
+    buffers_.push_back({bytes, rdmadev_mr_lkey(mr), rdmadev_mr_rkey(mr)});
+}
+
+void Buffers::MbufDeleter::operator()(rte_mbuf *mbuf) const noexcept
+{
+    rte_pktmbuf_free(mbuf);
+}
+
+} // namespace rdmadev::perf

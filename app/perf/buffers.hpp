@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include "plan.hpp"
+
+#include <rdmadev.hpp>
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <vector>
+
+namespace rdmadev::perf {
+
+/// What every buffer holds at first, eight bytes at a time.
+inline constexpr uint64_t kFiller = 0x5a5a'5a5a'5a5a'5a5a;
+
+struct Buffer {
+    std::span<std::byte> bytes;
+    uint32_t lkey;
+    uint32_t rkey;
+
+    [[nodiscard]] uint64_t address() const { return reinterpret_cast<uintptr_t>(bytes.data()); }
+    [[nodiscard]] rdmadev_sge sge() const
+    {
+        return {address(), static_cast<uint32_t>(bytes.size()), lkey};
+    }
+};
+
+/// Names a message: its QP's index in the top bits, and below them its place in that QP's order.
+using MessageId = uint64_t;
+inline constexpr unsigned kLaneShift = 48;
+
+constexpr MessageId first_message(size_t lane)
+{
+    return MessageId{lane} << kLaneShift;
+}
+
+constexpr size_t lane_of(MessageId id)
+{
+    return id >> kLaneShift;
+}
+
+/// One end's message buffers, paged in and registered with every right.
+class Buffers {
+public:
+    Buffers(rdmadev_pd *pd, const Case &c);
+
+    [[nodiscard]] std::span<const Buffer> all() const { return buffers_; }
+
+    /// Each QP goes round as many buffers as it has requests in flight.
+    [[nodiscard]] const Buffer &at(size_t lane, uint64_t place) const
+    {
+        return buffers_[(lane * depth_ + place % depth_) % buffers_.size()];
+    }
+    [[nodiscard]] const Buffer &of(MessageId id) const { return at(lane_of(id), id); }
+
+private:
+    void take_from_pool(rdmadev_pd *pd, const Case &c);
+    void take_from_range(rdmadev_pd *pd, const Case &c);
+    void add(std::span<std::byte> bytes, const rdmadev_mr *mr);
+
+    struct MbufDeleter {
+        void operator()(rte_mbuf *mbuf) const noexcept;
+    };
+    using Range = std::unique_ptr<void, void (*)(void *)>;
+
+    Pool pool_;
+    std::vector<std::unique_ptr<rte_mbuf, MbufDeleter>> mbufs_;
+    PoolRegistration registration_;
+    Range range_{nullptr, nullptr};
+    Mr mr_;
+    std::vector<Buffer> buffers_;
+    uint32_t depth_;
+};
+
+} // namespace rdmadev::perf

@@ -1,0 +1,230 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "command_line.hpp"
+
+#include "text.hpp"
+
+#include <CLI/CLI.hpp>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+#include <functional>
+#include <initializer_list>
+#include <stdexcept>
+
+namespace rdmadev::perf {
+namespace {
+
+constexpr uint64_t kMaxDepth = 1U << 20U;
+constexpr uint64_t kMaxInline = 1U << 16U;
+constexpr uint64_t kMaxTimeout = 31;
+constexpr double kMaxSeconds = 1e6;
+constexpr int kHelpColumn = 34;
+
+constexpr const char *kDescription =
+    "Measures rdmadev's message rate, bandwidth and latency.\n\n"
+    "  rdmadev-perf [EAL options --] [TEST...] [options]\n\n"
+    "With no TEST it takes a short tour of them all. With no EAL options and no --device it needs\n"
+    "no root, hugepages or NIC: both ends run on one lcore, over roce on a pair of ring ports.\n";
+
+constexpr const char *kExamples =
+    "Examples:\n"
+    "  rdmadev-perf write_bw,bare --size 8,1m --json\n"
+    "  rdmadev-perf read_bw --size 8..1m --qps 4 --loss 1% --verify\n"
+    "  rdmadev-perf --no-pci --no-huge -m 256 --vdev=net_ring0 -- send_lat \\\n"
+    "      --device roce,port=net_ring0,ip=192.0.2.1,mtu=4096,loopback=port";
+
+template <class T> T parse_count(const std::string &text, uint64_t least, uint64_t most)
+{
+    const uint64_t value = app::parse_size(text);
+    if (value < least || value > most) {
+        throw std::invalid_argument(fmt::format("'{}' is not from {} to {}", text, least, most));
+    }
+    return static_cast<T>(value);
+}
+
+uint32_t parse_mtu(const std::string &text)
+{
+    const uint64_t mtu = app::parse_size(text);
+    if (mtu < 256 || mtu > 4096 || !std::has_single_bit(mtu)) {
+        throw std::invalid_argument(fmt::format("'{}' is not 256, 512, 1024, 2048 or 4096", text));
+    }
+    return static_cast<uint32_t>(mtu);
+}
+
+double parse_seconds(const std::string &text)
+{
+    const char *const end = text.data() + text.size() - (text.ends_with('s') ? 1 : 0);
+    double seconds = 0;
+    const auto [stop, error] = std::from_chars(text.data(), end, seconds);
+    if (error != std::errc{} || stop != end || !(seconds > 0 && seconds <= kMaxSeconds)) {
+        throw std::invalid_argument(
+            fmt::format("'{}' is not a time above 0 and up to {}, such as 0.5", text, kMaxSeconds));
+    }
+    return seconds;
+}
+
+/// Which of @p names it is, in any letter case.
+size_t parse_choice(const std::string &text, const std::vector<std::string_view> &names)
+{
+    const auto found = std::ranges::find(names, CLI::detail::to_lower(text));
+    if (found == names.end()) {
+        throw std::invalid_argument(
+            fmt::format("'{}' is not one of: {}", text, CLI::detail::join(names, ", ")));
+    }
+    return static_cast<size_t>(found - names.begin());
+}
+
+/// CLI11 splits the line and writes the help. Values go through the parsers that testrdma uses.
+class Parser {
+public:
+    explicit Parser(Options &options) : options_(options)
+    {
+        app_.footer(kExamples);
+        app_.get_formatter()->column_width(kHelpColumn);
+        app_.set_version_flag("-V,--version", fmt::format("rdmadev-perf {}", rdmadev_version()));
+        describe_run();
+        describe_requests();
+        describe_path();
+    }
+
+    /// False if it has answered --help or --version.
+    bool parse(std::vector<std::string> arguments)
+    {
+        std::ranges::reverse(arguments);
+        try {
+            app_.parse(arguments);
+        } catch (const CLI::Success &request) {
+            app_.exit(request);
+            return false;
+        } catch (const CLI::ParseError &error) {
+            throw std::invalid_argument(error.what());
+        }
+        return true;
+    }
+
+private:
+    using Text = const std::string &;
+
+    /// Calls @p take for each time that the option is given.
+    CLI::Option *add(const char *names, const char *type, const char *help,
+                     const std::function<void(Text)> &take)
+    {
+        CLI::Option *option = app_.add_option(names)->description(help)->type_name(type);
+        option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+        return option->each([take](std::string text) {
+            try {
+                take(CLI::detail::trim(text));
+            } catch (const std::invalid_argument &error) {
+                throw CLI::ValidationError(error.what());
+            }
+        });
+    }
+
+    void add_sizes(Text text)
+    {
+        std::ranges::copy(parse_sizes(text), std::back_inserter(options_.sizes));
+    }
+
+    void describe_run()
+    {
+        add("TEST", "", "write_bw, read_bw, send_bw, atomic_bw, the same with _lat, or bare",
+            [this](Text text) {
+                std::ranges::copy(parse_tests(text), std::back_inserter(options_.tests));
+            })
+            ->expected(0, -1)
+            ->allow_extra_args();
+        add("-s,--size", "BYTES", "Such as 8, or 8,64,4k, or the sweep 8..1m (64k; latency 8)",
+            [this](Text text) { add_sizes(text); });
+        app_.add_flag_callback("-a,--all", [this] { add_sizes("2..8m"); }, "Sweep 2..8m");
+        add("-D,--seconds,--duration", "S", "Time for each result (1; 0.15 if more than four)",
+            [this](Text text) { options_.seconds = parse_seconds(text); });
+        add("-n,--iters", "N", "End after this many messages for each QP", [this](Text text) {
+            options_.iterations = parse_count<uint64_t>(text, 1, kUnlimited);
+        });
+        app_.add_flag("--verify", options_.verify, "Check every byte and every atomic's result");
+        app_.add_flag_callback(
+            "--no-bare", [this] { options_.beside_bare = false; },
+            "Do not measure bare in turn with each bandwidth test");
+        app_.add_flag("--json", options_.json, "Print one JSON object in place of the table");
+    }
+
+    void describe_requests()
+    {
+        add("-q,--qps,--qp", "N", "Queue pairs (1)",
+            [this](Text text) { options_.qps = parse_count<uint32_t>(text, 1, kMaxQps); });
+        add("-t,--depth,--tx-depth", "N", "Requests in flight on each QP (128; fewer above 32k)",
+            [this](Text text) { options_.depth = parse_count<uint32_t>(text, 1, kMaxDepth); });
+        add("-l,--burst,--post_list", "N", "Requests in each post (32, or half the depth if less)",
+            [this](Text text) { options_.burst = parse_count<uint32_t>(text, 1, kMaxDepth); });
+        add("-Q,--signal-every,--cq-mod", "N", "Requests for each completion (the burst)",
+            [this](Text text) {
+                options_.signal_every = parse_count<uint32_t>(text, 1, kMaxDepth);
+            });
+        add("-I,--inline,--inline_size", "BYTES", "Post messages up to this size inline (64)",
+            [this](Text text) {
+                options_.inline_limit = parse_count<uint32_t>(text, 0, kMaxInline);
+            });
+        add("--memory", "KIND", "pool, range or heap (pool if an mbuf holds the size, else heap)",
+            [this](Text text) {
+                options_.memory = static_cast<Memory>(
+                    parse_choice(text, {kMemoryNames.begin(), kMemoryNames.end()}));
+            });
+        add("-A,--atomic,--atomic_type", "KIND", "fetch_and_add (the default) or cmp_and_swap",
+            [this](Text text) {
+                options_.atomic = parse_choice(text, {"fetch_and_add", "cmp_and_swap"}) == 0
+                                      ? RDMADEV_WR_ATOMIC_FETCH_AND_ADD
+                                      : RDMADEV_WR_ATOMIC_CMP_AND_SWP;
+            });
+    }
+
+    void describe_path()
+    {
+        CLI::Option *device =
+            add("-d,--device", "SPEC", "Once for both ends, or twice for one end on each",
+                [this](Text text) {
+                    if (options_.devices.size() == 2) {
+                        throw std::invalid_argument("there are only two ends");
+                    }
+                    options_.devices.push_back(text);
+                });
+        add("--engine", "WHERE", "inline (the default) or service; a SPEC has engine= for this",
+            [this](Text text) {
+                options_.service_engine = parse_choice(text, {"inline", "service"}) == 1;
+            })
+            ->excludes(device);
+        add("-m,--mtu", "BYTES", "Path MTU, 256 to 4096 (the largest that the devices allow)",
+            [this](Text text) { options_.mtu = parse_mtu(text); });
+        add("--loss", "FRACTION", "Drop this share of packets each way, such as 0.01 or 1%",
+            [this](Text text) { options_.loss = app::parse_fraction(text); });
+        add("--seed", "N", "Decides which packets --loss drops (1)",
+            [this](Text text) { options_.seed = app::parse_size(text); });
+        add("-u,--timeout,--qp-timeout", "N", "Resend after 4.096 us * 2^N (14; 8 with --loss)",
+            [this](Text text) { options_.timeout = parse_count<uint8_t>(text, 1, kMaxTimeout); });
+    }
+
+    Options &options_;
+    CLI::App app_{kDescription, "rdmadev-perf"};
+};
+
+} // namespace
+
+std::optional<Options> parse_command_line(std::vector<std::string> arguments)
+{
+    Options options;
+    if (const auto dashes = std::ranges::find(arguments, "--"); dashes != arguments.end()) {
+        options.eal.assign(arguments.begin(), dashes);
+        arguments.erase(arguments.begin(), dashes + 1);
+    }
+    if (!options.eal.empty() && !options.eal.front().starts_with('-')) {
+        throw std::invalid_argument(fmt::format(
+            "'{}' is not an EAL option, and only those go before --", options.eal.front()));
+    }
+    if (!Parser(options).parse(std::move(arguments))) {
+        return std::nullopt;
+    }
+    return options;
+}
+
+} // namespace rdmadev::perf

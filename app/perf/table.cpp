@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "report.hpp"
+
+#include "text.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <utility>
+
+namespace rdmadev::perf {
+namespace {
+
+constexpr auto kRedrawInterval = std::chrono::milliseconds(100);
+constexpr std::string_view kEraseLine = "\r\033[K";
+
+/// With at least three significant digits, and no exponent.
+std::string figure(double value)
+{
+    const int magnitude = value > 0 ? static_cast<int>(std::floor(std::log10(value))) : 0;
+    return fmt::format("{:.{}f}", value, std::clamp(2 - magnitude, 1, 6));
+}
+
+/// A row and its heading, built together so that they line up.
+struct Columns {
+    template <class T> void add(std::string_view title, size_t width, const T &value)
+    {
+        heading += fmt::format(" {:>{}}", title, width);
+        row += fmt::format(" {:>{}}", value, width);
+    }
+
+    std::string heading;
+    std::string row;
+};
+
+void add_figures(Columns &columns, const Result &result)
+{
+    const uint32_t size = result.settings.size;
+    if (const auto &latency = result.latency) {
+        columns.add("min us", 8, figure(latency->min_us));
+        columns.add("p50 us", 8, figure(latency->p50_us));
+        columns.add("p99 us", 9, figure(latency->p99_us));
+        columns.add("max us", 8, figure(latency->max_us));
+        return;
+    }
+    const auto &bare = result.bare;
+    columns.add("Mops", 8, figure(result.tally.mops()));
+    columns.add("Gb/s", 8, figure(result.tally.gbps(size)));
+    columns.add("bare Mops", 9, bare ? figure(bare->tally.mops()) : "-");
+    columns.add("of bare", 8, bare ? fmt::format("{:.1f}%", 100 * bare->ratio) : "-");
+}
+
+} // namespace
+
+std::string describe(const Setup &setup)
+{
+    std::string text;
+    for (const std::string &device : setup.devices) {
+        text += fmt::format("Device: {}\n", device);
+    }
+    return text + fmt::format("Both ends on one lcore, {}, path MTU {}. Packets {}.\n",
+                              setup.service_engine ? "engine on a service core" : "engine inline",
+                              setup.mtu,
+                              setup.crosses_port ? "cross a port"
+                                                 : "stay inside the device and cross no port");
+}
+
+std::string Table::row(const Result &result)
+{
+    const Case &c = result.settings;
+    Columns columns{fmt::format("{:<10}", "test"), fmt::format("{:<10}", c.test.name)};
+    columns.add("size", 7, app::format_size(c.size));
+    add_figures(columns, result);
+    columns.add("QPs", 5, c.qps);
+    columns.add("depth", 5, c.depth);
+    columns.add("burst", 5, c.burst);
+    columns.add("signal", 6, c.signal_every);
+    columns.add("inline", 6, c.inline_size);
+    columns.add("memory", 6, kMemoryNames.at(static_cast<size_t>(c.memory)));
+    if (c.loss.tx > 0) {
+        columns.add("dropped", 8, result.dropped_packets);
+        columns.add("resent", 8, result.resent_packets);
+    }
+    if (c.verify) {
+        columns.add("verified", 8, result.verified() ? "yes" : "no");
+    }
+    const bool changed = std::exchange(heading_, columns.heading) != columns.heading;
+    return (changed ? "\n" + heading_ + "\n" : "") + columns.row + "\n";
+}
+
+ProgressLine::ProgressLine() : terminal_(isatty(STDERR_FILENO) != 0) {}
+
+void ProgressLine::show(const Result &result)
+{
+    const auto now = std::chrono::steady_clock::now();
+    if (!terminal_ || (drawn_ && now < next_draw_)) {
+        return;
+    }
+    const Case &c = result.settings;
+    const Tally &tally = result.tally;
+    const double done = std::max(tally.seconds / c.seconds, static_cast<double>(tally.messages) /
+                                                                static_cast<double>(c.messages));
+    fmt::print(stderr, "{}{} {}: {:3.0f}%  {} Mops  {} Gb/s", kEraseLine, c.test.name,
+               app::format_size(c.size), 100 * std::min(done, 1.0), figure(tally.mops()),
+               figure(tally.gbps(c.size)));
+    drawn_ = true;
+    next_draw_ = now + kRedrawInterval;
+}
+
+void ProgressLine::clear()
+{
+    if (std::exchange(drawn_, false)) {
+        fmt::print(stderr, "{}", kEraseLine);
+    }
+}
+
+} // namespace rdmadev::perf

@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "verify.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <stdexcept>
+#include <string>
+
+namespace rdmadev::perf {
+namespace {
+
+constexpr size_t kWord = sizeof(uint64_t);
+/// 2^64 over the golden ratio: odd, so its multiples do not repeat.
+constexpr uint64_t kStep = 0x9e37'79b9'7f4a'7c15;
+
+/// One to one, and lets the high bits reach the low ones.
+constexpr uint64_t fold(uint64_t value)
+{
+    return value ^ (value >> 32U);
+}
+
+constexpr uint64_t seed_of(MessageId id)
+{
+    return fold(fold((id + 1) * kStep) * kStep);
+}
+
+/// Writes the pattern's words from @p state on, xored with @p mask. Returns the next state.
+uint64_t generate(std::span<std::byte> bytes, uint64_t state, uint64_t mask)
+{
+    for (; bytes.size() >= kWord; bytes = bytes.subspan(kWord), state += kStep) {
+        const uint64_t word = fold(state) ^ mask;
+        std::memcpy(bytes.data(), &word, kWord);
+    }
+    const uint64_t tail = fold(state) ^ mask;
+    std::ranges::copy(std::as_bytes(std::span{&tail, 1}).first(bytes.size()), bytes.begin());
+    return state;
+}
+
+[[noreturn]] void fail(MessageId id, const std::string &what)
+{
+    throw std::runtime_error(fmt::format("verification failed: message {} on QP {}: {}",
+                                         id - first_message(lane_of(id)), lane_of(id), what));
+}
+
+/// An atomic with operands of its own. One compare in four is meant to fail.
+struct Atomic {
+    Atomic(rdmadev_wr_opcode opcode, MessageId id) : before(seed_of(id))
+    {
+        const uint64_t other = seed_of(~id);
+        if (opcode == RDMADEV_WR_ATOMIC_FETCH_AND_ADD) {
+            operands = {.compare_add = other};
+            after = before + other;
+        } else {
+            const bool matches = id % 4 != 3;
+            operands = {.compare_add = matches ? before : ~before, .swap = other};
+            after = matches ? other : before;
+        }
+    }
+
+    uint64_t before;
+    uint64_t after = 0;
+    rdmadev_atomic_operands operands{};
+};
+
+void store_word(std::span<std::byte> bytes, uint64_t word)
+{
+    std::memcpy(bytes.data(), &word, kWord);
+}
+
+void check_word(std::span<const std::byte> bytes, uint64_t expected, MessageId id, const char *what)
+{
+    uint64_t word = 0;
+    std::memcpy(&word, bytes.data(), kWord);
+    if (word != expected) {
+        fail(id, fmt::format("the atomic {} {:#x}, not {:#x}", what, word, expected));
+    }
+}
+
+} // namespace
+
+void fill_pattern(std::span<std::byte> bytes, MessageId id)
+{
+    generate(bytes, seed_of(id), 0);
+}
+
+void spoil_pattern(std::span<std::byte> bytes, MessageId id)
+{
+    generate(bytes, seed_of(id), UINT64_MAX);
+}
+
+void check_pattern(std::span<const std::byte> bytes, MessageId id)
+{
+    std::array<std::byte, 128 * kWord> expected; // NOLINT(*-member-init): written before it is read
+    uint64_t state = seed_of(id);
+    for (size_t offset = 0; offset < bytes.size(); offset += expected.size()) {
+        const auto part = bytes.subspan(offset, std::min(expected.size(), bytes.size() - offset));
+        state = generate(std::span{expected}.first(part.size()), state, 0);
+        if (std::memcmp(part.data(), expected.data(), part.size()) != 0) {
+            const auto [got, wanted] = std::ranges::mismatch(part, expected);
+            fail(id, fmt::format("byte {} of {} is {:#04x}, not {:#04x}",
+                                 offset + (got - part.begin()), bytes.size(),
+                                 std::to_integer<int>(*got), std::to_integer<int>(*wanted)));
+        }
+    }
+}
+
+void check_received(std::span<const std::byte> bytes, uint32_t length, MessageId id)
+{
+    if (length != bytes.size()) {
+        fail(id, fmt::format("{} bytes arrived, not {}", length, bytes.size()));
+    }
+    check_pattern(bytes, id);
+}
+
+void stage(rdmadev_send_wr &request, const Transfer &transfer)
+{
+    const auto &[id, local, remote] = transfer;
+    switch (request.opcode) {
+    case RDMADEV_WR_RDMA_WRITE:
+        fill_pattern(local, id);
+        spoil_pattern(remote, id);
+        break;
+    case RDMADEV_WR_RDMA_READ:
+        fill_pattern(remote, id);
+        spoil_pattern(local, id);
+        break;
+    case RDMADEV_WR_ATOMIC_FETCH_AND_ADD:
+    case RDMADEV_WR_ATOMIC_CMP_AND_SWP: {
+        const Atomic atomic(request.opcode, id);
+        request.atomic = atomic.operands;
+        store_word(remote, atomic.before);
+        store_word(local, ~atomic.before);
+        break;
+    }
+    default:
+        fill_pattern(local, id);
+    }
+}
+
+void confirm(rdmadev_wr_opcode opcode, const Transfer &transfer)
+{
+    const auto &[id, local, remote] = transfer;
+    switch (opcode) {
+    case RDMADEV_WR_RDMA_WRITE:
+        check_pattern(remote, id);
+        break;
+    case RDMADEV_WR_RDMA_READ:
+        check_pattern(local, id);
+        break;
+    case RDMADEV_WR_ATOMIC_FETCH_AND_ADD:
+    case RDMADEV_WR_ATOMIC_CMP_AND_SWP: {
+        const Atomic atomic(opcode, id);
+        check_word(local, atomic.before, id, "returned");
+        check_word(remote, atomic.after, id, "left");
+        break;
+    }
+    default:
+        break;
+    }
+}
+
+} // namespace rdmadev::perf
