@@ -5,3 +5,4 @@ gtest_dep = dependency('gtest', include_type: 'system')
 gtest_main_dep = dependency('gtest_main', include_type: 'system')
 
 subdir('support')
+subdir('api')

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "checks.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <string>
+
+namespace rdmadev::test {
+
+using testing::AssertionFailure;
+using testing::AssertionResult;
+using testing::AssertionSuccess;
+
+AssertionResult completed(const rdmadev_wc &wc, uint64_t wr_id, rdmadev_wc_status status)
+{
+    if (wc.wr_id != wr_id || wc.status != status) {
+        return AssertionFailure() << "wanted " << wr_id << ": " << status << ", got " << wc;
+    }
+    return AssertionSuccess();
+}
+
+AssertionResult in_order(std::span<const rdmadev_wc> wc, size_t count, uint64_t first_id,
+                         rdmadev_wc_status status)
+{
+    if (wc.size() != count) {
+        return AssertionFailure() << wc.size() << " completions, not " << count;
+    }
+    for (size_t i = 0; i < count; ++i) {
+        if (auto result = completed(wc[i], first_id + i, status); !result) {
+            return result;
+        }
+    }
+    return AssertionSuccess();
+}
+
+AssertionResult fail_once(std::span<const rdmadev_wc> wc, rdmadev_wc_status cause)
+{
+    size_t good = 0;
+    while (good < wc.size() && completed(wc[good], good)) {
+        ++good;
+    }
+    if (good == wc.size()) {
+        return AssertionFailure() << "all succeeded";
+    }
+    if (auto result = completed(wc[good], good, cause); !result) {
+        return result;
+    }
+    const auto rest = wc.subspan(good + 1);
+    return in_order(rest, rest.size(), good + 1, RDMADEV_WC_WR_FLUSH_ERR);
+}
+
+AssertionResult explained(std::string_view words)
+{
+    constexpr const char *kMarker = "left-by-the-last-check";
+    const std::string message = rdmadev_last_error();
+    // Fail once more, recognisably, so that the next call cannot pass on this one's message.
+    rdmadev_gid unused{};
+    rdmadev_gid_parse(kMarker, &unused);
+
+    if (message.empty() || message.find(kMarker) != std::string::npos) {
+        return AssertionFailure() << "the call left no message";
+    }
+    if (strcasestr(message.c_str(), std::string(words).c_str()) == nullptr) {
+        return AssertionFailure() << '"' << message << "\" does not say \"" << words << '"';
+    }
+    return AssertionSuccess();
+}
+
+AssertionResult refused(int result, int code, std::string_view words)
+{
+    if (result != -code) {
+        return AssertionFailure() << "returned " << result << ", not -" << strerrorname_np(code)
+                                  << "; last error: " << rdmadev_last_error();
+    }
+    return explained(words);
+}
+
+AssertionResult invalid(int post_errno, std::string_view words)
+{
+    return refused(-post_errno, EINVAL, words);
+}
+
+} // namespace rdmadev::test

@@ -1,0 +1,34 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include "support/printers.hpp"
+
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace rdmadev::test {
+
+testing::AssertionResult completed(const rdmadev_wc &wc, uint64_t wr_id,
+                                   rdmadev_wc_status status = RDMADEV_WC_SUCCESS);
+
+/// There are exactly @p count, with this status, and their ids count up from @p first_id.
+testing::AssertionResult in_order(std::span<const rdmadev_wc> wc, size_t count,
+                                  uint64_t first_id = 0,
+                                  rdmadev_wc_status status = RDMADEV_WC_SUCCESS);
+
+/// Their ids count up from 0: any number succeed, one fails with @p cause, the rest are flushed.
+testing::AssertionResult fail_once(std::span<const rdmadev_wc> wc, rdmadev_wc_status cause);
+
+/// The last call left a message of its own, which holds @p words in any letter case.
+testing::AssertionResult explained(std::string_view words = "");
+
+/// A control call failed with this errno value, and explained().
+testing::AssertionResult refused(int result, int code, std::string_view words = "");
+
+/// A posting call failed with EINVAL, and explained().
+testing::AssertionResult invalid(int post_errno, std::string_view words = "");
+
+} // namespace rdmadev::test

@@ -1,0 +1,545 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// The QP state table, connecting, and draining.
+#include "conformance.hpp"
+#include "support/log_capture.hpp"
+
+#include <rte_log.h>
+#include <rte_mbuf.h>
+
+#include <algorithm>
+#include <set>
+
+namespace rdmadev::test {
+namespace {
+
+constexpr auto kReset = RDMADEV_QPS_RESET;
+constexpr auto kInit = RDMADEV_QPS_INIT;
+constexpr auto kRtr = RDMADEV_QPS_RTR;
+constexpr auto kRts = RDMADEV_QPS_RTS;
+constexpr auto kSqd = RDMADEV_QPS_SQD;
+constexpr auto kErr = RDMADEV_QPS_ERR;
+constexpr std::array kStates{kReset, kInit, kRtr, kRts, kSqd, kErr};
+
+struct Attribute {
+    uint32_t bit;
+    const char *name;
+};
+
+constexpr std::array<Attribute, 14> kAttributes{{
+    {RDMADEV_QP_CUR_STATE, "CUR_STATE"},
+    {RDMADEV_QP_NOTIFY_SQ_DRAINED, "NOTIFY_SQ_DRAINED"},
+    {RDMADEV_QP_ACCESS, "ACCESS"},
+    {RDMADEV_QP_PATH, "PATH"},
+    {RDMADEV_QP_PATH_MTU, "PATH_MTU"},
+    {RDMADEV_QP_TIMEOUT, "TIMEOUT"},
+    {RDMADEV_QP_RETRY_CNT, "RETRY_CNT"},
+    {RDMADEV_QP_RNR_RETRY, "RNR_RETRY"},
+    {RDMADEV_QP_RQ_PSN, "RQ_PSN"},
+    {RDMADEV_QP_MAX_RD_ATOMIC, "MAX_RD_ATOMIC"},
+    {RDMADEV_QP_MIN_RNR_TIMER, "MIN_RNR_TIMER"},
+    {RDMADEV_QP_SQ_PSN, "SQ_PSN"},
+    {RDMADEV_QP_MAX_DEST_RD_ATOMIC, "MAX_DEST_RD_ATOMIC"},
+    {RDMADEV_QP_DEST_QP_NUM, "DEST_QP_NUM"},
+}};
+
+struct Move {
+    rdmadev_qp_state from;
+    rdmadev_qp_state to;
+    uint32_t needs = 0;
+    uint32_t may_set = 0;
+};
+
+constexpr uint32_t kForRtr = RDMADEV_QP_PATH | RDMADEV_QP_PATH_MTU | RDMADEV_QP_DEST_QP_NUM |
+                             RDMADEV_QP_RQ_PSN | RDMADEV_QP_MAX_DEST_RD_ATOMIC |
+                             RDMADEV_QP_MIN_RNR_TIMER;
+constexpr uint32_t kRequester =
+    RDMADEV_QP_TIMEOUT | RDMADEV_QP_RETRY_CNT | RDMADEV_QP_RNR_RETRY | RDMADEV_QP_MAX_RD_ATOMIC;
+constexpr uint32_t kLive = RDMADEV_QP_ACCESS | RDMADEV_QP_MIN_RNR_TIMER;
+
+/// The table of <rdmadev/qp.h>.
+std::vector<Move> legal_moves()
+{
+    std::vector<Move> moves{
+        {kReset, kInit, RDMADEV_QP_ACCESS},
+        {kInit, kInit, 0, RDMADEV_QP_ACCESS},
+        {kInit, kRtr, kForRtr, RDMADEV_QP_ACCESS},
+        {kRtr, kRts, kRequester | RDMADEV_QP_SQ_PSN, kLive | RDMADEV_QP_CUR_STATE},
+        {kRts, kRts, 0, kLive | RDMADEV_QP_CUR_STATE},
+        {kSqd, kRts, 0, kLive | RDMADEV_QP_CUR_STATE},
+        {kRts, kSqd, 0, RDMADEV_QP_NOTIFY_SQ_DRAINED},
+        {kSqd, kSqd, 0, kRequester | kLive | RDMADEV_QP_PATH | RDMADEV_QP_MAX_DEST_RD_ATOMIC},
+    };
+    for (const auto state : kStates) {
+        moves.push_back({state, kReset});
+        if (state != kReset) {
+            moves.push_back({state, kErr});
+        }
+    }
+    return moves;
+}
+
+std::optional<Move> find_move(rdmadev_qp_state from, rdmadev_qp_state to)
+{
+    for (const auto &move : legal_moves()) {
+        if (move.from == from && move.to == to) {
+            return move;
+        }
+    }
+    return std::nullopt;
+}
+
+/// Drives `a` by hand.
+class States : public Conformance {
+protected:
+    /// Good values for every field.
+    static rdmadev_qp_attr attributes(const Side &peer, rdmadev_qp_state from, rdmadev_qp_state to)
+    {
+        return {.state = to,
+                .cur_state = from,
+                .access = RDMADEV_ACCESS_REMOTE_WRITE | RDMADEV_ACCESS_REMOTE_READ,
+                .path = {.gid = peer.qp.endpoint().gid, .traffic_class = 0x68, .hop_limit = 9},
+                .path_mtu = 512,
+                .dest_qp_num = peer.qp.num(),
+                .rq_psn = 0x123456,
+                .sq_psn = 0x123456,
+                .max_rd_atomic = 2,
+                .max_dest_rd_atomic = 3,
+                .timeout = 18,
+                .retry_cnt = 5,
+                .rnr_retry = 7,
+                .min_rnr_timer = 11};
+    }
+
+    static void bring(Side &side, const Side &peer, rdmadev_qp_state target)
+    {
+        side.move_to(kReset);
+        for (size_t i = 0; kStates.at(i) != target; ++i) {
+            const auto from = kStates.at(i);
+            const auto to = kStates.at(i + 1);
+            side.qp.modify(attributes(peer, from, to),
+                           RDMADEV_QP_STATE | find_move(from, to).value().needs);
+        }
+    }
+
+    /// Tries a move from a QP freshly brought to its start, and checks where the QP ends up.
+    int attempt(const Move &move, uint32_t mask,
+                const std::function<void(rdmadev_qp_attr &)> &edit = {})
+    {
+        bring(a, b, move.from);
+        auto attr = attributes(b, move.from, move.to);
+        if (edit) {
+            edit(attr);
+        }
+        const int result = rdmadev_qp_modify(a.qp, &attr, mask);
+        EXPECT_EQ(a.state(), result == 0 ? move.to : move.from);
+        return result;
+    }
+};
+RUN_ON(States, set_ups());
+
+TEST_P(States, EachMoveTakesExactlyItsAttributes)
+{
+    for (const auto &move : legal_moves()) {
+        SCOPED_TRACE(testing::Message() << move.from << " to " << move.to);
+        const uint32_t least = RDMADEV_QP_STATE | move.needs;
+        EXPECT_EQ(attempt(move, least), 0);
+        EXPECT_EQ(attempt(move, least | move.may_set), 0);
+        for (const auto &[bit, name] : kAttributes) {
+            const int result = attempt(move, least ^ bit);
+            if ((move.may_set & bit) != 0) {
+                EXPECT_EQ(result, 0) << name;
+            } else {
+                EXPECT_TRUE(refused(result, EINVAL, name));
+            }
+        }
+        EXPECT_TRUE(refused(attempt(move, least | (1U << 30U)), EINVAL));
+    }
+}
+
+TEST_P(States, EveryOtherMoveIsRefusedByName)
+{
+    for (const auto from : kStates) {
+        for (const auto to : {kReset, kInit, kRtr, kRts, kSqd, RDMADEV_QPS_SQE, kErr}) {
+            if (!find_move(from, to)) {
+                const std::string words =
+                    std::string(rdmadev_qp_state_name(from)) + " to " + rdmadev_qp_state_name(to);
+                EXPECT_TRUE(refused(attempt({from, to}, RDMADEV_QP_STATE), EINVAL, words));
+            }
+        }
+        EXPECT_TRUE(refused(attempt({from, rdmadev_qp_state{99}}, RDMADEV_QP_STATE), EINVAL));
+    }
+}
+
+TEST_P(States, WithoutTheStateBitAQpStaysWhereItIs)
+{
+    a.qp.modify({.state = kErr, .min_rnr_timer = 3}, RDMADEV_QP_MIN_RNR_TIMER);
+    EXPECT_EQ(a.state(), kRts);
+    EXPECT_EQ(a.qp.query().min_rnr_timer, 3);
+}
+
+TEST_P(States, AValueOutOfRangeIsRefusedByName)
+{
+    using Attr = rdmadev_qp_attr;
+    const uint32_t too_many = limits().max_rd_atomic + 1;
+    const auto expect_refused = [&](rdmadev_qp_state from, const char *name,
+                                    const std::function<void(Attr &)> &edit) {
+        const auto move = find_move(from, kStates.at(from + 1)).value();
+        EXPECT_TRUE(refused(attempt(move, RDMADEV_QP_STATE | move.needs | move.may_set, edit),
+                            EINVAL, name));
+    };
+    expect_refused(kReset, "access", [](Attr &attr) { attr.access = 1U << 20U; });
+    for (const uint32_t mtu : {0, 5, 128, 1500, 8192}) {
+        expect_refused(kInit, "mtu", [&](Attr &attr) { attr.path_mtu = mtu; });
+    }
+    expect_refused(kInit, "", [](Attr &attr) { attr.path.gid = {}; });
+    expect_refused(kInit, "dest_qp_num", [](Attr &attr) { attr.dest_qp_num = 1U << 24U; });
+    expect_refused(kInit, "rq_psn", [](Attr &attr) { attr.rq_psn = 1U << 24U; });
+    expect_refused(kInit, "min_rnr_timer", [](Attr &attr) { attr.min_rnr_timer = 32; });
+    expect_refused(kInit, "max_dest_rd", [&](Attr &attr) { attr.max_dest_rd_atomic = too_many; });
+    expect_refused(kRtr, "sq_psn", [](Attr &attr) { attr.sq_psn = 1U << 24U; });
+    expect_refused(kRtr, "timeout", [](Attr &attr) { attr.timeout = 32; });
+    expect_refused(kRtr, "retry_cnt", [](Attr &attr) { attr.retry_cnt = 8; });
+    expect_refused(kRtr, "rnr_retry", [](Attr &attr) { attr.rnr_retry = 8; });
+    expect_refused(kRtr, "max_rd_atomic", [&](Attr &attr) { attr.max_rd_atomic = too_many; });
+    expect_refused(kRtr, "RTR", [](Attr &attr) { attr.cur_state = kSqd; });
+}
+
+TEST_P(States, ARefusedMoveAppliesNoneOfItsAttributes)
+{
+    const rdmadev_qp_attr attr{.access = 0, .min_rnr_timer = 32};
+    EXPECT_TRUE(refused(rdmadev_qp_modify(a.qp, &attr, kLive), EINVAL));
+    EXPECT_EQ(a.qp.query().access, kRemoteAccess);
+    b.complete(wr::write(b.memory.sge(0, 8), a.memory.remote()));
+}
+
+TEST_P(States, AQueryGivesTheAttributesAsTheyWereSet)
+{
+    const auto fields = [](const rdmadev_qp_attr &attr) {
+        return std::vector<uint32_t>{attr.state,
+                                     attr.access,
+                                     attr.path.traffic_class,
+                                     attr.path.hop_limit,
+                                     attr.path_mtu,
+                                     attr.dest_qp_num,
+                                     attr.rq_psn,
+                                     attr.sq_psn,
+                                     attr.max_rd_atomic,
+                                     attr.timeout,
+                                     attr.max_dest_rd_atomic,
+                                     attr.retry_cnt,
+                                     attr.rnr_retry,
+                                     attr.min_rnr_timer};
+    };
+    bring(a, b, kRts);
+    bring(b, a, kRts);
+    expect_transfer(RDMADEV_WR_RDMA_READ, a.memory, b.memory, 5000);
+    const auto set = attributes(b, kRtr, kRts);
+    const auto got = a.qp.query();
+    EXPECT_EQ(fields(got), fields(set));
+    EXPECT_TRUE(std::ranges::equal(got.path.gid.raw, set.path.gid.raw));
+}
+
+TEST_P(States, EachAcceptsOnlyItsOwnKindsOfWork)
+{
+    for (const auto state : kStates) {
+        SCOPED_TRACE(state);
+        bring(a, b, state);
+        const char *name = rdmadev_qp_state_name(state);
+        const int receive = a.try_post_recv({});
+        EXPECT_TRUE(state == kReset ? invalid(receive, name)
+                                    : testing::AssertionResult(receive == 0));
+        const int send = a.try_post(wr::send({}));
+        EXPECT_TRUE(state < kRts ? invalid(send, name) : testing::AssertionResult(send == 0));
+    }
+}
+
+TEST_P(States, AQpInRtrAnswersAndAnnouncesItsFirstRequestOnce)
+{
+    bring(a, b, kRts);
+    bring(b, a, kRtr);
+    for (const auto opcode : kTransfers) {
+        expect_transfer(opcode, a.memory, b.memory, 5000);
+        if (opcode == kTransfers.front()) {
+            const auto event = far.next_event();
+            EXPECT_EQ(event.type, RDMADEV_EVENT_COMM_EST);
+            EXPECT_EQ(event.qp, b.qp.get());
+        }
+    }
+    EXPECT_TRUE(far.events().empty());
+    EXPECT_EQ(b.state(), kRtr);
+}
+
+TEST_P(States, AccessChangesOnALiveQp)
+{
+    a.complete(wr::write(a.memory.sge(0, 8), b.memory.remote()));
+    b.qp.modify({.access = RDMADEV_ACCESS_REMOTE_READ}, RDMADEV_QP_ACCESS);
+    expect_failure(wr::write(a.memory.sge(0, 8), b.memory.remote()), RDMADEV_WC_REM_INV_REQ_ERR,
+                   kRequestEvent);
+}
+
+TEST_P(States, ResetForgetsAMessageThatIsUnderWay)
+{
+    const Buffer here(near.pd, 4 * kMiB);
+    const Buffer there(far.pd, 4 * kMiB);
+    for (const auto opcode : kTransfers) {
+        const uint64_t before = counter(b.qp, "rx_packets");
+        a.post(prepare(opcode, here.sge(), there).id(1));
+        near.await([&] { return counter(b.qp, "rx_packets") > before; });
+        reconnect();
+        expect_transfer(opcode, a.memory, b.memory, 5000);
+        EXPECT_TRUE(poll_all(a.send_cq).empty());
+    }
+}
+
+CONFORMANCE_SUITE(Sqd);
+
+void pause_and_notify(Side &side)
+{
+    side.qp.modify({.state = kSqd, .notify_sq_drained = true},
+                   RDMADEV_QP_STATE | RDMADEV_QP_NOTIFY_SQ_DRAINED);
+}
+
+TEST_P(Sqd, HoldsNewSendsUntilRtsAndStillAnswersThePeer)
+{
+    a.move_to(kSqd);
+    post_writes(a, b, 3);
+    b.complete(wr::read(b.memory.sge(8, 8), a.memory.remote()));
+    settle();
+    EXPECT_TRUE(poll_all(a.send_cq).empty());
+    EXPECT_TRUE(near.events().empty());
+    a.move_to(kRts);
+    EXPECT_TRUE(in_order(near.take(a.send_cq, 3), 3));
+}
+
+TEST_P(Sqd, FinishesWhatHasStartedAndThenSaysSo)
+{
+    a.post(wr::send(a.memory.sge(0, 5000)).id(1));
+    near.await([&] { return counter(a.qp, "rnr_nak_retry_err") > 0; });
+    pause_and_notify(a);
+    post_writes(a, b, 1, 2);
+    settle();
+    EXPECT_TRUE(near.events().empty());
+
+    b.post_recv(b.memory.sge());
+    const auto event = near.next_event();
+    EXPECT_EQ(event.type, RDMADEV_EVENT_SQ_DRAINED);
+    EXPECT_EQ(event.qp, a.qp.get());
+    settle();
+    EXPECT_TRUE(in_order(poll_all(a.send_cq), 1, 1));
+}
+
+TEST_P(Sqd, OfAnIdleQpSaysSoAtOnceAndOnlyOneEventWaits)
+{
+    for (int round = 0; round < 3; ++round) {
+        pause_and_notify(a);
+        settle();
+        a.move_to(kRts);
+    }
+    EXPECT_EQ(near.next_event().type, RDMADEV_EVENT_SQ_DRAINED);
+    a.move_to(kSqd);
+    settle();
+    EXPECT_TRUE(near.events().empty());
+}
+
+TEST_P(Sqd, LetsTheRetryLimitsChange)
+{
+    a.move_to(kSqd);
+    a.qp.modify({.rnr_retry = 0}, RDMADEV_QP_RNR_RETRY);
+    a.move_to(kRts);
+    expect_failure(wr::send({}), RDMADEV_WC_RNR_RETRY_EXC_ERR);
+}
+
+CONFORMANCE_SUITE(Connect);
+
+TEST_P(Connect, ANewQpIsInResetWithTheDefaultSizes)
+{
+    const Side side(near);
+    const auto attr = side.qp.query();
+    EXPECT_EQ(attr.state, kReset);
+    EXPECT_EQ(attr.cap.max_send_wr, 128U);
+    EXPECT_EQ(attr.cap.max_recv_wr, 128U);
+    EXPECT_EQ(attr.cap.max_send_sge, 4U);
+    EXPECT_EQ(attr.cap.max_recv_sge, 4U);
+    EXPECT_NE(side.qp.num(), a.qp.num());
+}
+
+TEST_P(Connect, AnEndpointDescribesItsQpWithANewPsnEachTime)
+{
+    std::set<uint32_t> psns;
+    for (int i = 0; i < 20; ++i) {
+        psns.insert(a.qp.endpoint().psn);
+    }
+    EXPECT_GE(psns.size(), 19U);
+    EXPECT_LT(*psns.rbegin(), 1U << 24U);
+    const auto end = a.qp.endpoint();
+    EXPECT_EQ(end.qp_num, a.qp.num());
+    EXPECT_EQ(end.mtu, limits().mtu);
+    EXPECT_TRUE(std::ranges::equal(end.gid.raw, limits().gid.raw));
+}
+
+TEST_P(Connect, AgreesOnTheSmallerLimitsAndKeepsReceivesPostedInInit)
+{
+    Side left(near);
+    Side right(far);
+    right.qp.modify({.state = kInit}, RDMADEV_QP_STATE | RDMADEV_QP_ACCESS);
+    right.post_recv(right.memory.sge(), 1);
+    auto modest = left.qp.endpoint();
+    modest.mtu = 512;
+    modest.max_rd_atomic = 1;
+    const auto ample = right.qp.endpoint();
+    ASSERT_EQ(rdmadev_qp_connect(left.qp, &modest, &ample, nullptr), 0);
+    ASSERT_EQ(rdmadev_qp_connect(right.qp, &ample, &modest, nullptr), 0);
+
+    const auto attr = right.qp.query();
+    EXPECT_EQ(attr.path_mtu, 512U);
+    EXPECT_EQ(attr.max_rd_atomic, 1U);
+    EXPECT_EQ(attr.access, kRemoteAccess);
+    EXPECT_EQ(attr.timeout, 14);
+    EXPECT_EQ(attr.retry_cnt, 7);
+    EXPECT_EQ(attr.rnr_retry, 7);
+    EXPECT_EQ(attr.min_rnr_timer, 6);
+    left.complete(wr::send(left.memory.sge(0, 5000)));
+    EXPECT_TRUE(completed(right.next_recv(), 1));
+}
+
+TEST_P(Connect, AFailureLeavesTheQpAsItWas)
+{
+    const auto local = a.qp.endpoint();
+    auto remote = b.qp.endpoint();
+    EXPECT_TRUE(refused(rdmadev_qp_connect(a.qp, &local, &remote, nullptr), EINVAL, "RTS"));
+    expect_transfer(RDMADEV_WR_SEND, a.memory, b.memory, 8);
+
+    a.move_to(kReset);
+    auto param = rdmadev_conn_param_default();
+    param.retry_cnt = 8;
+    EXPECT_TRUE(refused(rdmadev_qp_connect(a.qp, &local, &remote, &param), EINVAL, "retry_cnt"));
+    EXPECT_EQ(a.state(), kReset);
+    remote.gid = {};
+    EXPECT_TRUE(refused(rdmadev_qp_connect(a.qp, &local, &remote, nullptr), EINVAL));
+    EXPECT_EQ(a.state(), kReset);
+}
+
+/// Rule 5.
+class Drain : public States {
+protected:
+    /// Polls both CQs of `a` until it is drained, and checks that nothing follows.
+    void finish()
+    {
+        near.await([&] {
+            std::ranges::copy(poll_all(a.send_cq), std::back_inserter(sends));
+            std::ranges::copy(poll_all(a.recv_cq), std::back_inserter(receives));
+            return a.qp.drained();
+        });
+        near.worker.inject_loss({});
+        settle();
+        EXPECT_TRUE(poll_all(a.send_cq).empty());
+        EXPECT_TRUE(poll_all(a.recv_cq).empty());
+    }
+
+    std::vector<rdmadev_wc> sends;
+    std::vector<rdmadev_wc> receives;
+};
+RUN_ON(Drain, set_ups());
+
+TEST_P(Drain, FromEveryStateReturnsEachBufferOnceAndQuietly)
+{
+    b.move_to(kReset);
+    const LogCapture log;
+    for (const auto state : kStates) {
+        SCOPED_TRACE(state);
+        bring(a, b, state);
+        const size_t receive_count = state >= kInit ? 5 : 0;
+        const size_t send_count = state >= kRts ? 7 : 0;
+        post_receives(a, receive_count);
+        for (size_t i = 0; i < send_count; ++i) {
+            a.post(wr::send(a.memory.sge(0, 8)).id(i).unsignaled());
+        }
+        EXPECT_EQ(a.qp.drained(), state == kReset);
+
+        a.qp.drain();
+        a.qp.drain();
+        EXPECT_EQ(a.state(), state == kReset ? kReset : kErr);
+        finish();
+        EXPECT_TRUE(in_order(std::exchange(sends, {}), send_count, 0, RDMADEV_WC_WR_FLUSH_ERR));
+        EXPECT_TRUE(
+            in_order(std::exchange(receives, {}), receive_count, 0, RDMADEV_WC_WR_FLUSH_ERR));
+    }
+    a.qp.reset();
+    EXPECT_EQ(log.text(RTE_LOG_INFO), "");
+}
+
+TEST_P(Drain, BugKindTeardownOfAnUnusedQp)
+{
+    const LogCapture log;
+    Side unused(near);
+    EXPECT_EQ(rdmadev_qp_drain(unused.qp), 0);
+    EXPECT_TRUE(unused.qp.drained());
+    unused.qp.reset();
+    EXPECT_EQ(log.text(RTE_LOG_INFO), "");
+    EXPECT_NE(log.text(RTE_LOG_DEBUG).find("RESET"), std::string::npos);
+}
+
+TEST_P(Drain, IsNotOverUntilTheLastCompletionIsPolled)
+{
+    EXPECT_FALSE(a.qp.drained());
+    post_writes(a, b, 1);
+    post_receives(a, 2);
+    a.qp.drain();
+    settle();
+    for (rdmadev_cq *cq : {a.recv_cq, a.send_cq, a.recv_cq}) {
+        EXPECT_FALSE(a.qp.drained());
+        near.take(cq, 1);
+    }
+    EXPECT_TRUE(a.qp.drained());
+
+    a.post_recv({});
+    EXPECT_FALSE(a.qp.drained());
+    finish();
+    EXPECT_EQ(receives.size(), 1U);
+}
+
+TEST_P(Drain, EndsAfterUnsignalledWorkThatSucceeded)
+{
+    a.post(wr::write(make_chain(pool, {8}).release(), b.memory.remote()).unsignaled());
+    settle();
+    a.qp.drain();
+    finish();
+    EXPECT_TRUE(sends.empty());
+    EXPECT_EQ(pool.in_use(), 0U);
+}
+
+TEST_P(Drain, NeedsNothingFromThePeerAndHandsBackEveryMbuf)
+{
+    check(rdmadev_cq_resize(a.send_cq, 1));
+    check(rdmadev_cq_resize(a.recv_cq, 1));
+    near.worker.inject_loss({.tx = 1, .rx = 1});
+    for (unsigned i = 0; i < 20; ++i) {
+        a.post(wr::write(make_chain(pool, {8}).release(), b.memory.remote()).id(i).unsignaled());
+        a.post_recv(make_chain(pool, {0}).release(), i);
+    }
+    a.qp.drain();
+    finish();
+    for (const auto &queue : {sends, receives}) {
+        EXPECT_TRUE(in_order(queue, 20, 0, RDMADEV_WC_WR_FLUSH_ERR));
+        for (const auto &wc : queue) {
+            rte_pktmbuf_free(wc.mbuf);
+        }
+    }
+    EXPECT_EQ(pool.in_use(), 0U);
+}
+
+TEST_P(Drain, UnderTrafficCompletesEachRequestOnceInOrder)
+{
+    for (unsigned i = 0; i < 100; ++i) {
+        a.post(one_sided(kOneSided.at(i % 2), a.memory.sge(), b.memory.remote()).id(i));
+    }
+    a.post(wr::send({}).id(100));
+    sends = near.take(a.send_cq, 3);
+    a.qp.drain();
+    finish();
+    EXPECT_EQ(sends.size(), 101U);
+    EXPECT_TRUE(fail_once(sends, RDMADEV_WC_WR_FLUSH_ERR));
+}
+
+} // namespace
+} // namespace rdmadev::test

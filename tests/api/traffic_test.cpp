@@ -1,0 +1,193 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Seeded streams of mixed requests, through queues small enough to wrap all the time.
+#include "conformance.hpp"
+
+#include <deque>
+#include <random>
+
+namespace rdmadev::test {
+namespace {
+
+constexpr uint32_t kDepth = 12;
+constexpr size_t kSlot = 5000;
+constexpr uint32_t kPieces = 9;
+constexpr uint32_t kInline = 200;
+constexpr SideOptions kNarrow{.cap = {.max_send_wr = kDepth,
+                                      .max_recv_wr = kDepth,
+                                      .max_send_sge = kPieces,
+                                      .max_inline_data = kInline},
+                              .cq_size = 7};
+
+/// Keeps one direction of a connection busy, and checks each message as it completes.
+class Stream {
+public:
+    Stream(Side &from, Side &to, uint64_t count, unsigned seed)
+        : from_(from), to_(to), here_(from.host.pd, kDepth * kSlot),
+          there_(to.host.pd, kDepth * kSlot + 8), count_(count), random_(seed)
+    {}
+
+    /// Returns whether all is done.
+    bool advance()
+    {
+        for (const auto &wc : poll_all(from_.send_cq)) {
+            EXPECT_TRUE(completed(wc, sent_++));
+        }
+        for (const auto &wc : poll_all(to_.recv_cq)) {
+            EXPECT_EQ(wc.status, RDMADEV_WC_SUCCESS);
+            EXPECT_EQ(wc.imm_data, wc.wr_id);
+            received_ = wc.wr_id + 1;
+        }
+        while (checked_ < sent_ &&
+               (pending_.front().opcode != RDMADEV_WR_SEND || checked_ < received_)) {
+            check_oldest();
+        }
+        while (pending_.size() < kDepth && checked_ + pending_.size() < count_) {
+            post(checked_ + pending_.size());
+        }
+        return checked_ == count_;
+    }
+
+private:
+    struct Message {
+        rdmadev_wr_opcode opcode;
+        size_t length;
+    };
+
+    static size_t slot(uint64_t id) { return id % kDepth * kSlot; }
+
+    std::vector<rdmadev_sge> cut(size_t offset, size_t length)
+    {
+        std::vector<rdmadev_sge> list;
+        for (auto pieces = 1 + random_() % kPieces; pieces > 0; --pieces) {
+            const size_t piece = pieces == 1 ? length : random_() % (length + 1);
+            list.push_back(here_.sge(offset, piece));
+            offset += piece;
+            length -= piece;
+        }
+        return list;
+    }
+
+    void post(uint64_t id)
+    {
+        if (random_() % 8 == 0) {
+            pending_.push_back({RDMADEV_WR_ATOMIC_FETCH_AND_ADD, 8});
+            from_.post(
+                wr::fetch_add(here_.sge(slot(id), 8), there_.remote(kDepth * kSlot), 1).id(id));
+            return;
+        }
+        const auto opcode = kTransfers.at(random_() % kTransfers.size());
+        const size_t length = random_() % (random_() % 2 == 0 ? kInline : kSlot);
+        const bool inward = opcode == RDMADEV_WR_RDMA_READ;
+        pending_.push_back({opcode, length});
+        fill_pattern((inward ? there_ : here_).bytes(slot(id), length), id);
+
+        auto request = one_sided(opcode, cut(slot(id), length), there_.remote(slot(id)));
+        if (opcode == RDMADEV_WR_SEND) {
+            to_.post_recv(there_.sge(slot(id), kSlot), id);
+            request = wr::send(cut(slot(id), length)).imm(static_cast<uint32_t>(id));
+        }
+        if (!inward && length <= kInline && random_() % 2 == 0) {
+            request.inlined();
+        }
+        if (random_() % 16 == 0) {
+            request.fenced();
+        }
+        from_.post(request.id(id));
+    }
+
+    void check_oldest()
+    {
+        const auto [opcode, length] = pending_.front();
+        if (opcode == RDMADEV_WR_ATOMIC_FETCH_AND_ADD) {
+            EXPECT_EQ(here_.word(slot(checked_)), adds_++);
+        } else {
+            const Buffer &target = opcode == RDMADEV_WR_RDMA_READ ? here_ : there_;
+            EXPECT_TRUE(has_pattern(target.bytes(slot(checked_), length), checked_))
+                << "message " << checked_ << ", opcode " << opcode;
+        }
+        pending_.pop_front();
+        ++checked_;
+    }
+
+    Side &from_;
+    Side &to_;
+    Buffer here_;
+    Buffer there_;
+    uint64_t count_;
+    std::mt19937 random_;
+    std::deque<Message> pending_;
+    uint64_t sent_ = 0;
+    uint64_t received_ = 0;
+    uint64_t checked_ = 0;
+    uint64_t adds_ = 0;
+};
+
+class Traffic : public Conformance {
+protected:
+    /// Streams both ways on each of @p connections, and calls @p meddle between steps.
+    void run(unsigned connections, uint64_t count, const Link &options = {},
+             const std::function<void(Pair &)> &meddle = {})
+    {
+        std::deque<Pair> pairs;
+        std::deque<Stream> streams;
+        for (unsigned i = 0; i < connections; ++i) {
+            auto &pair = pairs.emplace_back(near, far, kNarrow, kNarrow, options);
+            streams.emplace_back(pair.a, pair.b, count, 2 * i);
+            streams.emplace_back(pair.b, pair.a, count, 2 * i + 1);
+        }
+        near.await([&] {
+            bool done = true;
+            for (auto &stream : streams) {
+                done = stream.advance() && done;
+            }
+            if (meddle) {
+                meddle(pairs.front());
+            }
+            return done || HasFailure();
+        });
+    }
+};
+RUN_ON(Traffic, set_ups());
+
+// With a service engine this is also rule 1 as a user meets it: requests of many blocks are posted
+// while the engine reads ahead.
+TEST_P(Traffic, ArrivesOnceInOrderAndIntact)
+{
+    run(1, 3000);
+}
+
+TEST_P(Traffic, OfManyQpsSharesOneWorker)
+{
+    run(24, 60);
+}
+
+TEST_P(Traffic, SurvivesLoss)
+{
+    near.worker.inject_loss({.tx = 0.02, .rx = 0.02, .seed = 1});
+    run(4, 200, {.timeout = 11});
+    EXPECT_GT(counter(near.worker, "injected_drops"), 0U);
+    EXPECT_GT(counter(near.worker, "retransmitted_packets"), 0U);
+}
+
+TEST_P(Traffic, SurvivesCqsThatKeepChangingSize)
+{
+    unsigned resizes = 0;
+    run(1, 500, {}, [&, turn = 0U](Pair &pair) mutable {
+        for (rdmadev_cq *cq : {pair.a.send_cq, pair.b.recv_cq}) {
+            const int result = rdmadev_cq_resize(cq, 1 + (++turn * 7 % 23));
+            EXPECT_TRUE(result == 0 || result == -EINVAL) << result;
+            resizes += result == 0 ? 1 : 0;
+        }
+    });
+    EXPECT_GT(resizes, 10U);
+}
+
+TEST_P(Traffic, SurvivesPausesInSqd)
+{
+    run(1, 500, {}, [turn = 0U](Pair &pair) mutable {
+        pair.a.move_to(turn++ % 2 == 0 ? RDMADEV_QPS_SQD : RDMADEV_QPS_RTS);
+    });
+}
+
+} // namespace
+} // namespace rdmadev::test

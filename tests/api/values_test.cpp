@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Constants, names and addresses: the parts of the API that need no device.
+#include "checks.hpp"
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <set>
+#include <string>
+
+namespace rdmadev::test {
+namespace {
+
+#define SAME_AS(ours, theirs) static_assert(unsigned{RDMADEV_##ours} == unsigned{IBV_##theirs})
+#define SAME(name) SAME_AS(name, name)
+
+SAME(WC_SUCCESS);
+SAME(WC_LOC_LEN_ERR);
+SAME(WC_LOC_QP_OP_ERR);
+SAME(WC_LOC_PROT_ERR);
+SAME(WC_WR_FLUSH_ERR);
+SAME(WC_MW_BIND_ERR);
+SAME(WC_BAD_RESP_ERR);
+SAME(WC_LOC_ACCESS_ERR);
+SAME(WC_REM_INV_REQ_ERR);
+SAME(WC_REM_ACCESS_ERR);
+SAME(WC_REM_OP_ERR);
+SAME(WC_RETRY_EXC_ERR);
+SAME(WC_RNR_RETRY_EXC_ERR);
+
+SAME(WC_SEND);
+SAME(WC_RDMA_WRITE);
+SAME(WC_RDMA_READ);
+SAME(WC_COMP_SWAP);
+SAME(WC_FETCH_ADD);
+SAME(WC_BIND_MW);
+SAME(WC_LOCAL_INV);
+SAME(WC_RECV);
+SAME(WC_RECV_RDMA_WITH_IMM);
+SAME(WC_WITH_IMM);
+SAME(WC_WITH_INV);
+
+SAME(WR_RDMA_WRITE);
+SAME(WR_RDMA_WRITE_WITH_IMM);
+SAME(WR_SEND);
+SAME(WR_SEND_WITH_IMM);
+SAME(WR_RDMA_READ);
+SAME(WR_ATOMIC_CMP_AND_SWP);
+SAME(WR_ATOMIC_FETCH_AND_ADD);
+SAME(WR_LOCAL_INV);
+SAME(WR_BIND_MW);
+SAME(WR_SEND_WITH_INV);
+
+SAME(SEND_FENCE);
+SAME(SEND_SIGNALED);
+SAME(SEND_SOLICITED);
+SAME(SEND_INLINE);
+
+SAME(ACCESS_LOCAL_WRITE);
+SAME(ACCESS_REMOTE_WRITE);
+SAME(ACCESS_REMOTE_READ);
+SAME(ACCESS_REMOTE_ATOMIC);
+SAME(ACCESS_MW_BIND);
+SAME(ACCESS_ZERO_BASED);
+SAME(MW_TYPE_1);
+SAME(MW_TYPE_2);
+
+SAME(QPS_RESET);
+SAME(QPS_INIT);
+SAME(QPS_RTR);
+SAME(QPS_RTS);
+SAME(QPS_SQD);
+SAME(QPS_SQE);
+SAME(QPS_ERR);
+
+SAME(QP_STATE);
+SAME(QP_CUR_STATE);
+SAME_AS(QP_NOTIFY_SQ_DRAINED, QP_EN_SQD_ASYNC_NOTIFY);
+SAME_AS(QP_ACCESS, QP_ACCESS_FLAGS);
+SAME_AS(QP_PATH, QP_AV);
+SAME(QP_PATH_MTU);
+SAME(QP_TIMEOUT);
+SAME(QP_RETRY_CNT);
+SAME(QP_RNR_RETRY);
+SAME(QP_RQ_PSN);
+SAME_AS(QP_MAX_RD_ATOMIC, QP_MAX_QP_RD_ATOMIC);
+SAME(QP_MIN_RNR_TIMER);
+SAME(QP_SQ_PSN);
+SAME(QP_MAX_DEST_RD_ATOMIC);
+SAME_AS(QP_DEST_QP_NUM, QP_DEST_QPN);
+
+SAME(EVENT_QP_REQ_ERR);
+SAME(EVENT_QP_ACCESS_ERR);
+SAME(EVENT_COMM_EST);
+SAME(EVENT_SQ_DRAINED);
+
+/// The names of these values, in order and a space apart.
+template <class Enum>
+std::string names(const char *(*name)(Enum), std::initializer_list<unsigned> values)
+{
+    std::string all;
+    for (const unsigned value : values) {
+        all += (all.empty() ? "" : " ") + std::string(name(Enum{value}));
+    }
+    return all;
+}
+
+constexpr std::initializer_list<unsigned> kStatuses{0, 1, 2, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13};
+
+TEST(Names, AreThoseOfTheEnumerators)
+{
+    EXPECT_EQ(names(rdmadev_wc_status_name, kStatuses),
+              "SUCCESS LOC_LEN_ERR LOC_QP_OP_ERR LOC_PROT_ERR WR_FLUSH_ERR MW_BIND_ERR "
+              "BAD_RESP_ERR LOC_ACCESS_ERR REM_INV_REQ_ERR REM_ACCESS_ERR REM_OP_ERR "
+              "RETRY_EXC_ERR RNR_RETRY_EXC_ERR");
+    EXPECT_EQ(names(rdmadev_wc_opcode_name, {0, 1, 2, 3, 4, 5, 6, 32, 128, 129}),
+              "SEND RDMA_WRITE RDMA_READ COMP_SWAP FETCH_ADD BIND_MW LOCAL_INV REG_MR RECV "
+              "RECV_RDMA_WITH_IMM");
+    EXPECT_EQ(names(rdmadev_qp_state_name, {0, 1, 2, 3, 4, 5, 6}),
+              "RESET INIT RTR RTS SQD SQE ERR");
+    EXPECT_EQ(names(rdmadev_event_name, {2, 3, 4, 5}),
+              "QP_REQ_ERR QP_ACCESS_ERR COMM_EST SQ_DRAINED");
+}
+
+TEST(Names, OfUnknownValuesAreStillText)
+{
+    EXPECT_NE(rdmadev_wc_status_name(rdmadev_wc_status{3}), nullptr);
+    EXPECT_NE(rdmadev_wc_status_advice(rdmadev_wc_status{UINT32_MAX}), nullptr);
+    EXPECT_NE(rdmadev_wc_opcode_name(rdmadev_wc_opcode{77}), nullptr);
+    EXPECT_NE(rdmadev_qp_state_name(rdmadev_qp_state{7}), nullptr);
+    EXPECT_NE(rdmadev_event_name(rdmadev_event_type{0}), nullptr);
+}
+
+TEST(Names, EveryStatusHasASentenceOfItsOwn)
+{
+    std::set<std::string> seen{rdmadev_wc_status_advice(rdmadev_wc_status{UINT32_MAX})};
+    for (const unsigned status : kStatuses) {
+        const std::string advice = rdmadev_wc_status_advice(rdmadev_wc_status{status});
+        EXPECT_TRUE(advice.ends_with('.')) << advice;
+        EXPECT_TRUE(seen.insert(advice).second) << advice;
+    }
+}
+
+TEST(Version, IsThatOfTheProject)
+{
+    EXPECT_STREQ(rdmadev_version(), PROJECT_VERSION);
+}
+
+std::string reformatted(const char *text)
+{
+    rdmadev_gid gid{};
+    std::array<char, RDMADEV_GID_STRLEN> room{};
+    return rdmadev_gid_parse(text, &gid) == 0 ? rdmadev_gid_format(&gid, room.data()) : "refused";
+}
+
+TEST(Gid, AnIpv4AddressIsMappedIntoIpv6)
+{
+    rdmadev_gid gid{};
+    ASSERT_EQ(rdmadev_gid_parse("192.0.2.1", &gid), 0);
+    EXPECT_EQ(std::to_array(gid.raw),
+              (std::array<uint8_t, 16>{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 255, 255, 192, 0, 2, 1}));
+}
+
+TEST(Gid, IsWrittenInItsShortestForm)
+{
+    EXPECT_EQ(reformatted("192.0.2.1"), "192.0.2.1");
+    EXPECT_EQ(reformatted("::FFFF:192.0.2.1"), "192.0.2.1");
+    EXPECT_EQ(reformatted("2001:0DB8:0:0:0:0:0:1"), "2001:db8::1");
+    EXPECT_EQ(reformatted("2001:db8:ffff:ffff:ffff:ffff:ffff:ffff"),
+              "2001:db8:ffff:ffff:ffff:ffff:ffff:ffff");
+}
+
+TEST(Gid, OtherTextIsRefusedQuotedAndChangesNothing)
+{
+    for (const char *text : {"", "192.0.2", "192.0.2.256", "192.0.2.1/24", "2001:db8:::1", "{}"}) {
+        rdmadev_gid gid{{7}};
+        EXPECT_TRUE(refused(rdmadev_gid_parse(text, &gid), EINVAL, text));
+        EXPECT_EQ(gid.raw[0], 7);
+    }
+}
+
+} // namespace
+} // namespace rdmadev::test
