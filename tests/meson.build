@@ -6,3 +6,5 @@ gtest_main_dep = dependency('gtest_main', include_type: 'system')
 
 subdir('support')
 subdir('api')
+subdir('install')
+subdir('interop')

@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include "end.hpp"
+
+#include <cstring>
+#include <stdexcept>
+#include <type_traits>
+
+// How the host drives the guest's End through the peer program's standard input and output, apart
+// from the wire under test. A message is a Header and a body. The peer says kDone when it is ready,
+// and then answers each message with kDone and the result, or with kFailed and the reason.
+namespace rdmadev::interop {
+
+enum class Code : uint32_t {
+    kDone,
+    kFailed,
+    kRenew, ///< Replace the End with a new one.
+    kIdentity,
+    kConnect,
+    kState,
+    kStore, ///< The bytes are the body, and the offset is the header's.
+    kLoad,
+    kPostSend,
+    kPostReceive,
+    kPostBind,
+    kPoll, ///< The result is empty if there is no completion.
+};
+
+struct Header {
+    Code code;
+    uint32_t length;
+    uint32_t offset;
+};
+
+template <class T> Bytes encode(const T &value)
+{
+    static_assert(std::is_trivially_copyable_v<T>);
+    Bytes bytes(sizeof value);
+    std::memcpy(bytes.data(), &value, sizeof value);
+    return bytes;
+}
+
+template <class T> T decode(const Bytes &bytes)
+{
+    T value{};
+    if (bytes.size() != sizeof value) {
+        throw std::runtime_error("a control message has the wrong length");
+    }
+    std::memcpy(&value, bytes.data(), sizeof value);
+    return value;
+}
+
+inline Bytes message(Code code, std::span<const uint8_t> body = {}, uint32_t offset = 0)
+{
+    Bytes bytes = encode(Header{code, static_cast<uint32_t>(body.size()), offset});
+    bytes.resize(sizeof(Header) + body.size());
+    std::ranges::copy(body, bytes.begin() + sizeof(Header));
+    return bytes;
+}
+
+} // namespace rdmadev::interop
