@@ -4,6 +4,8 @@
 #include "eal.hpp"
 #include "support/pools.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <chrono>
 #include <iostream>
@@ -16,13 +18,16 @@ constexpr std::chrono::seconds kPatience{30};
 constexpr uint32_t kResponderPsn = 0x654321;
 constexpr uint32_t kMargin = 16;
 constexpr uint8_t kBlank = 0xa5;
+/// Room for a frame at path MTU 4096 and for the header that af_packet puts before it.
+constexpr uint16_t kSlotSize = 4352;
 
 std::vector<std::string> eal_options(const std::string &tap)
 {
     auto options = app::Eal::standalone_options({});
-    // A slot holds a frame at path MTU 4096, and the ring as many frames as any burst of rxe's.
-    options.push_back("--vdev=net_af_packet0,iface=" + tap +
-                      ",framesz=4352,blocksz=69632,framecnt=8192");
+    // The ring holds the longest burst that rxe sends: all the responses to a READ.
+    options.push_back(
+        fmt::format("--vdev=net_af_packet0,iface={},framesz={},blocksz={},framecnt=8192", tap,
+                    kSlotSize, 16 * kSlotSize));
     return options;
 }
 
@@ -35,7 +40,7 @@ struct Rig {
 
     Guest guest; // Before EAL, which would hand down its single CPU to the emulator.
     app::Eal eal;
-    test::GuardedPool pool{2047};
+    test::GuardedPool pool{2047, kSlotSize};
     app::StartedPort port{0, pool.get()};
 };
 
@@ -80,6 +85,7 @@ void Interop::open(const Options &options)
     host_.emplace(std::string("roce,port=0,mtu=4096,ip=") + options.host_ip, rig->pool.get());
     rxe_.emplace(rig->guest, [this] { host().run(); });
     responder_identity_ = responder().identity();
+    host().run(); // Drops what is left on the wire from the guest's last QP.
 }
 
 void Interop::connect(End &end)

@@ -20,6 +20,9 @@ constexpr uint8_t kPort = 1;
 constexpr uint8_t kIpv4GidIndex = 1;
 constexpr uint8_t kTimeoutCode = 15; // 134 ms
 constexpr uint8_t kRetryForEver = 7; // As rxe reads it.
+/// rxe hands over the kernel's IB_WC_WITH_INVALIDATE as it is, though IBV_WC_WITH_INV is another
+/// bit.
+constexpr unsigned kKernelWithInvalidate = 1U << 2U;
 constexpr unsigned kRemoteAccess =
     IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
 
@@ -157,7 +160,10 @@ public:
             usleep(1000); // The kernel's side of rxe needs the guest's only CPU.
             return std::nullopt;
         }
-        const uint32_t flags = wc.wc_flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV);
+        uint32_t flags = wc.wc_flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV);
+        if ((wc.wc_flags & kKernelWithInvalidate) != 0) {
+            flags |= IBV_WC_WITH_INV;
+        }
         return Completion{
             wc.wr_id,  wc.status,
             wc.opcode, wc.byte_len,
