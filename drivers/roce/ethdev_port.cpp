@@ -107,6 +107,12 @@ public:
 
     std::pmr::memory_resource &memory(int socket_id) override
     {
+        // Without hugepages rte_malloc_socket() would take any number.
+        if (socket_id != SOCKET_ID_ANY && rte_malloc_heap_socket_is_external(socket_id) < 0) {
+            core::fail(EINVAL,
+                       "there is no memory on socket {}; use SOCKET_ID_ANY for the caller's",
+                       socket_id);
+        }
         const std::scoped_lock lock{heaps_mutex_};
         return heaps_.try_emplace(socket_id, socket_id).first->second;
     }

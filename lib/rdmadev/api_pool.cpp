@@ -2,6 +2,7 @@
 // Mbuf pools whose data lies apart from their headers.
 
 #include "error.hpp"
+#include "pool_table.hpp"
 
 #include <rdmadev.h>
 
@@ -66,6 +67,10 @@ int rdmadev_pool_free(rte_mempool *pool)
         const rte_memzone *zone = rte_memzone_lookup(data_zone_name(pool->name).c_str());
         if (zone == nullptr) {
             fail(EINVAL, "pool '{}' is not from rdmadev_pool_create()", pool->name);
+        }
+        if (PoolTable::in_any_domain(*pool)) {
+            fail(EBUSY, "pool '{}' is still registered; call rdmadev_pool_unregister() first",
+                 pool->name);
         }
         rte_mempool_free(pool);
         rte_memzone_free(zone);

@@ -7,8 +7,24 @@
 
 #include <algorithm>
 #include <functional>
+#include <mutex>
+#include <set>
 
 namespace rdmadev::core {
+
+namespace {
+
+/// Guards every table's writers, and the list of what they hold.
+std::mutex writers;
+std::multiset<const rte_mempool *> registered;
+
+} // namespace
+
+bool PoolTable::in_any_domain(const rte_mempool &pool)
+{
+    const std::scoped_lock lock{writers};
+    return registered.contains(&pool);
+}
 
 PoolTable::PoolTable() = default;
 PoolTable::~PoolTable() = default;
@@ -28,7 +44,7 @@ size_t PoolTable::probe(const rte_mempool *pool, const rte_mempool *wanted) cons
 
 void PoolTable::insert(const rte_mempool &pool, Regions regions)
 {
-    const std::scoped_lock lock{writers_};
+    const std::scoped_lock lock{writers};
     if (probe(&pool, &pool) != slots_.size()) {
         fail(EEXIST, "pool '{}' is registered in this domain already", pool.name);
     }
@@ -36,13 +52,14 @@ void PoolTable::insert(const rte_mempool &pool, Regions regions)
     if (index == slots_.size()) {
         fail(ENOSPC, "a domain holds at most {} pools", slots_.size());
     }
+    registered.insert(&pool);
     slots_[index].regions = std::move(regions);
     slots_[index].pool.store(&pool, std::memory_order_release);
 }
 
 void PoolTable::erase(const rte_mempool &pool)
 {
-    const std::scoped_lock lock{writers_};
+    const std::scoped_lock lock{writers};
     const size_t index = probe(&pool, &pool);
     if (index == slots_.size()) {
         fail(ENOENT, "the pool is not registered in this domain");
@@ -56,6 +73,7 @@ void PoolTable::erase(const rte_mempool &pool)
     }
     slots_[index].pool.store(nullptr, std::memory_order_relaxed);
     regions.clear();
+    registered.erase(registered.find(&pool));
 }
 
 Mr *PoolTable::find(const rte_mempool *pool, uint64_t address, uint64_t length) const noexcept

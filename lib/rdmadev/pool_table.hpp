@@ -6,7 +6,7 @@
 #include <array>
 #include <atomic>
 #include <memory>
-#include <mutex>
+
 #include <vector>
 
 namespace rdmadev::core {
@@ -34,6 +34,9 @@ public:
     [[nodiscard]] Mr *find(const rte_mbuf &segment, uint64_t address,
                            uint64_t length) const noexcept;
 
+    /// Whether any domain of any device has the pool.
+    static bool in_any_domain(const rte_mempool &pool);
+
 private:
     struct Slot {
         /// Stored with release once the regions are in place. A reader looks at the regions of no
@@ -46,7 +49,6 @@ private:
     [[nodiscard]] size_t probe(const rte_mempool *pool, const rte_mempool *wanted) const noexcept;
 
     std::array<Slot, RDMADEV_MAX_POOLS> slots_;
-    std::mutex writers_;
 };
 
 } // namespace rdmadev::core

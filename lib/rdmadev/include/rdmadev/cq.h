@@ -49,7 +49,8 @@ struct rdmadev_wc {
     uint64_t wr_id;
     /**
      * The posted mbuf, yours again, if it was received or read into or its request failed.
-     * Otherwise NULL. A received one has its lengths set and its unused segments freed.
+     * Otherwise NULL. A received one has its lengths set and its unused segments freed; a WRITE
+     * with immediate leaves it empty.
      */
     struct rte_mbuf *mbuf;
     struct rdmadev_qp *qp;

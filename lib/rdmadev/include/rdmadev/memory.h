@@ -8,6 +8,8 @@
  *
  * No remote key ever covers a header of an mbuf or of another mempool object. A registration that
  * would is refused with -EACCES; a bind or fast registration completes with RDMADEV_WC_MW_BIND_ERR.
+ * The pools that count are those that exist at registration, so do not free registered memory or
+ * build a pool inside it.
  */
 
 #include <rdmadev/base.h>
@@ -80,13 +82,15 @@ RDMADEV_API struct rdmadev_mr *rdmadev_mbuf_mr(const struct rdmadev_pd *pd,
 
 /**
  * Creates an mbuf pool whose data lies in one range apart from its headers, so that it can be
- * registered with remote rights. The arguments are those of rte_pktmbuf_pool_create().
+ * registered with remote rights. The arguments are those of rte_pktmbuf_pool_create(), and @p
+ * data_room_size is at most 65472.
  */
 RDMADEV_API int rdmadev_pool_create(const char *name, uint32_t count, uint32_t cache_size,
                                     uint16_t priv_size, uint16_t data_room_size, int socket_id,
                                     struct rte_mempool **pool);
 
-/** Frees a pool from rdmadev_pool_create() and its data. */
+/** Frees a pool from rdmadev_pool_create() and its data, or fails with -EBUSY if it is registered.
+ */
 RDMADEV_API int rdmadev_pool_free(struct rte_mempool *pool);
 
 RDMADEV_ENUM(rdmadev_mw_type) {
@@ -108,7 +112,8 @@ RDMADEV_API uint32_t rdmadev_mw_next_key(struct rdmadev_mw *mw);
 
 /**
  * Creates an empty region for RDMADEV_WR_REG_MR, with room for @p max_buffers. Only @p worker's
- * QPs register it and reach it. Invalidate it before registering it again.
+ * QPs register it and reach it. Invalidate it before registering it again. Doing otherwise, or
+ * registering more buffers, completes with RDMADEV_WC_MW_BIND_ERR.
  */
 RDMADEV_API int rdmadev_fastreg_create(struct rdmadev_worker *worker, struct rdmadev_pd *pd,
                                        uint32_t max_buffers, struct rdmadev_fastreg **region);

@@ -12,6 +12,7 @@
  * An accepted mbuf belongs to the library. It is freed when its SEND or WRITE succeeds, handed back
  * in the completion when it was received or read into or its request failed, and freed when the QP
  * is reset or destroyed. One that was not accepted is still yours.
+ * An mbuf to be received or read into must not be a clone or have other references.
  */
 
 #include <rdmadev/base.h>
