@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// The tests' own codec against known answers, and then the library's ICRC against the codec's.
+#include "roce/icrc.hpp"
+#include "scenes.hpp"
+
+#include <rdmadev/roce.h>
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <string_view>
+
+namespace rdmadev::test {
+namespace {
+
+constexpr uint32_t kShortest = 40;
+constexpr uint32_t kLongest = 4200;
+
+/// A SEND of 13 bytes, as Linux Soft-RoCE sent it.
+Bytes soft_roce_send()
+{
+    const std::string hex = "0200000000030200000000020800"
+                            "4500003c774c400040113f5fc0000202c0000203"
+                            "c56112b700280000"
+                            "0430ffff0000005180000101"
+                            "000102030405060708090a0b0c000000"
+                            "fb45ba1c";
+    Bytes frame;
+    for (size_t at = 0; at < hex.size(); at += 2) {
+        frame.push_back(static_cast<std::byte>(std::stoul(hex.substr(at, 2), nullptr, 16)));
+    }
+    return frame;
+}
+
+void public_icrc(std::span<rdmadev_roce_packet> packets) noexcept
+{
+    rdmadev_roce_icrc(packets.data(), static_cast<uint32_t>(packets.size()));
+}
+
+/// Runs on the routine that this CPU gets, and on the one that others may get.
+class Icrc : public testing::TestWithParam<roce::IcrcRoutine> {
+protected:
+    static uint32_t library_icrc(std::span<const std::byte> bytes)
+    {
+        rdmadev_roce_packet packet{.ip = bytes.data(),
+                                   .length = static_cast<uint32_t>(bytes.size())};
+        GetParam()({&packet, 1});
+        return packet.icrc;
+    }
+};
+
+INSTANTIATE_TEST_SUITE_P(Each, Icrc, testing::Values(public_icrc, roce::portable_icrc),
+                         [](const auto &routine) {
+                             return routine.index == 0 ? "Public" : "Portable";
+                         });
+
+TEST(Codec, GivesTheCheckValueOfCrc32)
+{
+    EXPECT_EQ(crc32(std::as_bytes(std::span(std::string_view("123456789")))), 0xcbf43926U);
+}
+
+TEST(Codec, ReadsAFrameOfSoftRoce)
+{
+    const auto packet = decode_packet(soft_roce_send());
+    ASSERT_TRUE(packet);
+    EXPECT_EQ(summary(*packet), "SendOnly 257");
+    EXPECT_EQ(packet->dest_qp, 0x51U);
+    EXPECT_TRUE(packet->ack_req);
+    EXPECT_FALSE(packet->mig_req);
+    EXPECT_EQ(packet->payload.size(), 13U);
+}
+
+TEST(Codec, RefusesAWrongChecksumPadOrIcrc)
+{
+    const size_t size = soft_roce_send().size();
+    for (const size_t offset : {kIpOffset + 10, size - 5, size - 1}) {
+        Bytes frame = soft_roce_send();
+        frame.at(offset) ^= std::byte{1};
+        EXPECT_FALSE(decode_packet(frame)) << offset;
+    }
+}
+
+TEST_P(Icrc, IsRightAtEveryLengthAndAlignment)
+{
+    const Mapping memory(2 * kLongest);
+    for (uint32_t length = kShortest; length <= kLongest; length += 4) {
+        const Bytes packet = pattern(length, length);
+        const uint32_t expected = icrc(packet);
+        for (size_t alignment = 0; alignment < 64; ++alignment) {
+            const auto place = memory.bytes().subspan(alignment, length);
+            std::ranges::copy(packet, place.begin());
+            ASSERT_EQ(library_icrc(place), expected) << length << " bytes at " << alignment;
+        }
+    }
+}
+
+TEST_P(Icrc, WritesNothingAndReadsNothingOutsideThePacket)
+{
+    const Mapping memory(8192);
+    fill_pattern(memory.bytes(), kOwnSeed);
+    memory.protect(PROT_READ);
+    for (uint32_t length = kShortest; length <= kLongest; length += 4) {
+        for (const auto packet : {memory.bytes().first(length), memory.bytes().last(length)}) {
+            ASSERT_EQ(library_icrc(packet), icrc(packet)) << length;
+        }
+    }
+}
+
+TEST_P(Icrc, IsRightInBatchesOfAnySizeAndMix)
+{
+    const Bytes memory = pattern(2 * kLongest, kOwnSeed);
+    for (const uint32_t longest : {kShortest, 128U, kLongest}) {
+        for (uint32_t count = 0; count <= 70; ++count) {
+            std::vector<rdmadev_roce_packet> batch;
+            for (uint32_t index = 0; index < count; ++index) {
+                const uint32_t words = (index * 397 + count) % ((longest - kShortest) / 4 + 1);
+                batch.push_back({.ip = &memory.at(index * 7), .length = kShortest + 4 * words});
+            }
+            GetParam()(batch);
+            for (const auto &packet : batch) {
+                const std::span bytes(static_cast<const std::byte *>(packet.ip), packet.length);
+                ASSERT_EQ(packet.icrc, icrc(bytes)) << packet.length << " bytes among " << count;
+            }
+        }
+    }
+}
+
+} // namespace
+} // namespace rdmadev::test
