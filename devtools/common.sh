@@ -5,10 +5,13 @@
 # shellcheck disable=SC2034 # The scripts use these.
 {
     root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
-    # Debian 12's names. libdpdk-dev brings DPDK's drivers with it.
-    build_packages=(g++ meson ninja-build pkgconf libdpdk-dev libisal-dev libfmt-dev libcli11-dev
-        nlohmann-json3-dev)
-    test_packages=(jq libgtest-dev libgmock-dev librapidcheck-dev libibverbs-dev libpcap-dev)
+    # Debian 12's names. libdpdk-dev brings DPDK's drivers with it. Meson asks dpkg-dev where
+    # libraries are installed.
+    build_packages=(g++ meson ninja-build pkgconf dpkg-dev libdpdk-dev libisal-dev libfmt-dev
+        libcli11-dev nlohmann-json3-dev)
+    # Linking DPDK statically takes libsystemd-dev, which its package does not ask for.
+    test_packages=(jq libgtest-dev libgmock-dev librapidcheck-dev libibverbs-dev libpcap-dev
+        libsystemd-dev)
     lint_packages=(clang-format-19 clang-tidy-19 shellcheck)
     vm_packages=(qemu-system-x86 busybox-static cpio ibverbs-providers iproute2 kmod xz-utils)
 }
