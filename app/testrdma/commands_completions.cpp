@@ -1,0 +1,217 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "commands.hpp"
+
+#include <algorithm>
+
+namespace testrdma {
+namespace {
+
+void print(const Completion &completion)
+{
+    const rdmadev_wc &wc = completion.wc;
+    std::string text =
+        fmt::format("{}: {} id {} {}, {} bytes", completion.qp, rdmadev_wc_opcode_name(wc.opcode),
+                    wc.wr_id, rdmadev_wc_status_name(wc.status), wc.byte_len);
+    if ((wc.flags & RDMADEV_WC_WITH_IMM) != 0) {
+        text += fmt::format(", imm {:#x}", wc.imm_data);
+    }
+    if ((wc.flags & RDMADEV_WC_WITH_INV) != 0) {
+        text += fmt::format(", invalidated {:#x}", wc.invalidated_rkey);
+    }
+    fmt::print("{}{}{}\n", text, completion.mbuf.empty() ? "" : ", mbuf ", completion.mbuf);
+}
+
+void require_status(const Completion &completion, rdmadev_wc_status wanted)
+{
+    const rdmadev_wc &wc = completion.wc;
+    if (wc.status != wanted) {
+        fail("{} id {} on {} completed with {}{}", rdmadev_wc_opcode_name(wc.opcode), wc.wr_id,
+             completion.qp, rdmadev_wc_status_name(wc.status),
+             wanted == RDMADEV_WC_SUCCESS
+                 ? fmt::format(": {}", rdmadev_wc_status_advice(wc.status))
+                 : fmt::format(", not {}", rdmadev_wc_status_name(wanted)));
+    }
+}
+
+void require_fields(const rdmadev_wc &wc, const Arguments &arguments, uint64_t position)
+{
+    const auto require = [&](const char *name, bool present, uint64_t value, uint64_t step = 0) {
+        const uint64_t wanted = arguments.number<uint64_t>(name) + step;
+        if (arguments.has(name) && (!present || value != wanted)) {
+            fail("the completion's '{}' is {}, not {}", name,
+                 present ? std::to_string(value) : "absent", wanted);
+        }
+    };
+    if (const auto wanted = arguments.number<rdmadev_wc_opcode>("opcode", wc.opcode);
+        wanted != wc.opcode) {
+        fail("the completion's opcode is {}, not {}", rdmadev_wc_opcode_name(wc.opcode),
+             rdmadev_wc_opcode_name(wanted));
+    }
+    require("id", true, wc.wr_id, position);
+    require("size", true, wc.byte_len);
+    require("imm", (wc.flags & RDMADEV_WC_WITH_IMM) != 0, wc.imm_data);
+    require("invalidated", (wc.flags & RDMADEV_WC_WITH_INV) != 0, wc.invalidated_rkey);
+}
+
+std::optional<Completion> await(Session &session, Cq &cq, std::chrono::nanoseconds timeout)
+{
+    std::optional<Completion> completion;
+    if (session.wait_until([&] { return (completion = session.next_completion(cq)).has_value(); },
+                           timeout)) {
+        print(*completion);
+    }
+    return completion;
+}
+
+void poll(Session &session, const Arguments &arguments)
+{
+    auto &cq = arguments.object<Cq>("CQ");
+    const uint32_t count = arguments.number("N");
+    const auto deadline = Clock::now() + arguments.time("timeout");
+    for (uint32_t taken = 0; taken < count; ++taken) {
+        const auto completion = await(session, cq, deadline - Clock::now());
+        if (!completion) {
+            fail("timed out with {} of {} completions from {}", taken, count, cq.name);
+        }
+        require_status(*completion, arguments.number<rdmadev_wc_status>("status"));
+        require_fields(completion->wc, arguments, taken);
+    }
+}
+
+void check_empty(Session &session, const Arguments &arguments)
+{
+    auto &cq = arguments.object<Cq>("CQ");
+    if (await(session, cq, arguments.time("for"))) {
+        fail("{} is not empty", cq.name);
+    }
+}
+
+void poll_events(Session &session, const Arguments &arguments)
+{
+    auto &worker = arguments.object<Worker>("WORKER");
+    rdmadev_event event{};
+    const auto next = [&] {
+        if (worker.handle.poll_events({&event, 1}).empty()) {
+            return false;
+        }
+        fmt::print("{}: event {}\n", static_cast<Qp *>(rdmadev_qp_context(event.qp))->name,
+                   rdmadev_event_name(event.type));
+        return true;
+    };
+    if (!arguments.has("EVENT")) {
+        if (!next()) {
+            fmt::print("{}: no events\n", worker.name);
+        }
+        while (next()) {
+        }
+        return;
+    }
+    const auto wanted = arguments.number<rdmadev_event_type>("EVENT");
+    if (!session.wait_until(next, arguments.time("timeout"))) {
+        fail("timed out with no event from {}", worker.name);
+    }
+    if (event.type != wanted) {
+        fail("the event is {}, not {}", rdmadev_event_name(event.type), rdmadev_event_name(wanted));
+    }
+}
+
+void drain(Session &session, const Arguments &arguments)
+{
+    auto &qp = arguments.object<Qp>("QP");
+    session.require_no_flow(qp);
+    qp.handle.drain();
+    const auto drained = [&] {
+        session.collect(qp.send_cq);
+        session.collect(qp.recv_cq);
+        return qp.handle.drained();
+    };
+    if (!session.wait_until(drained, arguments.time("timeout"))) {
+        fail("timed out before {} was drained", qp.name);
+    }
+    // What other QPs left in these CQs stays for `poll`.
+    std::vector<Completion> own;
+    for (Cq *cq : {&qp.send_cq, &qp.recv_cq}) {
+        const auto is_own = [&](const Completion &completion) { return completion.qp == qp.name; };
+        std::ranges::copy_if(cq->backlog, std::back_inserter(own), is_own);
+        std::erase_if(cq->backlog, is_own);
+    }
+    std::ranges::for_each(own, print);
+    fmt::print("{}: drained, with {} completions\n", qp.name, own.size());
+    for (const Completion &completion : own) {
+        if (completion.wc.status != RDMADEV_WC_WR_FLUSH_ERR) {
+            require_status(completion, RDMADEV_WC_SUCCESS);
+        }
+    }
+}
+
+} // namespace
+
+void conclude(Session &session)
+{
+    session.stop_flows(nullptr, kPatience);
+    session.wait_until([&] { return !session.advance(); }, kPatience);
+    session.objects.for_each<Cq>([&](Cq &cq) {
+        while (const auto completion = session.next_completion(cq)) {
+            require_status(*completion, RDMADEV_WC_SUCCESS);
+        }
+    });
+}
+
+CommandGroup completion_commands()
+{
+    const Type status = types::choice(
+        "STATUS",
+        types::named(rdmadev_wc_status_name,
+                     {RDMADEV_WC_SUCCESS, RDMADEV_WC_LOC_LEN_ERR, RDMADEV_WC_LOC_QP_OP_ERR,
+                      RDMADEV_WC_LOC_PROT_ERR, RDMADEV_WC_WR_FLUSH_ERR, RDMADEV_WC_MW_BIND_ERR,
+                      RDMADEV_WC_BAD_RESP_ERR, RDMADEV_WC_LOC_ACCESS_ERR,
+                      RDMADEV_WC_REM_INV_REQ_ERR, RDMADEV_WC_REM_ACCESS_ERR, RDMADEV_WC_REM_OP_ERR,
+                      RDMADEV_WC_RETRY_EXC_ERR, RDMADEV_WC_RNR_RETRY_EXC_ERR}));
+    const Type opcode = types::choice(
+        "OPCODE", types::named(rdmadev_wc_opcode_name,
+                               {RDMADEV_WC_SEND, RDMADEV_WC_RDMA_WRITE, RDMADEV_WC_RDMA_READ,
+                                RDMADEV_WC_COMP_SWAP, RDMADEV_WC_FETCH_ADD, RDMADEV_WC_BIND_MW,
+                                RDMADEV_WC_LOCAL_INV, RDMADEV_WC_REG_MR, RDMADEV_WC_RECV,
+                                RDMADEV_WC_RECV_RDMA_WITH_IMM}));
+    const Type event =
+        types::choice("EVENT", types::named(rdmadev_event_name,
+                                            {RDMADEV_EVENT_QP_REQ_ERR, RDMADEV_EVENT_QP_ACCESS_ERR,
+                                             RDMADEV_EVENT_COMM_EST, RDMADEV_EVENT_SQ_DRAINED}));
+    const Parameter cq = required(types::object(Kind::kCq), "the completion queue");
+    return {"Completions",
+            {
+                {"poll",
+                 "Wait for completions, print them and check them",
+                 {cq, optional(types::number(1), "how many", "1"),
+                  option("status", status, "the status that each must have", "success"),
+                  option("opcode", opcode, "the opcode that each must have"),
+                  option("id", types::number(0, UINT64_MAX),
+                         "the first one's wr_id; the rest count up"),
+                  option("size", types::number(), "the length that each must have"),
+                  option("imm", types::number(), "the immediate data that each must carry"),
+                  option("invalidated", types::key(), "the key that each must have revoked"),
+                  timeout_option()},
+                 poll},
+                {"poll events",
+                 "Print a worker's events, or wait for one",
+                 {required(types::object(Kind::kWorker), "whose events"),
+                  optional(event, "what the next one must be"), timeout_option()},
+                 poll_events},
+                {"check empty",
+                 "Fail if a CQ yields a completion",
+                 {cq, option("for", types::duration(), "how long to watch it", "10ms")},
+                 check_empty},
+                {"resize",
+                 "Grow or shrink a CQ, also under traffic",
+                 {cq, required(types::number(1), "the completions that it will hold", "SIZE")},
+                 [](Session &, const Arguments &arguments) {
+                     arguments.object<Cq>("CQ").handle.resize(arguments.number("SIZE"));
+                 }},
+                {"drain",
+                 "Move a QP to ERR and take back all its requests",
+                 {required(types::object(Kind::kQp), "the queue pair"), timeout_option()},
+                 drain},
+            }};
+}
+
+} // namespace testrdma

@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "commands.hpp"
+
+#include <algorithm>
+
+namespace testrdma {
+namespace {
+
+using Operation = Flow::Operation;
+
+Qp &find_peer(const Session &session, const Qp &qp)
+{
+    const rdmadev_qp_attr attr = qp.handle.query();
+    Qp *peer = nullptr;
+    session.objects.for_each<Qp>([&](Qp &other) {
+        if (other.handle.num() == attr.dest_qp_num &&
+            std::ranges::equal(other.endpoint.gid.raw, attr.path.gid.raw)) {
+            peer = &other;
+        }
+    });
+    if (peer == nullptr) {
+        fail("the peer of {} is not in this process: give its memory as 'target'", qp.name);
+    }
+    return *peer;
+}
+
+void require_room(const Qp &qp, const char *queue, uint32_t room, uint32_t needed)
+{
+    if (needed > room) {
+        fail("that depth needs {} places in the {} queue of {}, which has {}", needed, queue,
+             qp.name, room);
+    }
+}
+
+void start_traffic(Session &session, const Arguments &arguments)
+{
+    auto &qp = arguments.object<Qp>("QP");
+    const rdmadev_qp_attr attr = qp.handle.query();
+    if (attr.state != RDMADEV_QPS_RTS) {
+        fail("{} is in {}, and traffic needs RTS", qp.name, rdmadev_qp_state_name(attr.state));
+    }
+    for (const Flow &flow : session.flows()) {
+        if (&flow.qp() == &qp) {
+            fail("{} has traffic already: use 'stop traffic' first", qp.name);
+        }
+    }
+    Flow::Plan plan{.operation = arguments.number<Operation>("op", Operation::kMixed),
+                    .size = arguments.number("size"),
+                    .depth = arguments.number("depth"),
+                    .count = arguments.number<uint64_t>("count")};
+    if (uint64_t{plan.size} * plan.depth > kLargestBuffer) {
+        fail("size times depth is over 1G");
+    }
+    if (arguments.has("target")) {
+        if (arguments.has("op")) {
+            fail("traffic to a 'target' always WRITEs and READs back, so it takes no 'op'");
+        }
+        plan.operation = Operation::kWriteRead;
+        plan.target = arguments.get<Place>("target").extent();
+        require_room(qp, "send", attr.cap.max_send_wr, 2 * plan.depth);
+        session.start_flow(qp, nullptr, plan);
+        return;
+    }
+    Qp &peer = find_peer(session, qp);
+    require_room(qp, "send", attr.cap.max_send_wr, plan.depth);
+    if (plan.uses_receives()) {
+        require_room(peer, "receive", peer.handle.query().cap.max_recv_wr, plan.depth);
+        session.collect(peer.recv_cq);
+        if (peer.receives_posted != 0) {
+            fail("{} has receives posted, which the traffic's SENDs would use up", peer.name);
+        }
+    }
+    session.start_flow(qp, &peer, plan);
+}
+
+/// Null stands for all.
+const Qp *chosen_sender(const Session &session, const Arguments &arguments)
+{
+    const Qp *const qp = arguments.has("QP") ? &arguments.object<Qp>("QP") : nullptr;
+    if (std::ranges::none_of(session.flows(), [&](const Flow &flow) { return flow.is_from(qp); })) {
+        fail("there is no traffic{}", qp != nullptr ? " from " + qp->name : "");
+    }
+    return qp;
+}
+
+void stop_traffic(Session &session, const Arguments &arguments)
+{
+    session.stop_flows(chosen_sender(session, arguments), arguments.time("timeout"));
+}
+
+void wait_traffic(Session &session, const Arguments &arguments)
+{
+    const Qp *const qp = chosen_sender(session, arguments);
+    const auto running = [&](const Flow &flow) { return flow.is_from(qp) && !flow.finished(); };
+    for (const Flow &flow : session.flows()) {
+        if (running(flow) && flow.plan().count == 0) {
+            fail("the traffic from {} has no count, so it never ends", flow.qp().name);
+        }
+    }
+    if (!session.wait_until([&] { return std::ranges::none_of(session.flows(), running); },
+                            arguments.time("timeout"))) {
+        fail("timed out at {}", std::ranges::find_if(session.flows(), running)->report());
+    }
+    stop_traffic(session, arguments);
+}
+
+void show_traffic(Session &session, const Arguments & /*arguments*/)
+{
+    for (const Flow &flow : session.flows()) {
+        fmt::print("{}, {}\n", flow.report(), flow.finished() ? "finished" : "running");
+    }
+    if (session.flows().empty()) {
+        fmt::print("no traffic\n");
+    }
+}
+
+void inject_loss(Session & /*session*/, const Arguments &arguments)
+{
+    auto &worker = arguments.object<Worker>("WORKER");
+    const rdmadev_loss loss{.tx = arguments.get<double>("FRACTION"),
+                            .rx = arguments.get<double>("rx"),
+                            .seed = arguments.number<uint64_t>("seed")};
+    worker.handle.inject_loss(loss);
+    worker.loss = loss;
+}
+
+template <bool Paused> void set_paused(Session & /*session*/, const Arguments &arguments)
+{
+    auto &worker = arguments.object<Worker>("WORKER");
+    if (worker.device.handle.info().service_engine) {
+        fail("the engine of {} runs on a service core, not when it is polled", worker.name);
+    }
+    worker.paused = Paused;
+}
+
+} // namespace
+
+CommandGroup traffic_commands()
+{
+    const auto choice = [](const char *word, Operation operation) {
+        return Choice{word, static_cast<uint64_t>(operation)};
+    };
+    const Type operation =
+        types::choice("OP", {choice("write", Operation::kWrite), choice("read", Operation::kRead),
+                             choice("send", Operation::kSend), choice("atomic", Operation::kAtomic),
+                             choice("mixed", Operation::kMixed)});
+    const Parameters which{optional(types::object(Kind::kQp), "its sender (default all)"),
+                           timeout_option()};
+    const Parameter worker = required(types::object(Kind::kWorker), "the worker");
+    return {
+        "Traffic and faults",
+        {
+            {"start traffic",
+             "Send checked messages in the background",
+             {required(types::object(Kind::kQp), "a connected QP to send from"),
+              option("op", operation, "the operation (default mixed: each in turn)"),
+              option("size", types::number(1, kLargestBuffer), "bytes in a message", "4K"),
+              option("depth", types::number(1, 65536), "messages in flight", "16"),
+              option("count", types::number(1, UINT64_MAX), "end after so many messages"),
+              option("target", types::remote(),
+                     "WRITE to size * depth bytes there and READ them back")},
+             start_traffic},
+            {"show traffic", "Print how far the traffic has come", {}, show_traffic},
+            {"stop traffic", "Finish the messages in flight and print totals", which, stop_traffic},
+            {"wait traffic", "Wait for its count to be reached and print totals", which,
+             wait_traffic},
+            {"inject loss",
+             "Drop a share of a worker's packets; 0 ends it",
+             {worker, required(types::fraction(), "of the packets that it sends"),
+              option("rx", types::fraction(), "of those that it receives", "0"),
+              option("seed", types::number(0, UINT64_MAX), "chooses which ones", "1")},
+             inject_loss},
+            {"pause",
+             "Stop polling a worker, so that nothing on it moves",
+             {worker},
+             set_paused<true>},
+            {"resume", "Poll a paused worker again", {worker}, set_paused<false>},
+        }};
+}
+
+} // namespace testrdma

@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "commands.hpp"
+#include "input.hpp"
+#include "options.hpp"
+
+#include "eal.hpp"
+
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+namespace testrdma {
+namespace {
+
+using rdmadev::app::Eal;
+
+constexpr int kExitUsage = 2;
+constexpr int kExitSignalBase = 128;
+
+Words device_specs(const Network &network, const Options &options)
+{
+    Words specs = options.devices;
+    if (specs.empty() && !options.empty) {
+        for (const auto &port : network.ports()) {
+            specs.push_back(fmt::format("roce,port={},ip=192.0.2.{}{}", port.id(), specs.size() + 1,
+                                        network.in_process() ? ",mtu=4096" : ""));
+        }
+    }
+    for (auto &spec : specs) {
+        spec += options.service ? ",engine=service" : "";
+    }
+    return specs;
+}
+
+/// Gives each device one of everything that a first request needs. Returns the banner's advice.
+std::string populate(Session &session, const Options &options)
+{
+    const Words specs = device_specs(session.network, options);
+    std::string banner;
+    for (size_t n = 0; n < specs.size(); ++n) {
+        session.objects.create<Device>(fmt::format("dev{}", n), specs[n]);
+        for (const char *line :
+             {"create worker worker{0} dev{0}", "create pd pd{0} dev{0}",
+              "create cq cq{0} worker{0}", "create mr mr{0} pd{0}", "create pool pool{0} pd{0}",
+              "create qp qp{0} worker{0} pd{0} cq{0}"}) {
+            execute(session, fmt::format(fmt::runtime(line), n));
+        }
+        banner += fmt::format("dev{0} ({1}) has worker{0} pd{0} cq{0} mr{0} pool{0} qp{0}\n", n,
+                              specs[n]);
+    }
+    if (specs.empty()) {
+        return "There are no objects. Start with 'show ports' and 'help create device'.\n";
+    }
+    if (!session.network.in_process() || specs.size() != 2) {
+        return banner + "No QP is connected. Start with 'show qp0' and 'help connect remote'.\n";
+    }
+    execute(session, "connect qp0 qp1");
+    return banner + R"(qp0 and qp1 are connected, over a pair of ports inside this process. Try:
+
+    fill mr0 text hello
+    post write qp0 mr0:5 mr1
+    poll cq0
+    dump mr1
+    start traffic qp0
+    show stats
+
+)";
+}
+
+/// Runs one stage of the program, reports how it failed, and returns an exit status.
+int attempt(const std::function<void()> &stage)
+{
+    const auto complain = [](const char *prefix, const char *message) {
+        std::fflush(stdout);
+        fmt::print(stderr, "{}{}\n", prefix, message);
+        return EXIT_FAILURE;
+    };
+    try {
+        stage();
+        return EXIT_SUCCESS;
+    } catch (const Interrupted &interrupted) {
+        return kExitSignalBase + interrupted.signal;
+    } catch (const ScriptError &error) {
+        return complain("", error.what());
+    } catch (const std::invalid_argument &error) {
+        complain("testrdma: ", error.what());
+        complain("", "Try 'testrdma --help'.");
+        return kExitUsage;
+    } catch (const std::exception &error) {
+        return complain("testrdma: ", error.what());
+    }
+}
+
+Eal start_eal(const char *program, const Options &options)
+{
+    if (options.eal.empty()) {
+        return {program, Eal::standalone_options({.service_core = options.service})};
+    }
+    try {
+        return {program, options.eal};
+    } catch (const std::runtime_error &error) {
+        throw std::invalid_argument(fmt::format("{}\nThese were taken as EAL's options: {}",
+                                                error.what(), join(options.eal, " ")));
+    }
+}
+
+int run(const char *program, const Options &options)
+{
+    const Eal eal = start_eal(program, options);
+    Session session;
+    const int status = attempt([&] {
+        const std::string banner = populate(session, options);
+        if (options.script || isatty(STDIN_FILENO) == 0) {
+            run_script(session, options.script.value_or("-"), options.echo);
+            return;
+        }
+        fmt::print(
+            "testrdma {}\n{}'help' lists the commands, Tab completes, ? hints, Ctrl-D leaves.\n",
+            rdmadev_version(), banner);
+        run_prompt(session);
+    });
+    const int teardown = attempt([&] {
+        session.clear();
+        session.network.close();
+    });
+    return status != EXIT_SUCCESS ? status : teardown;
+}
+
+} // namespace
+} // namespace testrdma
+
+int main(int argc, char **argv)
+{
+    int status = EXIT_SUCCESS;
+    const int startup = testrdma::attempt([&] {
+        if (const auto options = testrdma::parse_options({argv, argv + argc})) {
+            status = testrdma::run(argv[0], *options);
+        }
+    });
+    return startup != EXIT_SUCCESS ? startup : status;
+}

@@ -1,0 +1,349 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "objects.hpp"
+
+#include "text.hpp"
+
+#include <rte_mbuf.h>
+
+#include <algorithm>
+#include <array>
+
+namespace testrdma {
+namespace {
+
+using rdmadev::check;
+using rdmadev::app::format_size;
+
+/// Mempools' names are global and short, so the user's will not do.
+std::string next_pool_name()
+{
+    static unsigned serial = 0;
+    return fmt::format("testrdma{}", serial++);
+}
+
+/// Such as "on worker0, pd0".
+std::string parents(const Object &object)
+{
+    Words names;
+    for (const Object *used : object.uses) {
+        if (names.empty() || names.back() != used->name) {
+            names.push_back(used->name);
+        }
+    }
+    return "on " + join(names, ", ");
+}
+
+/// In the form that `post` takes for a peer's memory.
+std::string format_extent(const Extent &extent)
+{
+    return fmt::format("{} bytes at {:#x}@{:#x}", format_size(extent.length), extent.addr,
+                       extent.rkey);
+}
+
+} // namespace
+
+std::string_view kind_name(Kind kind)
+{
+    static constexpr std::array kNames{"device", "worker", "pd",      "cq",     "pool",
+                                       "mr",     "mbuf",   "fastreg", "window", "qp"};
+    return kNames.at(static_cast<size_t>(kind));
+}
+
+const std::vector<Choice> &access_choices()
+{
+    static const std::vector<Choice> choices{
+        {"none", 0},
+        {"local-write", RDMADEV_ACCESS_LOCAL_WRITE},
+        {"write", RDMADEV_ACCESS_REMOTE_WRITE},
+        {"read", RDMADEV_ACCESS_REMOTE_READ},
+        {"atomic", RDMADEV_ACCESS_REMOTE_ATOMIC},
+        {"bind", RDMADEV_ACCESS_MW_BIND},
+        {"zero-based", RDMADEV_ACCESS_ZERO_BASED},
+    };
+    return choices;
+}
+
+std::string format_access(uint32_t access)
+{
+    Words words;
+    for (const auto &[word, flag] : access_choices()) {
+        if ((access & flag) != 0 || access == flag) {
+            words.push_back(word);
+        }
+    }
+    return join(words, ",");
+}
+
+std::string format_gid(const rdmadev_gid &gid)
+{
+    char text[RDMADEV_GID_STRLEN];
+    return rdmadev_gid_format(&gid, text);
+}
+
+std::string format_mac(std::span<const uint8_t, 6> mac)
+{
+    return fmt::format("{:02x}:{:02x}:{:02x}:{:02x}:{:02x}:{:02x}", mac[0], mac[1], mac[2], mac[3],
+                       mac[4], mac[5]);
+}
+
+Extent Object::extent() const
+{
+    fail("{} is a {}, which has no address", name, kind_name(kind));
+}
+
+std::vector<std::span<std::byte>> Object::segments()
+{
+    fail("{} is a {}, which holds no bytes", name, kind_name(kind));
+}
+
+std::string Device::describe() const
+{
+    const auto &info = handle.info();
+    return fmt::format("{} on port {}, address {}, mac {}\nmtu {}, {} engine\n"
+                       "limits: {} workers, {} QPs, {} keys, message {}\n"
+                       "        cq size {}, depth {}, {} sges, inline {}, {} reads",
+                       info.driver, info.port_id, format_gid(info.gid), format_mac(info.mac),
+                       info.mtu, info.service_engine ? "service" : "inline", info.max_workers,
+                       format_size(info.max_qps), format_size(info.max_keys),
+                       format_size(info.max_message_size), format_size(info.max_cq_size),
+                       format_size(info.max_wr), info.max_sge, info.max_inline_data,
+                       info.max_rd_atomic);
+}
+
+Worker::Worker(Device &owner, rte_mempool *packet_pool)
+    : Owner({owner.handle, {.packet_pool = packet_pool, .socket_id = SOCKET_ID_ANY}}, {&owner}),
+      device(owner)
+{}
+
+std::string Worker::describe() const
+{
+    return fmt::format("{}, {}, dropping {:g}% of tx and {:g}% of rx", parents(*this),
+                       paused ? "paused" : "running", loss.tx * 100, loss.rx * 100);
+}
+
+std::string Pd::describe() const
+{
+    return parents(*this);
+}
+
+std::string Cq::describe() const
+{
+    return fmt::format("{}, size {}", parents(*this), handle.size());
+}
+
+Pool::Pool(Pd &domain, uint32_t count, uint16_t data_size, uint32_t rights)
+    : Owner({next_pool_name().c_str(), count, 0, 0,
+             static_cast<uint16_t>(RTE_PKTMBUF_HEADROOM + data_size), SOCKET_ID_ANY},
+            {&domain}),
+      pd(domain), access(rights)
+{
+    check(rdmadev_pool_register(pd.handle, handle, access));
+}
+
+Pool::~Pool()
+{
+    if (handle.get() != nullptr) {
+        rdmadev_pool_unregister(pd.handle, handle);
+    }
+}
+
+std::string Pool::describe() const
+{
+    return fmt::format("{}, {} mbufs of {} bytes, {} in use\naccess {}", parents(*this),
+                       handle.get()->size, format_size(segment_size()),
+                       rte_mempool_in_use_count(handle), format_access(access));
+}
+
+void Pool::release()
+{
+    if (const unsigned out = rte_mempool_in_use_count(handle); out != 0) {
+        fail("{} mbufs of {} are still posted", out, name);
+    }
+    check(rdmadev_pool_unregister(pd.handle, handle));
+    handle.reset();
+}
+
+uint16_t Pool::segment_size() const
+{
+    return static_cast<uint16_t>(rte_pktmbuf_data_room_size(handle) - RTE_PKTMBUF_HEADROOM);
+}
+
+Mr::Mr(Pd &pd, size_t size, uint32_t rights)
+    : Object(kKind, {&pd}), memory(size), handle(pd.handle, memory, rights), access(rights)
+{}
+
+std::string Mr::describe() const
+{
+    return fmt::format("{}, {}\naccess {}", parents(*this), format_extent(extent()),
+                       format_access(access));
+}
+
+Extent Mr::extent() const
+{
+    return {reinterpret_cast<uintptr_t>(memory.data()), memory.size(), handle.lkey(), handle.rkey(),
+            handle};
+}
+
+Mbuf::Mbuf(Pool &pool, uint32_t length, uint16_t segment_size)
+    : Object(kKind, {&pool}), pool_(pool), held_(nullptr, rte_pktmbuf_free)
+{
+    if (segment_size > pool.segment_size()) {
+        fail("a segment of {} holds at most {} bytes", pool.name, pool.segment_size());
+    }
+    do {
+        decltype(held_) segment{rte_pktmbuf_alloc(pool.handle), rte_pktmbuf_free};
+        if (!segment) {
+            fail("{} has too few mbufs left", pool.name);
+        }
+        const auto size = static_cast<uint16_t>(std::min<uint32_t>(length, segment_size));
+        std::fill_n(rte_pktmbuf_append(segment.get(), size), size, 0);
+        length -= size;
+        if (!held_) {
+            held_.swap(segment);
+        } else if (rte_pktmbuf_chain(held_.get(), segment.get()) == 0) {
+            static_cast<void>(segment.release()); // NOLINT(bugprone-unused-return-value)
+        } else {
+            fail("a chain has at most {} segments", RTE_MBUF_MAX_NB_SEGS);
+        }
+    } while (length != 0);
+}
+
+std::string Mbuf::describe() const
+{
+    if (!held_) {
+        return fmt::format("{}, posted", parents(*this));
+    }
+    return fmt::format("{}, {} bytes in {} segments", parents(*this), held_->pkt_len,
+                       held_->nb_segs);
+}
+
+Extent Mbuf::extent() const
+{
+    rdmadev_mr *const mr = rdmadev_mbuf_mr(pool_.pd.handle, chain());
+    if (mr == nullptr) {
+        fail("the data of {} lies in no registered region", name);
+    }
+    return {rte_pktmbuf_mtod(held_, uintptr_t), held_->data_len, rdmadev_mr_lkey(mr),
+            rdmadev_mr_rkey(mr), mr};
+}
+
+std::vector<std::span<std::byte>> Mbuf::segments()
+{
+    std::vector<std::span<std::byte>> spans;
+    for (rte_mbuf *segment = chain(); segment != nullptr; segment = segment->next) {
+        spans.emplace_back(rte_pktmbuf_mtod(segment, std::byte *), segment->data_len);
+    }
+    return spans;
+}
+
+rte_mbuf *Mbuf::chain() const
+{
+    if (!held_) {
+        fail("{} was posted, and is the library's unless a completion hands it back", name);
+    }
+    return held_.get();
+}
+
+bool Mbuf::take_back(rte_mbuf *mbuf)
+{
+    if (mbuf != lent_) {
+        return false;
+    }
+    held_.reset(mbuf);
+    lent_ = nullptr;
+    return true;
+}
+
+FastReg::FastReg(Worker &worker, Pd &pd, uint32_t max_buffers)
+    : Keyed({worker.handle, pd.handle, max_buffers}, {&worker, &pd}), buffers(max_buffers)
+{}
+
+std::string FastReg::describe() const
+{
+    return fmt::format("{}, up to {} buffers, {}", parents(*this), buffers,
+                       keyed ? "last registered as " + format_extent(latest) : "never registered");
+}
+
+Window::Window(Worker &worker, Pd &pd, rdmadev_mw_type own_type)
+    : Keyed({worker.handle, pd.handle, own_type}, {&worker, &pd}), type(own_type)
+{}
+
+std::string Window::describe() const
+{
+    return fmt::format("{}, type {}, {}", parents(*this), static_cast<unsigned>(type),
+                       keyed ? "last bound to " + format_extent(latest) : "never bound");
+}
+
+Qp::Qp(Worker &worker, Pd &domain, Cq &sends, Cq &receives, const rdmadev_qp_cap &cap,
+       bool signal_all)
+    : Owner({worker.handle, {domain.handle, sends.handle, receives.handle, cap, signal_all, this}},
+            {&worker, &domain, &sends, &receives}),
+      pd(domain), send_cq(sends), recv_cq(receives), endpoint(handle.endpoint())
+{}
+
+std::string Qp::describe() const
+{
+    const rdmadev_qp_attr attr = handle.query();
+    const bool has_peer = attr.state >= RDMADEV_QPS_RTR && attr.path_mtu != 0;
+    const bool sends = attr.state == RDMADEV_QPS_RTS || attr.state == RDMADEV_QPS_SQD;
+    std::string text = fmt::format(
+        "{}, state {}, address {} qpn {:#x} psn {:#x}\n"
+        "send-depth {}, recv-depth {}, send-sges {}, recv-sges {}, inline {}",
+        parents(*this), rdmadev_qp_state_name(attr.state), format_gid(endpoint.gid), handle.num(),
+        sends ? attr.sq_psn : endpoint.psn, attr.cap.max_send_wr, attr.cap.max_recv_wr,
+        attr.cap.max_send_sge, attr.cap.max_recv_sge, attr.cap.max_inline_data);
+    if (has_peer) {
+        text +=
+            fmt::format("\npeer {} qpn {:#x} psn {:#x}, mtu {}, access {}\n"
+                        "ack-timeout {}, retries {}, rnr-retries {}, rnr-timer {}, reads {}, "
+                        "peer-reads {}",
+                        format_gid(attr.path.gid), attr.dest_qp_num, attr.rq_psn, attr.path_mtu,
+                        format_access(attr.access), attr.timeout, attr.retry_cnt, attr.rnr_retry,
+                        attr.min_rnr_timer, attr.max_rd_atomic, attr.max_dest_rd_atomic);
+    }
+    return text;
+}
+
+Objects::~Objects()
+{
+    while (!objects_.empty()) {
+        objects_.pop_back();
+    }
+}
+
+Object &Objects::add(const std::string &name, std::unique_ptr<Object> object)
+{
+    object->name = name;
+    const auto place = std::ranges::upper_bound(objects_, object->kind, {}, &Object::kind);
+    return **objects_.insert(place, std::move(object));
+}
+
+void Objects::destroy(Object &object)
+{
+    Words users;
+    for (const auto &other : objects_) {
+        if (std::ranges::count(other->uses, &object) != 0) {
+            users.push_back(other->name);
+        }
+    }
+    if (!users.empty()) {
+        fail("{} is in use by {}", object.name, join(users, ", "));
+    }
+    object.release();
+    std::erase_if(objects_, [&](const auto &other) { return other.get() == &object; });
+}
+
+void Objects::destroy_all()
+{
+    while (!objects_.empty()) {
+        destroy(*objects_.back());
+    }
+}
+
+Object *Objects::find(std::string_view name) const
+{
+    const auto found = std::ranges::find(objects_, lower(name), &Object::name);
+    return found == objects_.end() ? nullptr : found->get();
+}
+
+} // namespace testrdma

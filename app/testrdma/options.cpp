@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "options.hpp"
+
+#include <rdmadev.h>
+
+#include <getopt.h>
+
+#include <algorithm>
+#include <array>
+
+namespace testrdma {
+namespace {
+
+constexpr const char *kUsage = R"(usage: testrdma [OPTIONS]
+       testrdma EAL-OPTIONS [-- OPTIONS]
+
+A console for rdmadev. With no EAL options it needs no root, hugepages or NIC,
+and starts with two connected devices inside the process. Type 'help' there.
+
+  --script FILE   run FILE ('-' is standard input) and stop at the first failure
+  --echo          print each line of a script before running it
+  --device SPEC   open this device, such as roce,port=0,ip=192.0.2.1/24, in place
+                  of one on each port; may be repeated
+  --service       run the engines on a service core
+  --empty         start with no objects
+  --help, --version
+)";
+
+constexpr std::array<option, 8> kOptions{{
+    {"script", required_argument, nullptr, 's'},
+    {"device", required_argument, nullptr, 'd'},
+    {"echo", no_argument, nullptr, 'e'},
+    {"service", no_argument, nullptr, 'c'},
+    {"empty", no_argument, nullptr, 'n'},
+    {"help", no_argument, nullptr, 'h'},
+    {"version", no_argument, nullptr, 'v'},
+    {},
+}};
+
+bool is_own_option(std::string_view argument)
+{
+    return argument == "-h" || std::ranges::any_of(kOptions, [&](const option &own) {
+               return own.name != nullptr &&
+                      argument.substr(0, argument.find('=')) == std::string{"--"} + own.name;
+           });
+}
+
+/// As with testpmd, all that comes before "--" is EAL's. Without "--" the first argument decides.
+std::span<char *> eal_part(std::span<char *> arguments)
+{
+    const auto separator = std::ranges::find(arguments, std::string_view{"--"});
+    if (separator != arguments.end()) {
+        return {arguments.begin(), separator};
+    }
+    if (arguments.empty() || arguments[0][0] != '-' || is_own_option(arguments[0])) {
+        return {};
+    }
+    if (const auto own = std::ranges::find_if(arguments, is_own_option); own != arguments.end()) {
+        throw std::invalid_argument(fmt::format("{} is not an option of testrdma. If it is EAL's, "
+                                                "put '--' before {}",
+                                                quote(arguments[0]), quote(*own)));
+    }
+    return arguments;
+}
+
+} // namespace
+
+std::optional<Options> parse_options(std::span<char *> arguments)
+{
+    const auto eal = eal_part(arguments.subspan(1));
+    Options options{.eal = {eal.begin(), eal.end()}};
+    // getopt skips the first argument, which is now the program's name or the separator.
+    arguments = arguments.subspan(eal.size());
+    if (arguments.size() > 1 && arguments[1] == std::string_view{"--"}) {
+        arguments = arguments.subspan(1);
+    }
+    const auto next = [&] {
+        // NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread until EAL starts.
+        return getopt_long(static_cast<int>(arguments.size()), arguments.data(), ":h",
+                           kOptions.data(), nullptr);
+    };
+    for (int letter = next(); letter != -1; letter = next()) {
+        switch (letter) {
+        case 's':
+            options.script = optarg;
+            break;
+        case 'd':
+            options.devices.emplace_back(optarg);
+            break;
+        case 'e':
+            options.echo = true;
+            break;
+        case 'c':
+            options.service = true;
+            break;
+        case 'n':
+            options.empty = true;
+            break;
+        case 'h':
+            fmt::print("{}", kUsage);
+            return std::nullopt;
+        case 'v':
+            fmt::print("testrdma {}\n", rdmadev_version());
+            return std::nullopt;
+        default:
+            throw std::invalid_argument(
+                fmt::format("{} {}", quote(arguments[optind - 1]),
+                            letter == ':' ? "needs a value" : "is not an option of testrdma"));
+        }
+    }
+    if (optind < std::ssize(arguments)) {
+        throw std::invalid_argument(fmt::format(
+            "unexpected argument {}: a script goes after --script", quote(arguments[optind])));
+    }
+    if (options.empty && !options.devices.empty()) {
+        throw std::invalid_argument("--empty and --device contradict each other");
+    }
+    return options;
+}
+
+} // namespace testrdma

@@ -1,0 +1,22 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include "words.hpp"
+
+#include <optional>
+
+namespace testrdma {
+
+struct Options {
+    Words eal; ///< Empty if none were given.
+    Words devices;
+    std::optional<std::string> script;
+    bool service = false;
+    bool empty = false;
+    bool echo = false;
+};
+
+/// Returns nothing if it has answered --help or --version. Throws std::invalid_argument.
+std::optional<Options> parse_options(std::span<char *> arguments);
+
+} // namespace testrdma

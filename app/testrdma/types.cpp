@@ -1,0 +1,315 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "types.hpp"
+
+#include "text.hpp"
+
+#include <rte_ether.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <chrono>
+
+namespace testrdma {
+
+Extent Place::extent() const
+{
+    if (object == nullptr) {
+        return {offset, length.value_or(0), key, key};
+    }
+    Extent extent = object->extent();
+    extent.addr += offset;
+    extent.length = length.value_or(extent.length - std::min(offset, extent.length));
+    return extent;
+}
+
+namespace types {
+namespace {
+
+using Kinds = std::vector<Kind>;
+
+Kinds keyed_kinds()
+{
+    return {Kind::kMr, Kind::kMbuf, Kind::kFastReg, Kind::kWindow};
+}
+
+uint64_t parse_number(const std::string &word, uint64_t least, uint64_t most)
+{
+    uint64_t value = 0;
+    try {
+        value = rdmadev::app::parse_size(word);
+    } catch (const std::invalid_argument &) {
+        fail("{} is not a whole number of up to 64 bits, such as 64, 4k or 0x1000", quote(word));
+    }
+    if (value < least || value > most) {
+        fail("{} is not from {} to {}", quote(word), least, rdmadev::app::format_size(most));
+    }
+    return value;
+}
+
+Words words_of(const std::vector<Choice> &choices)
+{
+    Words words;
+    std::ranges::transform(choices, std::back_inserter(words), &Choice::word);
+    return words;
+}
+
+uint64_t parse_choice(const std::vector<Choice> &choices, const std::string &word)
+{
+    for (const Choice &choice : choices) {
+        if (fold(choice.word) == fold(word)) {
+            return choice.value;
+        }
+    }
+    fail("{} is not one of {}", quote(word), join(words_of(choices), ", "));
+}
+
+/// No kinds stand for all.
+bool is_one_of(const Object &object, const Kinds &kinds)
+{
+    return kinds.empty() || std::ranges::count(kinds, object.kind) != 0;
+}
+
+Words names_of(const Objects &objects, const Kinds &kinds)
+{
+    Words names;
+    for (const auto &object : objects.all()) {
+        if (is_one_of(*object, kinds)) {
+            names.push_back(object->name);
+        }
+    }
+    return names;
+}
+
+auto suggest_names(const Kinds &kinds)
+{
+    return [kinds](const Objects &objects) { return names_of(objects, kinds); };
+}
+
+Object *parse_object(const Objects &objects, const std::string &word, const Kinds &kinds)
+{
+    Object *const object = objects.find(word);
+    if (object != nullptr && is_one_of(*object, kinds)) {
+        return object;
+    }
+    Words wanted;
+    for (const Kind kind : kinds) {
+        wanted.emplace_back(kind_name(kind));
+    }
+    const Words names = names_of(objects, kinds);
+    fail("there is no {} named {}; {}", wanted.empty() ? "object" : join(wanted, " or "),
+         quote(word), names.empty() ? "create one first" : "try " + join(names, ", "));
+}
+
+/// Removes the separator and what follows it from the word, and returns the number that was there.
+std::optional<uint64_t> cut_number(std::string &word, char separator, uint64_t most)
+{
+    const size_t at = word.find(separator);
+    if (at == std::string::npos) {
+        return std::nullopt;
+    }
+    const uint64_t value = parse_number(word.substr(at + 1), 0, most);
+    word.resize(at);
+    return value;
+}
+
+Place parse_named_place(const Objects &objects, std::string word, const Kinds &kinds)
+{
+    Place place{.length = cut_number(word, ':', UINT32_MAX)};
+    place.offset = cut_number(word, '+', UINT64_MAX).value_or(0);
+    place.object = parse_object(objects, word, kinds);
+    return place;
+}
+
+Place parse_place(const Objects &objects, std::string word)
+{
+    if (word.find('@') == std::string::npos) {
+        return parse_named_place(objects, word, keyed_kinds());
+    }
+    Place place{.length = cut_number(word, ':', UINT32_MAX)};
+    place.key = static_cast<uint32_t>(cut_number(word, '@', UINT32_MAX).value_or(0));
+    place.offset = parse_number(word, 0, UINT64_MAX);
+    return place;
+}
+
+std::chrono::nanoseconds parse_duration(const std::string &word)
+{
+    using Seconds = std::chrono::duration<double>;
+    static constexpr std::array<std::pair<std::string_view, double>, 5> kUnits{
+        {{"us", 1e-6}, {"ms", 1e-3}, {"s", 1}, {"", 1}, {"min", 60}}};
+    double value = 0;
+    const auto [stop, error] = std::from_chars(word.data(), word.data() + word.size(), value);
+    for (const auto &[unit, seconds] : kUnits) {
+        const Seconds time{value * seconds};
+        if (error == std::errc{} && lower(stop) == unit && value >= 0 &&
+            time <= std::chrono::days{1}) {
+            return std::chrono::duration_cast<std::chrono::nanoseconds>(time);
+        }
+    }
+    fail("{} is not a time of up to a day, such as 500us, 20ms, 1.5s or 2min", quote(word));
+}
+
+} // namespace
+
+Type number(uint64_t least, uint64_t most)
+{
+    return {"N", [=](const Objects &, const std::string &word) {
+                return parse_number(word, least, most);
+            }};
+}
+
+Type choice(const std::string &placeholder, const std::vector<Choice> &choices)
+{
+    return {placeholder,
+            [=](const Objects &, const std::string &word) { return parse_choice(choices, word); },
+            [=](const Objects &) { return words_of(choices); },
+            "one of " + join(words_of(choices), ", ")};
+}
+
+Type access()
+{
+    return {"RIGHTS",
+            [](const Objects &, const std::string &list) {
+                uint64_t flags = 0;
+                for (const auto &word : split_at(list, ',')) {
+                    flags |= parse_choice(access_choices(), word);
+                }
+                return flags;
+            },
+            [](const Objects &) { return words_of(access_choices()); },
+            "any of " + join(words_of(access_choices()), ", ") + ", joined by commas", true};
+}
+
+Type key()
+{
+    return {"KEY",
+            [](const Objects &objects, const std::string &word) -> uint64_t {
+                return std::isdigit(static_cast<unsigned char>(word[0]))
+                           ? parse_number(word, 0, UINT32_MAX)
+                           : parse_object(objects, word, keyed_kinds())->extent().rkey;
+            },
+            suggest_names({Kind::kFastReg, Kind::kWindow}),
+            "a number, or the name of a fastreg or window for its latest key"};
+}
+
+Type fraction()
+{
+    return {"FRACTION",
+            [](const Objects &, const std::string &word) {
+                try {
+                    return rdmadev::app::parse_fraction(word);
+                } catch (const std::invalid_argument &) {
+                    fail("{} is not a fraction from 0 to 1, such as 0.01 or 1%", quote(word));
+                }
+            },
+            nullptr, "from 0 to 1, such as 0.01 or 1%"};
+}
+
+Type duration()
+{
+    return {"TIME", [](const Objects &, const std::string &word) { return parse_duration(word); },
+            nullptr, "such as 500us, 20ms, 1.5s or 2min; a bare number is seconds"};
+}
+
+Type text(const std::string &placeholder)
+{
+    return {placeholder, [](const Objects &, const std::string &word) { return word; }};
+}
+
+Type new_name()
+{
+    return {"NAME", [](const Objects &objects, const std::string &word) {
+                constexpr size_t kLongest = 32;
+                const auto allowed = [](unsigned char c) {
+                    return std::isalnum(c) || c == '_' || c == '-';
+                };
+                if (!std::isalpha(static_cast<unsigned char>(word[0])) || word.size() > kLongest ||
+                    !std::ranges::all_of(word, allowed)) {
+                    fail("{} is not a name: use up to {} letters, digits, '_' and '-', with a "
+                         "letter first",
+                         quote(word), kLongest);
+                }
+                if (const Object *other = objects.find(word)) {
+                    fail("there is already a {} named {}", kind_name(other->kind), quote(word));
+                }
+                return lower(word);
+            }};
+}
+
+Type object(const std::string &placeholder, const Kinds &kinds)
+{
+    return {placeholder,
+            [=](const Objects &objects, const std::string &word) {
+                return parse_object(objects, word, kinds);
+            },
+            suggest_names(kinds)};
+}
+
+Type object(Kind kind)
+{
+    std::string placeholder{kind_name(kind)};
+    std::ranges::transform(placeholder, placeholder.begin(),
+                           [](unsigned char c) { return std::toupper(c); });
+    return object(placeholder, {kind});
+}
+
+Type memory()
+{
+    const Kinds kinds{Kind::kMr, Kind::kMbuf};
+    return {"MEMORY",
+            [=](const Objects &objects, const std::string &word) {
+                return parse_named_place(objects, word, kinds);
+            },
+            suggest_names(kinds), "NAME[+OFFSET][:LENGTH] of an mr or mbuf, such as mr0+4k:64",
+            true};
+}
+
+Type remote()
+{
+    return {
+        "REMOTE", parse_place, suggest_names(keyed_kinds()),
+        "NAME[+OFFSET] of an mr, window, fastreg or mbuf here, or an outside peer's ADDRESS@KEY",
+        true};
+}
+
+Type buffers()
+{
+    return {"BUFFERS",
+            [](const Objects &objects, const std::string &list) {
+                std::vector<Place> places;
+                for (const auto &word : split_at(list, ',')) {
+                    places.push_back(parse_place(objects, word));
+                }
+                return places;
+            },
+            suggest_names({Kind::kMr, Kind::kMbuf, Kind::kFastReg}),
+            "an mbuf, or NAME[+OFFSET][:LENGTH] of mrs and fastregs joined by commas, such as "
+            "mr0:16,mr0+4k:64",
+            true};
+}
+
+Type address()
+{
+    return {"ADDRESS", [](const Objects &, const std::string &word) {
+                rdmadev_gid gid{};
+                if (rdmadev_gid_parse(word.c_str(), &gid) < 0) {
+                    fail("{} is not an IP address", quote(word));
+                }
+                return gid;
+            }};
+}
+
+Type mac()
+{
+    return {"MAC", [](const Objects &, const std::string &word) {
+                rte_ether_addr address{};
+                if (rte_ether_unformat_addr(word.c_str(), &address) < 0) {
+                    fail("{} is not a MAC address such as 02:00:00:00:00:01", quote(word));
+                }
+                return address;
+            }};
+}
+
+} // namespace types
+} // namespace testrdma

@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include "objects.hpp"
+
+#include <any>
+#include <functional>
+#include <optional>
+
+// The kinds of word that commands take. Each comment names what the word is parsed into.
+namespace testrdma {
+
+struct Type {
+    /// Stands for the value in a usage line.
+    std::string placeholder;
+    /// Throws, quoting the word, if it is not of this type.
+    std::function<std::any(const Objects &, const std::string &)> parse{};
+    /// Words that would do here, for completion.
+    std::function<Words(const Objects &)> suggest{};
+    /// The full syntax, for help, where the placeholder does not say it.
+    std::string syntax{};
+    /// A suggestion may be only the start of the word, or one item of a list.
+    bool open_ended = false;
+};
+
+/// Memory as the user names it: NAME[+OFFSET][:LENGTH], or ADDRESS@KEY[:LENGTH].
+struct Place {
+    /// Not checked against the object's bounds, so that bad requests can be tried.
+    [[nodiscard]] Extent extent() const;
+
+    Object *object = nullptr;
+    uint64_t offset = 0; ///< Without an object, the address.
+    std::optional<uint64_t> length{};
+    uint32_t key = 0; ///< Only without an object.
+};
+
+namespace types {
+
+/// uint64_t
+Type number(uint64_t least = 0, uint64_t most = UINT32_MAX);
+/// uint64_t. Each choice is matched in any letter case, and with '_' or '-'.
+Type choice(const std::string &placeholder, const std::vector<Choice> &choices);
+/// uint64_t: RDMADEV_ACCESS_* flags.
+Type access();
+/// uint64_t: a number, or the remote key of an object.
+Type key();
+/// double
+Type fraction();
+/// std::chrono::nanoseconds
+Type duration();
+/// std::string
+Type text(const std::string &placeholder);
+/// std::string: in lower case, and not yet that of any object.
+Type new_name();
+/// Object *
+Type object(const std::string &placeholder, const std::vector<Kind> &kinds);
+Type object(Kind kind);
+/// Place, in a region or an mbuf.
+Type memory();
+/// Place, in any memory that has a key.
+Type remote();
+/// std::vector<Place>
+Type buffers();
+/// rdmadev_gid
+Type address();
+/// rte_ether_addr
+Type mac();
+
+/// Choices for those values of an enum of the library's that it has names for.
+template <class Enum>
+std::vector<Choice> named(const char *(*name)(Enum), std::initializer_list<Enum> values)
+{
+    std::vector<Choice> choices;
+    for (const Enum value : values) {
+        choices.push_back({lower(name(value)), value});
+    }
+    return choices;
+}
+
+} // namespace types
+} // namespace testrdma

@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include <fmt/core.h>
+
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+// Text in, and messages out.
+namespace testrdma {
+
+using Words = std::vector<std::string>;
+
+/// Splits at blanks and drops a # comment. Quotes keep both. Throws if one is left open.
+Words split(std::string_view line);
+
+/// The pieces between separators, empty ones included.
+Words split_at(std::string_view text, char separator);
+
+std::string join(std::span<const std::string> words, std::string_view separator);
+
+/// The form in which words are compared: lower case, with '-' for '_'.
+std::string fold(std::string_view word);
+
+std::string lower(std::string_view word);
+
+/// A user's word for a message: in quotes, cut short, and with control characters escaped.
+std::string quote(std::string_view word);
+
+/// Ends the current command with a message.
+template <class... Args> [[noreturn]] void fail(fmt::format_string<Args...> format, Args &&...args)
+{
+    throw std::runtime_error(fmt::format(format, std::forward<Args>(args)...));
+}
+
+} // namespace testrdma
