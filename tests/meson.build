@@ -11,3 +11,9 @@ subdir('interop')
 subdir('captures')
 subdir('common')
 subdir('roce')
+if get_option('apps')
+    subdir('testrdma')
+endif
+if get_option('examples')
+    subdir('examples')
+endif

@@ -1,0 +1,80 @@
+#!/bin/bash
+# SPDX-License-Identifier: BSD-3-Clause
+# A script stops at its first failure, and says where and why.
+source "$(dirname "$0")/common.sh"
+
+# fails SCRIPT TEXT...
+fails() {
+    printf '%b\necho went on\n' "$1" >bad
+    shift
+    run 1 --script bad
+    has err "$@"
+    [[ $(<out) != *"went on"* ]] || die "the script went on after: $(<err)"
+}
+
+fails '\n# comment\npsot send qp0' "bad:3: unknown command 'psot'" "the commands are: check,"
+fails 'post wirte qp0' "bad:1: unknown word 'wirte' after 'post'" "usage: post recv|send|write"
+fails 'post write qp0 mr0' "REMOTE is missing" "usage: post write QP BUFFERS REMOTE [imm N]"
+fails 'post write qp0 mr0 mr1 fense' "unexpected word 'fense'" "[fence]"
+fails 'post write cq0 mr0 mr1' "no qp named 'cq0'; try qp0, qp1"
+fails 'show stat' "no object named 'stat'" "usage: show stats"
+fails 'create cq c worker0 size' "the value of 'size' is missing"
+fails 'create cq c worker0 size 1 size 2' "'size' is given twice"
+fails 'create cq MR0 worker0' "there is already a mr named 'MR0'"
+fails 'resize cq0 4q' "'4q' is not a whole number"
+fails 'modify qp0 retries 8' "'8' is not from 0 to 7"
+fails 'fill mr0 text "open' "the quote before 'open' is not closed"
+fails 'dump mr0+1M:1' "past the end of mr0"
+fails 'expect failure dump mr7' "no mr or mbuf named 'mr7'"
+fails 'expect failure show' "'show' succeeded"
+
+fails 'post write qp0 mr0:8 mr1 rkey 1\npoll cq0' "bad:2: RDMA_WRITE id 1 on qp0 completed with REM_ACCESS_ERR: "
+fails 'post write qp0 mr0:8 mr1\npoll cq0 status rem_access_err' "with SUCCESS, not REM_ACCESS_ERR"
+fails 'post write qp0 mr0:8 mr1 rkey 1\ndrain qp0' "bad:2:" "REM_ACCESS_ERR"
+fails 'post write qp0 mr0:8 mr1\npoll cq0 2 timeout 20ms' "timed out with 1 of 2 completions"
+fails 'fill mr1+9 hex 41\ncompare mr1 mr0' "bad:2: mr1 differs: byte 9 is 0x41, not 0x00"
+fails 'check counter qp0 tx_packets > 0' "tx_packets of qp0 is 0, not > 0"
+fails 'start traffic qp0 target mr1 size 1M\nsleep 30s' "traffic on qp0 failed:" "REM_ACCESS_ERR"
+# This target's two halves are the same memory, so what is read back is not what was written.
+fails 'create fastreg r worker1 pd1\npost register qp1 r mr1:8,mr1:8
+start traffic qp0 target r size 16 depth 1\nsleep 30s' "message 0 is corrupt: byte"
+
+# Each assertion can fail.
+run 0 <<'END'
+post write qp0 mr0:8 mr1 repeat 6
+expect failure poll cq0 opcode send
+expect failure poll cq0 id 1
+expect failure poll cq0 size 9
+expect failure poll cq0 imm 0
+expect failure poll cq0 invalidated 0
+expect failure check empty cq0
+expect failure check state qp0 err
+expect failure check memory mr0 byte 1
+expect failure check counter qp0 no_such_counter == 0
+expect failure poll events worker0 comm_est timeout 1ms
+END
+
+run 1 <<<'post write qp0 mr0:8 mr1 lkey 1'
+has err "<stdin>:1: at the end of the script," "LOC_PROT_ERR"
+
+run 1 --script absent
+has err "cannot open absent: No such file"
+run 2 --script
+has err "'--script' needs a value"
+run 2 --echo --scrpit x
+has err "'--scrpit' is not an option"
+run 2 --scrpit x
+has err "taken as EAL's options: --scrpit x"
+run 2 -l 0 --script x
+has err "put '--' before '--script'"
+run 1 --device roce,port=0 </dev/null
+has err "ip"
+
+mkfifo commands
+"$testrdma" --script commands >out &
+exec 3>commands
+printf 'start traffic qp0\necho started\n' >&3
+await out started
+kill -TERM $!
+wait $! && status=0 || status=$?
+((status == 143)) || die "exited with $status on SIGTERM"

@@ -1,0 +1,18 @@
+# SPDX-License-Identifier: BSD-3-Clause
+foreach name : ['keys', 'mbufs', 'objects', 'operations', 'pause', 'states', 'traffic']
+    test('testrdma ' + name, testrdma, suite: 'testrdma', timeout: 120,
+        args: ['--echo', '--script', files('scripts' / name + '.rdma')])
+endforeach
+
+foreach name : ['keys', 'operations']
+    test('testrdma ' + name + ' on a service core', testrdma, suite: 'testrdma', timeout: 120,
+        args: ['--service', '--echo', '--script', files('scripts' / name + '.rdma')])
+endforeach
+
+foreach name : ['failures', 'input', 'peers', 'prompt']
+    test('testrdma ' + name, find_program(name + '.sh'), suite: 'testrdma', timeout: 120,
+        args: testrdma)
+endforeach
+
+test('testrdma manual', find_program('manual.sh'), suite: 'testrdma', timeout: 120,
+    args: [testrdma, files('../../doc/testrdma.md')])
