@@ -74,7 +74,8 @@ void Actor::post_sends()
     }
     std::vector<rdmadev_send_wr> batch;
     for (size_t index = posted_; index < steps_.size(); ++index) {
-        if (script_.receives_first && steps_[index].message > peer_->receives_posted_) {
+        if (script_.receives_first && !failed() &&
+            steps_[index].message > peer_->receives_posted_) {
             break;
         }
         batch.push_back(steps_[index].request.wr());
@@ -215,6 +216,14 @@ bool Actor::sends_over() const
     return all_planned_ && steps_.empty();
 }
 
+std::string Actor::status() const
+{
+    return fmt::format("QP {} in {}: {} of {} requests posted, from {}; {} of {} receives posted",
+                       side.qp.num(), rdmadev_qp_state_name(side.state()), posted_, steps_.size(),
+                       next_id_ - steps_.size(), receives_posted_ - receives_completed_,
+                       arrivals_.size());
+}
+
 void Actor::drain()
 {
     if (!std::exchange(draining_, true)) {
@@ -240,7 +249,8 @@ void Actor::audit() const
         std::ranges::copy(memory.subspan(range.offset, range.size),
                           expected.begin() + range.offset);
     }
-    require(std::ranges::equal(memory, expected), "the peer's memory differs from the model");
+    require(std::equal(memory.begin(), memory.end(), expected.begin()),
+            "the peer's memory differs from the model");
 }
 
 } // namespace rdmadev::test

@@ -50,6 +50,9 @@ public:
     void audit() const;
     [[nodiscard]] bool failed() const { return send_failure_.has_value(); }
 
+    /// What it is waiting for.
+    [[nodiscard]] std::string status() const;
+
     Side side;
 
 private:

@@ -50,8 +50,9 @@ private:
 struct Writer {
     template <class T> void operator()(T field, size_t size = sizeof(T))
     {
-        bytes.resize(bytes.size() + size);
-        patch(bytes, bytes.size() - size, size, static_cast<uint64_t>(field));
+        while (size-- > 0) {
+            bytes.push_back(static_cast<std::byte>(static_cast<uint64_t>(field) >> (8 * size)));
+        }
     }
 
     void operator()(const Mac &mac)

@@ -119,7 +119,7 @@ public:
             idle_turns = net_.poll() ? 0 : idle_turns + 1;
             net_.advance(net_.now() + (idle_turns < 4 ? 100ns : kTimeout));
             if (net_.now() - last_completion > kLongestSilence) {
-                throw std::runtime_error("traffic is stuck");
+                throw std::runtime_error("traffic is stuck" + status());
             }
         }
     }
@@ -148,6 +148,17 @@ public:
     }
 
 private:
+    [[nodiscard]] std::string status() const
+    {
+        std::string lines;
+        for (const Party &party : parties_) {
+            for (const Actor &actor : party.actors) {
+                lines += "\n" + actor.status();
+            }
+        }
+        return lines;
+    }
+
     uint32_t pick_psn()
     {
         const uint32_t edge = dice_.pick({kPsnMask, kPsnMask / 2, dice_.between(0, kPsnMask)});
