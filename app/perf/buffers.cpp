@@ -5,8 +5,8 @@
 #include <rte_malloc.h>
 #include <rte_mbuf.h>
 
-#include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <stdexcept>
 
 namespace rdmadev::perf {
@@ -59,7 +59,7 @@ void Buffers::take_from_range(rdmadev_pd *pd, const Case &c)
 
 void Buffers::add(std::span<std::byte> bytes, const rdmadev_mr *mr)
 {
-    std::ranges::fill(bytes, static_cast<std::byte>(kFiller & UINT8_MAX));
+    std::memset(bytes.data(), kFiller & UINT8_MAX, bytes.size());
     buffers_.push_back({bytes, rdmadev_mr_lkey(mr), rdmadev_mr_rkey(mr)});
 }
 

@@ -30,12 +30,13 @@ constexpr uint64_t seed_of(MessageId id)
 /// Writes the pattern's words from @p state on, xored with @p mask. Returns the next state.
 uint64_t generate(std::span<std::byte> bytes, uint64_t state, uint64_t mask)
 {
-    for (; bytes.size() >= kWord; bytes = bytes.subspan(kWord), state += kStep) {
+    std::byte *next = bytes.data();
+    for (size_t words = bytes.size() / kWord; words > 0; --words, next += kWord, state += kStep) {
         const uint64_t word = fold(state) ^ mask;
-        std::memcpy(bytes.data(), &word, kWord);
+        std::memcpy(next, &word, kWord);
     }
     const uint64_t tail = fold(state) ^ mask;
-    std::ranges::copy(std::as_bytes(std::span{&tail, 1}).first(bytes.size()), bytes.begin());
+    std::memcpy(next, &tail, bytes.size() % kWord);
     return state;
 }
 
@@ -49,7 +50,7 @@ uint64_t generate(std::span<std::byte> bytes, uint64_t state, uint64_t mask)
 struct Atomic {
     Atomic(rdmadev_wr_opcode opcode, MessageId id) : before(seed_of(id))
     {
-        const uint64_t other = seed_of(~id);
+        const uint64_t other = seed_of(before) | 1U; // Adding 0 would prove nothing.
         if (opcode == RDMADEV_WR_ATOMIC_FETCH_AND_ADD) {
             operands = {.compare_add = other};
             after = before + other;
