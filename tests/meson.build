@@ -17,3 +17,4 @@ endif
 if get_option('examples')
     subdir('examples')
 endif
+subdir('perf')

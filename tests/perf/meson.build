@@ -1,0 +1,23 @@
+# SPDX-License-Identifier: BSD-3-Clause
+if not get_option('apps')
+    subdir_done()
+endif
+
+test('perf_parts',
+    executable('perf_parts_test', 'checker_test.cpp', 'plan_test.cpp', 'wire_test.cpp',
+        dependencies: [perf_core_dep, test_eal_main_dep],
+    ),
+    protocol: 'gtest',
+    suite: 'perf',
+)
+
+perf_program_test = find_program('program_test.sh')
+foreach group : [
+    'verify', 'loss', 'gigabyte', 'service', 'devices', 'output', 'failures', 'arguments',
+]
+    test('perf_' + group, perf_program_test,
+        args: [rdmadev_perf, group, get_option('optimization')],
+        suite: 'perf',
+        timeout: 180,
+    )
+endforeach
