@@ -140,7 +140,7 @@ private:
     {
         // Every message gets here first for bytes that start within or just after its first
         // segment.
-        if (offset <= segment_at(0).length) {
+        if (offset <= segment_at(0).length || offset < cursor.offset) {
             cursor = {};
         }
         for (uint32_t done = 0;;) {

@@ -11,70 +11,112 @@
 
 #include "send_queue.hpp"
 
+#include <utility>
+
 namespace rdmadev::soft {
 
-/// The owner's state for the length of one burst, where stores to the ring cannot alias it.
-struct SendQueue::Poster {
-    SendRingWriter<> writer;
-    core::SendLimits limits;
-    uint32_t forced_flags;
-    Fence pending_fence;
+namespace {
 
-    template <size_t Extent>
-    [[gnu::always_inline]] bool post(const rdmadev_send_wr &wr,
-                                     std::span<const rdmadev_sge, Extent> buffers,
-                                     uint32_t extra_flags) noexcept
-    {
-        const uint64_t length = core::total_length(buffers);
-        if (!core::check_send(wr, buffers.size(), length, limits)) [[unlikely]] {
-            return false;
-        }
-        const rdmadev_wr_opcode opcode = wr.opcode;
-        const FenceChoice choice =
-            choose_fence(opcode, (wr.flags & RDMADEV_SEND_FENCE) != 0, pending_fence);
-        pending_fence = choice.pending;
-        const uint32_t flags = (wr.flags & ~RDMADEV_SEND_FENCE) |
-                               static_cast<uint32_t>(choice.fence) | forced_flags | extra_flags;
-        Header header{.length = static_cast<uint32_t>(length),
-                      .wr_id = wr.wr_id,
-                      .remote_address = wr.remote_addr,
-                      .remote_key = wr.rkey,
-                      .immediate = wr.imm_data};
-        if ((wr.flags & RDMADEV_SEND_INLINE) != 0) {
-            writer.write_inline(opcode, flags, header, buffers);
-            return true;
-        }
-        if (core::kAtomics.has(opcode)) {
+using OneBuffer = std::span<const rdmadev_sge, 1>;
+
+bool has_one_buffer(const rdmadev_send_wr &wr) noexcept
+{
+    return wr.num_sge == 1 && wr.mbuf == nullptr && wr.sg_list != nullptr;
+}
+
+Header header_of(const rdmadev_send_wr &wr, uint64_t length) noexcept
+{
+    return {0, static_cast<uint32_t>(length), wr.wr_id, wr.remote_addr, wr.rkey, wr.imm_data};
+}
+
+} // namespace
+
+inline uint32_t SendQueue::choose_flags(const rdmadev_send_wr &wr) noexcept
+{
+    const FenceChoice choice =
+        choose_fence(wr.opcode, (wr.flags & RDMADEV_SEND_FENCE) != 0, owner_.pending_fence);
+    owner_.pending_fence = choice.pending;
+    return (wr.flags & ~RDMADEV_SEND_FENCE) | static_cast<uint32_t>(choice.fence) |
+           owner_.forced_flags;
+}
+
+template <SendQueue::Layout kLayout, size_t Extent>
+[[gnu::always_inline]] inline void
+SendQueue::write(SendRingWriter<> &writer, const rdmadev_send_wr &wr, uint32_t flags,
+                 uint64_t length, std::span<const rdmadev_sge, Extent> buffers) noexcept
+{
+    if constexpr (kLayout == Layout::inline_data) {
+        writer.write_inline(wr.opcode, flags, header_of(wr, length), buffers);
+    } else {
+        if constexpr (kLayout == Layout::atomic) {
             writer.write_operands({wr.atomic.compare_add, wr.atomic.swap});
-        } else if (opcode == RDMADEV_WR_REG_MR) {
-            header = {0, header.length, wr.wr_id, wr.reg->iova, wr.reg->key, wr.reg->access};
-        } else if (opcode == RDMADEV_WR_BIND_MW) {
-            header = {0, 0, wr.wr_id, wr.bind->addr, wr.bind->key, wr.bind->access};
-            writer.write_operands({rdmadev_mr_lkey(wr.bind->mr), wr.bind->length});
         }
-        writer.write_gather(opcode, flags, header, buffers);
-        return true;
+        writer.write_gather(wr.opcode, flags, header_of(wr, length), buffers);
     }
+}
 
-    /// Any request. It works on a copy, for the same reason that there is a Poster.
-    [[gnu::noinline]] static std::optional<Poster> post_any(Poster poster, SendQueue &queue,
-                                                            const core::Qp &qp,
-                                                            const rdmadev_send_wr &wr,
-                                                            std::span<rdmadev_sge> scratch) noexcept
-    {
-        if (core::kKeyChanges.has(wr.opcode) && !core::check_key_change(qp, wr)) {
-            return std::nullopt;
+template <SendQueue::Layout kLayout>
+[[gnu::noinline]] const rdmadev_send_wr *SendQueue::post_run(const rdmadev_send_wr *wr,
+                                                             const rdmadev_send_wr *end) noexcept
+{
+    const rdmadev_send_wr model = *wr;
+    const uint32_t flags = (choose_flags(model) & ~RDMADEV_SEND_SIGNALED) | owner_.forced_flags;
+    SendRingWriter<> writer{ring_, owner_.position};
+    do {
+        const rdmadev_sge buffer = *wr->sg_list;
+        if (!core::check_length(buffer.length, kLayout == Layout::inline_data, owner_.limits))
+            [[unlikely]] {
+            break;
         }
-        const auto buffers = core::list_buffers(qp, wr, scratch);
-        uint32_t flags = 0;
-        if (wr.mbuf != nullptr) {
-            queue.mbufs_[poster.writer.index()] = wr.mbuf;
-            flags =
-                Control::kHasMbuf | (core::kFetches.has(wr.opcode) ? RDMADEV_SEND_SIGNALED : 0U);
-        }
-        return buffers && poster.post(wr, *buffers, flags) ? std::optional{poster} : std::nullopt;
+        write<kLayout>(writer, *wr, flags | (wr->flags & RDMADEV_SEND_SIGNALED), buffer.length,
+                       OneBuffer{&buffer, 1});
+    } while (++wr != end && core::same_form(*wr, model) && wr->mbuf == nullptr &&
+             wr->sg_list != nullptr);
+    owner_.position = writer.position();
+    return wr;
+}
+
+bool SendQueue::post_one(const core::Qp &qp, const rdmadev_send_wr &wr,
+                         std::span<rdmadev_sge> scratch) noexcept
+{
+    if (core::kKeyChanges.has(wr.opcode) && !core::check_key_change(qp, wr)) {
+        return false;
     }
-};
+    const auto buffers = core::list_buffers(qp, wr, scratch);
+    if (!buffers || !core::check_form(wr, buffers->size())) {
+        return false;
+    }
+    const uint64_t length = core::total_length(*buffers);
+    const Layout layout = layout_of(wr);
+    if (!core::check_length(length, layout == Layout::inline_data, owner_.limits)) {
+        return false;
+    }
+    SendRingWriter<> writer{ring_, owner_.position};
+    uint32_t flags = choose_flags(wr);
+    if (wr.mbuf != nullptr) {
+        mbufs_[writer.index()] = wr.mbuf;
+        flags |= Control::kHasMbuf | (core::kFetches.has(wr.opcode) ? RDMADEV_SEND_SIGNALED : 0U);
+    }
+    if (layout == Layout::inline_data) {
+        write<Layout::inline_data>(writer, wr, flags, length, *buffers);
+    } else if (layout == Layout::atomic) {
+        write<Layout::atomic>(writer, wr, flags, length, *buffers);
+    } else if (wr.opcode == RDMADEV_WR_REG_MR) {
+        writer.write_gather(
+            wr.opcode, flags,
+            {0, static_cast<uint32_t>(length), wr.wr_id, wr.reg->iova, wr.reg->key, wr.reg->access},
+            *buffers);
+    } else if (wr.opcode == RDMADEV_WR_BIND_MW) {
+        writer.write_operands({rdmadev_mr_lkey(wr.bind->mr), wr.bind->length});
+        writer.write_gather(wr.opcode, flags,
+                            {0, 0, wr.wr_id, wr.bind->addr, wr.bind->key, wr.bind->access},
+                            *buffers);
+    } else {
+        write<Layout::gather>(writer, wr, flags, length, *buffers);
+    }
+    owner_.position = writer.position();
+    return true;
+}
 
 uint32_t SendQueue::post(const core::Qp &qp, std::span<const rdmadev_send_wr> requests,
                          std::span<rdmadev_sge> scratch) noexcept
@@ -82,30 +124,32 @@ uint32_t SendQueue::post(const core::Qp &qp, std::span<const rdmadev_send_wr> re
     if (owner_.posted_limit - owner_.posted < requests.size()) {
         owner_.posted_limit = retired_count_.load(std::memory_order_acquire) + owner_.depth;
     }
-    const auto fitting =
-        requests.first(std::min<size_t>(requests.size(), owner_.posted_limit - owner_.posted));
-    Poster poster{
-        {ring_, owner_.position}, owner_.limits, owner_.forced_flags, owner_.pending_fence};
-    auto wr = fitting.begin();
-    for (; wr != fitting.end(); ++wr) {
-        // The same code, compiled for the usual case of one buffer.
-        if (wr->opcode <= RDMADEV_WR_ATOMIC_FETCH_AND_ADD && wr->num_sge == 1 &&
-            wr->mbuf == nullptr && wr->sg_list != nullptr) [[likely]] {
-            if (!poster.post(*wr, std::span<const rdmadev_sge, 1>{wr->sg_list, 1}, 0))
-                [[unlikely]] {
+    const rdmadev_send_wr *wr = requests.data();
+    const rdmadev_send_wr *const end =
+        wr + std::min<size_t>(requests.size(), owner_.posted_limit - owner_.posted);
+    // It stops at a request with which no progress is made.
+    for (const rdmadev_send_wr *before = nullptr; wr != end && std::exchange(before, wr) != wr;) {
+        // A run shares its fence, so it cannot start while one is pending.
+        if (!has_one_buffer(*wr) || core::kKeyChanges.has(wr->opcode) ||
+            owner_.pending_fence != Fence::none) {
+            wr += post_one(qp, *wr, scratch) ? 1 : 0;
+        } else if (core::check_form(*wr, 1)) {
+            switch (layout_of(*wr)) {
+            case Layout::gather:
+                wr = post_run<Layout::gather>(wr, end);
+                break;
+            case Layout::inline_data:
+                wr = post_run<Layout::inline_data>(wr, end);
+                break;
+            case Layout::atomic:
+                wr = post_run<Layout::atomic>(wr, end);
                 break;
             }
-        } else if (const auto after = Poster::post_any(poster, *this, qp, *wr, scratch)) {
-            poster = *after;
-        } else {
-            break;
         }
     }
-    const auto count = static_cast<uint32_t>(wr - fitting.begin());
-    owner_.position = poster.writer.position();
-    owner_.pending_fence = poster.pending_fence;
+    const auto count = static_cast<uint32_t>(wr - requests.data());
     owner_.posted += count;
-    if (wr == fitting.end() && count != requests.size()) {
+    if (wr == end && count != requests.size()) {
         core::report_static(ENOSPC, "the send queue is full; poll the worker and the CQ");
     }
     return count;

@@ -56,7 +56,26 @@ public:
     void reset() noexcept;
 
 private:
-    struct Poster;
+    // In post_send.cpp.
+    enum class Layout : uint8_t { gather, inline_data, atomic };
+    static Layout layout_of(const rdmadev_send_wr &wr) noexcept
+    {
+        if ((wr.flags & RDMADEV_SEND_INLINE) != 0) {
+            return Layout::inline_data;
+        }
+        return core::kAtomics.has(wr.opcode) ? Layout::atomic : Layout::gather;
+    }
+    template <Layout kLayout, size_t Extent>
+    static void write(SendRingWriter<> &writer, const rdmadev_send_wr &wr, uint32_t flags,
+                      uint64_t length, std::span<const rdmadev_sge, Extent> buffers) noexcept;
+    uint32_t choose_flags(const rdmadev_send_wr &wr) noexcept;
+    /// Posts any request.
+    bool post_one(const core::Qp &qp, const rdmadev_send_wr &wr,
+                  std::span<rdmadev_sge> scratch) noexcept;
+    /// Posts like requests of one buffer each, whose form is checked only once. Returns the first
+    /// that it did not post.
+    template <Layout kLayout>
+    const rdmadev_send_wr *post_run(const rdmadev_send_wr *wr, const rdmadev_send_wr *end) noexcept;
 
     /// False if the CQ is full. @p retired_count includes this request.
     bool complete(const Completer &completer, const Request &request, rdmadev_wc_status status,

@@ -99,6 +99,11 @@ public:
     {
         return has(static_cast<uint32_t>(fence));
     }
+    /// Whether it is valid, has this opcode and has no normal fence.
+    [[nodiscard]] constexpr bool is_unfenced(rdmadev_wr_opcode opcode) const noexcept
+    {
+        return (word_ & (0xffU | static_cast<uint32_t>(Fence::normal) << 8U)) == opcode;
+    }
     [[nodiscard]] constexpr uint32_t blocks() const noexcept { return word_ >> 16U; }
 
 private:
@@ -294,13 +299,16 @@ private:
 struct Request {
     SendRing ring;
     uint32_t position;
+    const Block *first;
     Control control;
 
-    Request(SendRing of, uint32_t at) noexcept : ring(of), position(at), control(of.control(at)) {}
+    Request(SendRing of, uint32_t at) noexcept
+        : ring(of), position(at), first(&of[at]), control(of.control(at))
+    {}
 
     [[nodiscard]] rdmadev_wr_opcode opcode() const noexcept { return control.opcode(); }
-    [[nodiscard]] const Header &header() const noexcept { return ring[position].head.header; }
-    [[nodiscard]] const Operands &operands() const noexcept { return ring[position].head.operands; }
+    [[nodiscard]] const Header &header() const noexcept { return first->head.header; }
+    [[nodiscard]] const Operands &operands() const noexcept { return first->head.operands; }
     [[nodiscard]] const Segment &segment(size_t number) const noexcept
     {
         return ring.segment(position, number);
@@ -308,19 +316,22 @@ struct Request {
     /// Gives a segment by its number.
     [[nodiscard]] auto segments() const noexcept
     {
-        return [of = ring, at = position](size_t number) -> const Segment & {
-            return of.segment(at, number);
+        return [of = ring, at = position, head = first](size_t number) -> const Segment & {
+            return number == 0 ? head->head.segment : of.segment(at, number);
         };
     }
     /// The position of the next request.
     [[nodiscard]] uint32_t end() const noexcept { return position + control.blocks(); }
+
+    /// It is not valid unless it has been published.
+    [[nodiscard]] Request next() const noexcept { return {ring, end()}; }
 
     /// Copies inline data out. It may write up to kFirstChunk bytes whatever @p size is.
     [[gnu::always_inline]] void read_inline(uint32_t offset, std::byte *to,
                                             uint32_t size) const noexcept
     {
         if (offset == 0) [[likely]] {
-            std::memcpy(to, ring[position].inline_head.chunk.data.data(), SendRing::kFirstChunk);
+            std::memcpy(to, first->inline_head.chunk.data.data(), SendRing::kFirstChunk);
             if (size <= SendRing::kFirstChunk) [[likely]] {
                 return;
             }

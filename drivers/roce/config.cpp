@@ -11,23 +11,21 @@
 namespace rdmadev::roce {
 namespace {
 
-constexpr uint32_t kSmallestMtu = 256;
-constexpr uint32_t kLargestMtu = 4096;
 constexpr uint32_t kDefaultWindow = 256;
 constexpr uint32_t kLargestWindow = 1U << 20U;
 constexpr uint32_t kDefaultPrefix = 24;
 
 uint32_t path_mtu(const core::Options &options, uint32_t port_mtu)
 {
-    if (const auto given = options.number("mtu", kSmallestMtu, kLargestMtu)) {
-        core::check_mtu(*given, kLargestMtu, "mtu");
+    if (const auto given = options.number("mtu", Mtu::kSmallest, Mtu::kLargest)) {
+        core::check_mtu(*given, Mtu::kLargest, "mtu");
         return *given;
     }
-    if (port_mtu < kSmallestMtu + kIpOverhead) {
+    if (port_mtu < Mtu::kSmallest + kIpOverhead) {
         core::fail(EINVAL, "the port's MTU of {} is below the {} that RoCE needs", port_mtu,
-                   kSmallestMtu + kIpOverhead);
+                   Mtu::kSmallest + kIpOverhead);
     }
-    return std::min(std::bit_floor(port_mtu - kIpOverhead), kLargestMtu);
+    return std::min(std::bit_floor(port_mtu - kIpOverhead), Mtu::kLargest);
 }
 
 } // namespace

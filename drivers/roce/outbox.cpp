@@ -67,7 +67,7 @@ void Outbox::stock(uint32_t wanted) noexcept
 
 bool Outbox::add(std::span<const std::byte> frame) noexcept
 {
-    if (open(1).room() == 0) {
+    if (reserve(1) == 0) {
         return false;
     }
     add_icrcs();
@@ -80,7 +80,8 @@ bool Outbox::add(std::span<const std::byte> frame) noexcept
 
 void Outbox::add_icrcs() noexcept
 {
-    // In a pass of its own: the stores that built a packet have drained, and the CRCs overlap.
+    // For short packets this is a pass of its own, in which their CRCs overlap and do not wait for
+    // the stores that built them.
     const auto packets = std::span{packets_}.subspan(checked_, built_ - checked_);
     rdmadev_roce_icrc(packets.data(), static_cast<uint32_t>(packets.size()));
     for (const rdmadev_roce_packet &packet : packets) {

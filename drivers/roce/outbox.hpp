@@ -50,24 +50,25 @@ public:
     public:
         Batch(const Batch &) = delete;
         Batch &operator=(const Batch &) = delete;
-        ~Batch() { outbox_.built_ = index_; }
+        ~Batch() { close(); }
 
-        [[nodiscard]] uint32_t room() const noexcept { return end_ - index_; }
-        [[nodiscard]] uint32_t count() const noexcept { return index_ - outbox_.built_; }
+        [[nodiscard]] bool full() const noexcept { return frame_ == end_; }
+        [[nodiscard]] bool at_last() const noexcept { return frame_ + 1 == end_; }
 
         /// Starts the next packet, and returns where its extension headers go. It need not be
         /// finished.
         [[gnu::always_inline]] std::byte *start(const HeaderTemplate &headers) noexcept
         {
-            mbuf_ = outbox_.frames_[index_];
+            mbuf_ = *frame_;
             ip_ = static_cast<std::byte *>(mbuf_->buf_addr) + RTE_PKTMBUF_HEADROOM + kEthernetSize;
             headers.copy_to(ip_ - kEthernetSize);
             return ip_ + kExtensionOffset;
         }
 
-        /// @p size covers the extension headers and the payload. @p flags is 0 or kSolicitedBit.
-        [[gnu::always_inline]] void finish(Opcode opcode, Psn psn, uint32_t size,
-                                           bool ack_request = false, uint32_t flags = 0) noexcept
+        /// Comes before the payload, which keeps few values alive across its copy. @p size covers
+        /// the extension headers and the payload. @p flags is 0 or kSolicitedBit.
+        [[gnu::always_inline]] void describe(Opcode opcode, Psn psn, uint32_t size,
+                                             bool ack_request = false, uint32_t flags = 0) noexcept
         {
             const uint32_t pad = (0U - size) & 3U;
             const uint32_t length = kExtensionOffset + size + pad;
@@ -77,25 +78,39 @@ public:
             // packet. With DF set, nothing else uses the ID.
             store32(ip_ + 2, (ip_length << 16U) + 0xffff - ip_length);
             store16(ip_ + kUdpOffset + 4, static_cast<uint16_t>(ip_length - kUdpOffset));
-            soft::store(ip_ + kBthOffset, rte_cpu_to_le_16(static_cast<uint16_t>(
-                                              static_cast<uint32_t>(opcode) |
-                                              (flags | kMigrationBit | pad << kPadShift) << 8U)));
+            ip_[kBthOffset] = static_cast<std::byte>(opcode);
+            ip_[kBthOffset + 1] = static_cast<std::byte>(flags | kMigrationBit | pad << kPadShift);
             store32(ip_ + kBthOffset + 8, psn.value() | (ack_request ? kAckRequestBit : 0));
-            outbox_.packets_[index_].ip = ip_;
-            outbox_.packets_[index_].length = length;
+            packet_->ip = ip_;
+            packet_->length = length;
             prepare(*mbuf_, kEthernetSize + ip_length);
-            ++index_;
+        }
+
+        [[gnu::always_inline]] void finish() noexcept
+        {
+            ++frame_;
+            if (packet_++->length >= kLongPacket) {
+                close();
+                outbox_.add_icrcs();
+            }
         }
 
     private:
         friend Outbox;
         Batch(Outbox &outbox, uint32_t room) noexcept
-            : outbox_(outbox), index_(outbox.built_), end_(index_ + room)
+            : outbox_(outbox), frame_(outbox.frames_.data() + outbox.built_), end_(frame_ + room),
+              packet_(outbox.packets_.data() + outbox.built_)
         {}
 
+        void close() noexcept
+        {
+            outbox_.built_ = static_cast<uint32_t>(frame_ - outbox_.frames_.data());
+        }
+
         Outbox &outbox_;
-        uint32_t index_;
-        uint32_t end_;
+        rte_mbuf **frame_;
+        rte_mbuf **end_;
+        rdmadev_roce_packet *packet_;
         rte_mbuf *mbuf_ = nullptr;
         std::byte *ip_ = nullptr;
     };
@@ -107,14 +122,20 @@ public:
     Outbox &operator=(const Outbox &) = delete;
     ~Outbox();
 
-    /// The batch has less room than @p wanted if the port is backed up or the pool is short.
-    [[gnu::always_inline]] Batch open(uint32_t wanted) noexcept
+    /// Gives the room that it could make: less if the port is backed up or the pool is short.
+    uint32_t reserve(uint32_t wanted) noexcept
     {
-        if (stocked_ - built_ < wanted) {
+        if (reserved() < wanted) {
             stock(wanted);
         }
-        return {*this, std::min(wanted, stocked_ - built_)};
+        return std::min(wanted, reserved());
     }
+
+    /// @p room must have been reserved.
+    [[gnu::always_inline]] Batch open(uint32_t room) noexcept { return {*this, room}; }
+
+    /// Goes up by one for each packet that is built, until the step ends.
+    [[nodiscard]] uint32_t built() const noexcept { return built_; }
 
     /// Adds a frame that is not RoCE. False if there is no room.
     bool add(std::span<const std::byte> frame) noexcept;
@@ -139,6 +160,7 @@ private:
         mbuf.data_len = static_cast<uint16_t>(length);
     }
 
+    [[nodiscard]] uint32_t reserved() const noexcept { return stocked_ - built_; }
     void stock(uint32_t wanted) noexcept;
     void add_icrcs() noexcept;
 

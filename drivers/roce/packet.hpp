@@ -13,6 +13,10 @@
 // Reading received frames. Nothing here writes to one: a port may share it with its sender.
 namespace rdmadev::roce {
 
+/// From this length on a packet is worked on alone, while it is in the L1 cache, and not in passes
+/// over its whole burst.
+inline constexpr uint32_t kLongPacket = 1024;
+
 /// A host on the link.
 struct Station {
     rte_ether_addr mac;

@@ -19,11 +19,10 @@ struct Path {
     Environment &environment;
     Neighbours &neighbours;
 
-    /// An unresolved path gives a batch with no room.
-    [[gnu::always_inline]] Outbox::Batch open(uint32_t wanted) const noexcept
+    /// An unresolved path has no room.
+    [[nodiscard]] uint32_t reserve(uint32_t wanted) const noexcept
     {
-        return (outbox != nullptr ? *outbox : environment.to_port)
-            .open(outbox != nullptr ? wanted : 0);
+        return outbox != nullptr ? outbox->reserve(wanted) : 0;
     }
 };
 

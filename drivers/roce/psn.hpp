@@ -52,11 +52,14 @@ static_assert(Psn{0xffffff} + 1 == Psn{0} && Psn{0xffffff} < Psn{0} && Psn{1} - 
 /// each time that the sender has started over and the missing packet is still missing.
 class GapWatch {
 public:
-    constexpr explicit GapWatch(Psn expected = {}) noexcept : gap_(expected - 1), latest_(gap_) {}
+    constexpr explicit GapWatch(Psn expected = {}) noexcept
+        : gap_(expected - 1), first_(gap_), latest_(gap_)
+    {}
 
     constexpr bool is_news(Psn expected, Psn arrived) noexcept
     {
-        const bool news = expected != gap_ || arrived <= latest_;
+        const bool news = expected != gap_ || arrived <= first_;
+        first_ = news ? arrived : first_;
         gap_ = expected;
         latest_ = arrived;
         return news;
@@ -67,6 +70,7 @@ public:
 
 private:
     Psn gap_;
+    Psn first_; ///< Beyond the gap. When this one comes again, the sender has started over.
     Psn latest_;
 };
 

@@ -107,7 +107,7 @@ soft::Turn RcQp::take_turn() noexcept
         return requester_.transmit(kQuantum);
     }
     // The two halves share the quantum, and take turns to have the first call on it.
-    requester_first_ = !requester_first_;
+
     uint32_t sent = requester_first_ ? 0 : responder_.transmit(kQuantum);
     const soft::Turn requests =
         connected() ? requester_.transmit(kQuantum - sent) : soft::Turn{Ending::waiting, 0};
@@ -115,6 +115,7 @@ soft::Turn RcQp::take_turn() noexcept
     if (requester_first_ && responder_.owes_anything() && sent < kQuantum) {
         sent += responder_.transmit(kQuantum - sent);
     }
+    requester_first_ = requester_first_ != (sent != 0);
     return {responder_.owes_anything() && path_.outbox != nullptr ? Ending::no_room
                                                                   : requests.ending,
             sent};

@@ -40,9 +40,18 @@ private:
         Psn psn;
     };
 
-    /// What came of trying to send it.
+    /// The part of a message that one packet carries.
+    struct Piece {
+        uint32_t offset;
+        uint32_t size;
+        bool last;
+    };
+
+    /// What came of trying to send.
     enum class Attempt : uint8_t {
         sent,
+        nothing_posted,
+        no_room,
         waiting,
         again,
         bad_buffer,
@@ -51,13 +60,18 @@ private:
         bad_key_change
     };
 
-    // In requester_send.cpp.
-    Attempt push(const soft::Request &request, Cursor &cursor, Outbox::Batch &batch,
-                 bool ends_turn) noexcept;
-    Attempt fetch(const soft::Request &request, Cursor &cursor, Outbox::Batch &batch) noexcept;
+    // In requester_send.cpp. Like requests are sent in a run, by a loop compiled for their opcode,
+    // of at most `room` packets. With `alone`, the run ends with its first request.
+    Attempt send_run(const soft::Request &request, uint32_t room, bool alone) noexcept;
+    template <rdmadev_wr_opcode kOpcode> Attempt push_short(uint32_t room, bool alone) noexcept;
+    Attempt push_long(uint32_t room) noexcept;
+    bool push_packet(const soft::Request &request, rdmadev_wr_opcode opcode, Psn psn, Piece piece,
+                     Outbox::Batch &batch) noexcept;
+    template <rdmadev_wr_opcode kOpcode> Attempt fetch(uint32_t room, bool alone) noexcept;
     Attempt change_key(const soft::Request &request) noexcept;
     soft::Turn::Ending stop_at(Attempt attempt) noexcept;
     [[nodiscard]] bool may_start(const soft::Request &request) const noexcept;
+    void note_started() noexcept;
     void note_sent(Psn from) noexcept;
 
     // In requester_ack.cpp.
@@ -74,6 +88,12 @@ private:
     void rewind() noexcept;
     void restart_timer() noexcept;
 
+    /// Whether it has something to send and does not know the peer's MAC address.
+    [[nodiscard]] bool awaits_address() const noexcept
+    {
+        return path_.outbox == nullptr &&
+               (unacked_ != unsent_ || (qp_.sends().has_new() && qp_.state() == RDMADEV_QPS_RTS));
+    }
     [[nodiscard]] bool outstanding(Psn psn) const noexcept
     {
         return psn - unacked_ < unsent_ - unacked_;

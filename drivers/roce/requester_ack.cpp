@@ -70,6 +70,11 @@ bool Requester::acknowledge(Psn end) noexcept
     uint32_t position = sends.finished();
     uint32_t covered = end - oldest_psn_;
     bool reached = true;
+    if (end == unsent_ && end == cursor_.psn && cursor_.position == started &&
+        fetches_sent_ == fetches_done_) {
+        position = started; // It covers all that was sent, so there is no need to count.
+        covered = 0;
+    }
     while (position != started) {
         const Request request{ring, position};
         if (core::kPushes.has(request.opcode())) [[likely]] {
@@ -147,7 +152,7 @@ void Requester::on_rnr(uint8_t timer_code) noexcept
 void Requester::on_timer() noexcept
 {
     if (!std::exchange(rnr_pause_, false)) {
-        if (unacked_ == unsent_ && (path_.outbox != nullptr || qp_.state() != RDMADEV_QPS_RTS)) {
+        if (unacked_ == unsent_ && !awaits_address()) {
             return; // It ran for an address that has come since, or for work that is now on hold.
         }
         qp_.counters().local_ack_timeout_err.add();
@@ -199,12 +204,19 @@ template <Opcode kOpcode> const rdmadev_roce_packet *Requester::receive_fetched(
     soft::SendQueue &sends = qp_.sends();
     const Psn before = unacked_;
     std::optional<Psn> beyond_gap;
+    std::optional<Packet> nak;
     rdmadev_wc_status status = RDMADEV_WC_SUCCESS;
     do {
         const Packet packet = run.packet();
         const Psn psn = packet.psn();
         if (!outstanding(psn)) [[unlikely]] {
             continue;
+        }
+        // Some responders refuse an atomic with the opcode that would have answered it.
+        if (kInfo.has_aeth() && (packet.syndrome() & kSyndromeKind) != 0) [[unlikely]] {
+            nak = packet;
+            run.stop();
+            break;
         }
         if (psn != unacked_ && !acknowledge(psn)) [[unlikely]] {
             beyond_gap = psn;
@@ -247,6 +259,8 @@ template <Opcode kOpcode> const rdmadev_roce_packet *Requester::receive_fetched(
         qp_.fail_send(status);
     } else if (beyond_gap) {
         on_gap(*beyond_gap);
+    } else if (nak) {
+        on_acknowledge(*nak);
     }
     return run.position();
 }

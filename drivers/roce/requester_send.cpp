@@ -47,84 +47,156 @@ bool buffers_are_readable(const soft::MemoryAccess &memory, Request request) noe
 
 } // namespace
 
-[[gnu::always_inline]] inline Requester::Attempt Requester::push(const Request &request,
-                                                                 Cursor &cursor,
-                                                                 Outbox::Batch &batch,
-                                                                 bool ends_turn) noexcept
+[[gnu::always_inline]] inline bool Requester::push_packet(const Request &request,
+                                                          rdmadev_wr_opcode opcode, Psn psn,
+                                                          Piece piece,
+                                                          Outbox::Batch &batch) noexcept
 {
     const soft::Header &header = request.header();
-    const rdmadev_wr_opcode opcode = request.opcode();
-    const uint32_t offset = cursor.offset;
-    const uint32_t left = header.length - offset;
-    const bool first = offset == 0;
-    const bool last = left <= path_.mtu.bytes();
-    const uint32_t size = last ? left : path_.mtu.bytes();
-
+    const bool first = piece.offset == 0;
     std::byte *const start = batch.start(path_.headers);
     std::byte *at = start;
     if (first && kWrites.has(opcode)) {
         write_target(at, header, 0);
-        store32(at + 12, left);
+        store32(at + 12, header.length);
         at += kRethSize;
     }
-    if (last && kWithTrailer.has(opcode)) {
+    if (piece.last && kWithTrailer.has(opcode)) {
         store32(at, header.immediate);
         at += kImmediateSize;
     }
-    if (request.control.has(RDMADEV_SEND_INLINE)) {
-        request.read_inline(offset, at, size);
-    } else if ((first && !last && !buffers_are_readable(qp_.memory(), request)) ||
-               !qp_.memory().gather(request.segments(), gathered_, offset, at, size)) [[unlikely]] {
-        return Attempt::bad_buffer;
+    const bool is_inline = request.control.has(RDMADEV_SEND_INLINE);
+    if (is_inline) { // It may write past its end, so it goes before the pad.
+        request.read_inline(piece.offset, at, piece.size);
     }
-    const bool solicited =
-        last && request.control.has(RDMADEV_SEND_SOLICITED) && opcode != RDMADEV_WR_RDMA_WRITE;
+    const bool solicited = piece.last && opcode != RDMADEV_WR_RDMA_WRITE &&
+                           request.control.has(RDMADEV_SEND_SOLICITED);
     // The packet that ends a turn asks for an ACK too, since the next turn may depend on it.
-    batch.finish(kPushOpcodes[opcode].at(first, last), cursor.psn,
-                 static_cast<uint32_t>(at - start) + size, last || ends_turn,
-                 solicited ? kSolicitedBit : 0);
-    cursor = last ? Cursor{request.end(), 0, cursor.psn + 1}
-                  : Cursor{cursor.position, offset + size, cursor.psn + 1};
+    batch.describe(kPushOpcodes[opcode].at(first, piece.last), psn,
+                   static_cast<uint32_t>(at - start) + piece.size, piece.last || batch.at_last(),
+                   solicited ? kSolicitedBit : 0);
+    if (!is_inline && !qp_.memory().gather(request.segments(), gathered_, piece.offset, at,
+                                           piece.size)) [[unlikely]] {
+        return false;
+    }
+    batch.finish();
+    return true;
+}
+
+template <rdmadev_wr_opcode kOpcode>
+[[gnu::noinline]] Requester::Attempt Requester::push_short(uint32_t room, bool alone) noexcept
+{
+    Outbox::Batch batch = path_.outbox->open(alone ? 1 : room);
+    Request request{qp_.sends().ring(), cursor_.position};
+    do {
+        if (!push_packet(request, kOpcode, cursor_.psn, {0, request.header().length, true}, batch))
+            [[unlikely]] {
+            return Attempt::bad_buffer;
+        }
+        ++cursor_.psn;
+        cursor_.position = request.end();
+        request = request.next();
+    } while (!batch.full() && request.control.is_unfenced(kOpcode) &&
+             request.header().length <= path_.mtu.bytes());
     return Attempt::sent;
 }
 
-[[gnu::always_inline]] inline Requester::Attempt
-Requester::fetch(const Request &request, Cursor &cursor, Outbox::Batch &batch) noexcept
+[[gnu::noinline]] Requester::Attempt Requester::push_long(uint32_t room) noexcept
 {
-    const soft::Header &header = request.header();
-    const bool is_read = request.opcode() == RDMADEV_WR_RDMA_READ;
-    if (!is_read && header.length != kAtomicSize) [[unlikely]] {
-        return Attempt::bad_length;
+    const Request request{qp_.sends().ring(), cursor_.position};
+    if (cursor_.offset == 0 && !request.control.has(RDMADEV_SEND_INLINE) &&
+        !buffers_are_readable(qp_.memory(), request)) {
+        return Attempt::bad_buffer;
     }
-    if (fetches_sent_ - fetches_done_ >= max_fetches_) {
-        return max_fetches_ == 0 ? Attempt::cannot_fetch : Attempt::waiting;
+    const uint32_t mtu = path_.mtu.bytes();
+    for (Outbox::Batch batch = path_.outbox->open(room); !batch.full();) {
+        const uint32_t left = request.header().length - cursor_.offset;
+        const Piece piece{cursor_.offset, std::min(left, mtu), left <= mtu};
+        if (!push_packet(request, request.opcode(), cursor_.psn, piece, batch)) [[unlikely]] {
+            return Attempt::bad_buffer;
+        }
+        ++cursor_.psn;
+        cursor_.offset += mtu;
+        if (piece.last) {
+            cursor_ = {request.end(), 0, cursor_.psn};
+            break;
+        }
     }
-    // Parts end at fixed offsets, so that a repeated request lies within the one that it repeats.
-    const uint32_t part = kReadPart * path_.mtu.bytes();
-    const uint32_t left = header.length - cursor.offset;
-    const uint32_t size = std::min(left, part - (cursor.offset & (part - 1)));
-    const Psn end = cursor.psn + path_.mtu.packets_for(size);
-    if (end - unacked_ > window_ && cursor.psn != unacked_) {
-        return Attempt::waiting;
-    }
-
-    std::byte *const at = batch.start(path_.headers);
-    write_target(at, header, cursor.offset);
-    if (is_read) {
-        store32(at + 12, size);
-        batch.finish(Opcode::read_request, cursor.psn, kRethSize, true);
-    } else {
-        const bool swaps = request.opcode() == RDMADEV_WR_ATOMIC_CMP_AND_SWP;
-        const soft::Operands &operands = request.operands();
-        store64(at + 12, swaps ? operands.second : operands.first);
-        store64(at + 20, swaps ? operands.first : 0);
-        batch.finish(swaps ? Opcode::compare_swap : Opcode::fetch_add, cursor.psn, kAtomicEthSize,
-                     true);
-    }
-    ++fetches_sent_;
-    cursor = size == left ? Cursor{request.end(), 0, end}
-                          : Cursor{cursor.position, cursor.offset + size, end};
     return Attempt::sent;
+}
+
+template <rdmadev_wr_opcode kOpcode>
+[[gnu::noinline]] Requester::Attempt Requester::fetch(uint32_t room, bool alone) noexcept
+{
+    constexpr bool kRead = kOpcode == RDMADEV_WR_RDMA_READ;
+    constexpr bool kSwaps = kOpcode == RDMADEV_WR_ATOMIC_CMP_AND_SWP;
+    Request request{qp_.sends().ring(), cursor_.position};
+    Outbox::Batch batch = path_.outbox->open(alone ? 1 : room);
+    do {
+        const soft::Header &header = request.header();
+        if (!kRead && header.length != kAtomicSize) [[unlikely]] {
+            return Attempt::bad_length;
+        }
+        if (fetches_sent_ - fetches_done_ >= max_fetches_) {
+            return max_fetches_ == 0 ? Attempt::cannot_fetch : Attempt::waiting;
+        }
+        const Psn psn = cursor_.psn;
+        const uint32_t offset = kRead ? cursor_.offset : 0;
+        const uint32_t left = header.length - offset;
+        uint32_t size = left;
+        uint32_t packets = 1;
+        if (kRead && header.length > path_.mtu.bytes()) {
+            // Parts end at fixed offsets, so that a repeated request lies within the original.
+            const uint32_t part = kReadPart * path_.mtu.bytes();
+            size = std::min(left, part - (offset & (part - 1)));
+            packets = path_.mtu.packets_for(size);
+        }
+        if (psn + packets - unacked_ > window_ && psn != unacked_) {
+            return Attempt::waiting;
+        }
+
+        std::byte *const at = batch.start(path_.headers);
+        write_target(at, header, offset);
+        if constexpr (kRead) {
+            store32(at + 12, size);
+            batch.describe(Opcode::read_request, psn, kRethSize, true);
+        } else {
+            const soft::Operands &operands = request.operands();
+            store64(at + 12, kSwaps ? operands.second : operands.first);
+            store64(at + 20, kSwaps ? operands.first : 0);
+            batch.describe(kSwaps ? Opcode::compare_swap : Opcode::fetch_add, psn, kAtomicEthSize,
+                           true);
+        }
+        batch.finish();
+        ++fetches_sent_;
+        if (size != left) {
+            cursor_ = {request.position, offset + size, psn + packets};
+            break;
+        }
+        cursor_ = {request.end(), 0, psn + packets};
+        request = request.next();
+    } while (!batch.full() && request.control.is_unfenced(kOpcode));
+    return Attempt::sent;
+}
+
+inline Requester::Attempt Requester::send_run(const Request &request, uint32_t room,
+                                              bool alone) noexcept
+{
+    static constexpr std::array kRuns{
+        &Requester::push_short<RDMADEV_WR_RDMA_WRITE>,
+        &Requester::push_short<RDMADEV_WR_RDMA_WRITE_WITH_IMM>,
+        &Requester::push_short<RDMADEV_WR_SEND>,
+        &Requester::push_short<RDMADEV_WR_SEND_WITH_IMM>,
+        &Requester::fetch<RDMADEV_WR_RDMA_READ>,
+        &Requester::fetch<RDMADEV_WR_ATOMIC_CMP_AND_SWP>,
+        &Requester::fetch<RDMADEV_WR_ATOMIC_FETCH_AND_ADD>,
+    };
+    const rdmadev_wr_opcode opcode = request.opcode();
+    if (request.header().length > path_.mtu.bytes() && core::kPushes.has(opcode)) {
+        return push_long(room);
+    }
+    return opcode == RDMADEV_WR_SEND_WITH_INV ? push_short<RDMADEV_WR_SEND_WITH_INV>(room, alone)
+                                              : (this->*kRuns[opcode])(room, alone);
 }
 
 Requester::Attempt Requester::change_key(const Request &request) noexcept
@@ -159,10 +231,14 @@ bool Requester::may_start(const Request &request) const noexcept
             qp_.fence_is_open(request, fetches_sent_ != fetches_done_));
 }
 
-Ending Requester::stop_at(Attempt attempt) noexcept
+inline Ending Requester::stop_at(Attempt attempt) noexcept
 {
     rdmadev_wc_status status{};
     switch (attempt) {
+    case Attempt::nothing_posted:
+        return Ending::empty;
+    case Attempt::no_room:
+        return Ending::no_room;
     case Attempt::sent:
     case Attempt::again:
         return Ending::again;
@@ -188,18 +264,21 @@ Ending Requester::stop_at(Attempt attempt) noexcept
     return Ending::waiting;
 }
 
-void Requester::note_sent(Psn from) noexcept
+inline void Requester::note_started() noexcept
 {
     soft::SendQueue &sends = qp_.sends();
     sends.start_up_to(cursor_.offset == 0 ? cursor_.position
                                           : Request{sends.ring(), cursor_.position}.end());
+}
+
+inline void Requester::note_sent(Psn from) noexcept
+{
     const bool reaches_new = unsent_ < cursor_.psn;
     qp_.counters().retransmitted_packets.add((reaches_new ? unsent_ : cursor_.psn) - from);
     unsent_ = reaches_new ? cursor_.psn : unsent_;
     // The timer also runs while the peer's address is unknown, so that its absence ends the same
     // way.
-    if (!running() && (unacked_ != cursor_.psn || (path_.outbox == nullptr && sends.has_new() &&
-                                                   qp_.state() == RDMADEV_QPS_RTS))) {
+    if (!running() && (unacked_ != cursor_.psn || awaits_address())) {
         restart_timer();
     }
 }
@@ -217,43 +296,37 @@ soft::Turn Requester::transmit(uint32_t quantum) noexcept
     const Psn window_end = unacked_ + window_;
     const bool draining = qp_.state() == RDMADEV_QPS_SQD;
     const Psn first_psn = cursor_.psn;
-    Cursor cursor = cursor_;
-    Attempt attempt = Attempt::sent;
-    Ending ending = Ending::again;
+    const uint32_t room = path_.reserve(quantum);
+    uint32_t sent = 0;
     uint32_t key_changes = 0;
-    Outbox::Batch batch = path_.open(quantum);
+    Attempt attempt = Attempt::sent;
     while (attempt == Attempt::sent) {
-        const Request request{ring, cursor.position};
+        const Request request{ring, cursor_.position};
         if (!request.control.valid()) {
-            ending = Ending::empty;
-            break;
-        }
-        if ((draining || request.control.has(soft::Fence::normal)) && cursor.offset == 0 &&
-            !may_start(request)) [[unlikely]] {
+            attempt = Attempt::nothing_posted;
+        } else if ((draining || request.control.has(soft::Fence::normal)) && !may_start(request))
+            [[unlikely]] {
             attempt = Attempt::waiting;
         } else if (core::kKeyChanges.has(request.opcode())) [[unlikely]] {
             attempt = ++key_changes <= kQuantum ? change_key(request) : Attempt::again;
-            cursor.position = attempt == Attempt::sent ? request.end() : cursor.position;
-        } else if (window_end <= cursor.psn) {
+            cursor_.position = attempt == Attempt::sent ? request.end() : cursor_.position;
+        } else if (window_end <= cursor_.psn ||
+                   path_.outbox == nullptr) { // NOLINT(bugprone-branch-clone)
             attempt = Attempt::waiting;
-        } else if (batch.room() == 0) {
-            ending = path_.outbox == nullptr ? Ending::waiting : Ending::no_room;
-            break;
-        } else if (core::kPushes.has(request.opcode())) {
-            attempt =
-                push(request, cursor, batch, batch.room() == 1 || cursor.psn + 1 == window_end);
+        } else if (sent == room) {
+            attempt = Attempt::no_room;
         } else {
-            attempt = fetch(request, cursor, batch);
+            const uint32_t before = path_.outbox->built();
+            attempt = send_run(request, std::min(room - sent, window_end - cursor_.psn), draining);
+            sent += path_.outbox->built() - before;
+            note_started();
         }
     }
-    cursor_ = cursor;
     note_sent(first_psn);
-    if (attempt != Attempt::sent) {
-        ending = stop_at(attempt);
-    }
+    qp_.counters().tx_packets.add(sent);
+    const Ending ending = stop_at(attempt);
     waiting_ = ending == Ending::waiting;
-    qp_.counters().tx_packets.add(batch.count());
-    return {ending, batch.count()};
+    return {ending, sent};
 }
 
 } // namespace rdmadev::roce

@@ -181,6 +181,9 @@ template <Opcode kOpcode> const rdmadev_roce_packet *Responder::receive_run(Run 
             .add(messages);
         reply_ = messages != 0 && reply_ == Reply::ack ? Reply::none
                                                        : reply_; // A response acknowledges too.
+        // Left far behind, it would come round to look like the PSN of a later request.
+        constexpr uint32_t kOldest = 1U << 22U;
+        acknowledged_ = expected_ - std::min(expected_ - acknowledged_, kOldest);
     } else {
         owe(ack_requested ? Reply::ack : Reply::none);
         if constexpr (kInfo.operation == Operation::write) {
@@ -271,7 +274,9 @@ void Responder::on_repeated_fetch(const Packet &packet) noexcept
         }
         if (is_read) {
             fetch.address_or_original = packet.remote_address();
-            fetch.key = packet.remote_key();
+            // No key is 0, so a READ that the QP has since forbidden is refused when it is
+            // answered.
+            fetch.key = qp_.permits(RDMADEV_ACCESS_REMOTE_READ) ? packet.remote_key() : 0;
             fetch.length = packet.dma_length();
         }
         fetch.psn = psn;

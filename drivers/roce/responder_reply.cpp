@@ -66,30 +66,31 @@ void Responder::disconnect() noexcept
                                                           Syndrome syndrome) const noexcept
 {
     write_aeth(batch.start(path_.headers), syndrome, msn_);
-    batch.finish(Opcode::acknowledge, psn, kAethSize);
+    batch.describe(Opcode::acknowledge, psn, kAethSize);
+    batch.finish();
 }
 
 [[gnu::always_inline]] inline bool Responder::answer(Fetch &fetch, Outbox::Batch &batch) noexcept
 {
-    std::byte *const start = batch.start(path_.headers);
-    write_aeth(start, Syndrome::ack, fetch.msn);
-    if (fetch.atomic) {
-        store64(start + kAethSize, fetch.address_or_original);
-        batch.finish(Opcode::atomic_acknowledge, fetch.psn, kAethSize + kAtomicSize);
-        fetch.owed = false;
-        return true;
-    }
     const uint32_t left = fetch.length;
     const uint32_t size = std::min(left, path_.mtu.bytes());
     const bool first = !fetch.begun;
     const bool last = size == left;
-    const uint32_t extension = first || last ? kAethSize : 0;
-    if (size != 0 && !qp_.memory().read({fetch.key, fetch.address_or_original, left},
-                                        RDMADEV_ACCESS_REMOTE_READ, start + extension, size))
-        [[unlikely]] {
-        return false;
+    std::byte *const start = batch.start(path_.headers);
+    write_aeth(start, Syndrome::ack, fetch.msn);
+    if (fetch.atomic) {
+        batch.describe(Opcode::atomic_acknowledge, fetch.psn, kAethSize + kAtomicSize);
+        store64(start + kAethSize, fetch.address_or_original);
+    } else {
+        const uint32_t extension = first || last ? kAethSize : 0;
+        batch.describe(kReadResponses.at(first, last), fetch.psn, extension + size);
+        if (size != 0 && !qp_.memory().read({fetch.key, fetch.address_or_original, left},
+                                            RDMADEV_ACCESS_REMOTE_READ, start + extension, size))
+            [[unlikely]] {
+            return false;
+        }
     }
-    batch.finish(kReadResponses.at(first, last), fetch.psn, extension + size);
+    batch.finish();
     if (last) {
         fetch.owed = false;
     } else {
@@ -137,19 +138,27 @@ void Responder::disconnect() noexcept
 
 uint32_t Responder::transmit(uint32_t quantum) noexcept
 {
-    Outbox::Batch batch = path_.open(owes_responses() ? quantum : 1);
-    while (owes_responses() && batch.room() != 0) {
-        Fetch &fetch = fetch_at(answered_);
-        if (fetch.owed && !answer(fetch, batch)) [[unlikely]] {
-            abandon(fetch, batch);
+    const uint32_t room = path_.reserve(owes_responses() ? quantum : 1);
+    if (room == 0) {
+        return 0;
+    }
+    Outbox &outbox = *path_.outbox;
+    const uint32_t before = outbox.built();
+    {
+        Outbox::Batch batch = outbox.open(room);
+        while (owes_responses() && !batch.full()) {
+            Fetch &fetch = fetch_at(answered_);
+            if (fetch.owed && !answer(fetch, batch)) [[unlikely]] {
+                abandon(fetch, batch);
+            }
+            answered_ += fetch.owed ? 0 : 1;
         }
-        answered_ += fetch.owed ? 0 : 1;
+        if (reply_ != Reply::none && !batch.full()) {
+            reply(batch);
+        }
     }
-    if (reply_ != Reply::none && !owes_responses() && batch.room() != 0) {
-        reply(batch);
-    }
-    qp_.counters().tx_packets.add(batch.count());
-    return batch.count();
+    qp_.counters().tx_packets.add(outbox.built() - before);
+    return outbox.built() - before;
 }
 
 } // namespace rdmadev::roce

@@ -30,8 +30,8 @@ rte_mempool *checked_pool(rte_mempool *pool, uint32_t mtu)
 Worker::Worker(core::Device &device, soft::KeyTable &keys, const Config &config, Port &port,
                const rdmadev_worker_attr &attr)
     : soft::Worker(device, keys, port.memory(attr.socket_id)), config_(config),
-      pool_(checked_pool(attr.packet_pool, config.mtu)), link_(port.attach(attr)),
-      filter_(config.self), environment_(*link_, *pool_, timers(), counters()),
+      link_(port.attach(attr)), filter_(config.self),
+      environment_(*link_, *checked_pool(attr.packet_pool, config.mtu), timers(), counters()),
       neighbours_(environment_, config.self)
 {
     start_engine(config.service_engine);
@@ -103,45 +103,45 @@ inline std::span<rte_mbuf *> Worker::receive() noexcept
     return loss_.rx == 0 ? frames : lose(frames, loss_.rx);
 }
 
-/// Replaces a chain by a copy in one piece. Empty if that cannot be had.
-std::span<const std::byte> Worker::contiguous(rte_mbuf *&frame) noexcept
-{
-    rte_mbuf *copy = rte_pktmbuf_copy(frame, pool_, 0, UINT32_MAX);
-    counters().tx_no_mbuf.add(copy == nullptr ? 1 : 0);
-    if (copy != nullptr) {
-        rte_pktmbuf_free(std::exchange(frame, copy));
-    }
-    return {rte_pktmbuf_mtod(frame, const std::byte *), frame->data_len};
-}
-
 void Worker::read_burst(std::span<rte_mbuf *> frames) noexcept
 {
+    soft::List<RcQp> owing;
     rdmadev_roce_packet *packet = packets_.data();
-    for (rte_mbuf *&frame : frames) {
-        std::span<const std::byte> bytes{rte_pktmbuf_mtod(frame, const std::byte *),
-                                         frame->data_len};
-        if (frame->nb_segs != 1) [[unlikely]] {
-            bytes = contiguous(frame);
-        }
-        switch (filter_.classify(bytes, *packet)) {
-        [[likely]] case FrameFilter::Verdict::roce:
-            ++packet;
-            break;
-        case FrameFilter::Verdict::arp:
-            neighbours_.receive(bytes);
-            break;
-        case FrameFilter::Verdict::not_for_us:
-            counters().rx_not_for_us.add();
-            break;
-        case FrameFilter::Verdict::malformed:
-            counters().rx_malformed.add();
-            break;
+    for (const rte_mbuf *frame : frames) {
+        const bool chained = frame->nb_segs != 1;
+        const auto bytes =
+            chained ? flatten(*frame)
+                    : std::span{rte_pktmbuf_mtod(frame, const std::byte *), frame->data_len};
+        if (const auto verdict = filter_.classify(bytes, *packet);
+            verdict != FrameFilter::Verdict::roce) [[unlikely]] {
+            take_other(verdict, bytes);
+        } else if (packet++->length >= kLongPacket || chained) {
+            dispatch({packets_.data(), std::exchange(packet, packets_.data())}, owing);
         }
     }
-    const std::span packets{packets_.data(), packet};
-    rdmadev_roce_icrc(packets.data(), static_cast<uint32_t>(packets.size()));
-    dispatch(packets);
+    dispatch({packets_.data(), packet}, owing);
     rte_pktmbuf_free_bulk(frames.data(), static_cast<unsigned>(frames.size()));
+    while (!owing.empty()) {
+        owing.pop_front()->answer_burst();
+    }
+}
+
+std::span<const std::byte> Worker::flatten(const rte_mbuf &chain) noexcept
+{
+    const auto size = std::min<uint32_t>(chain.pkt_len, static_cast<uint32_t>(flat_frame_.size()));
+    const void *bytes = rte_pktmbuf_read(&chain, 0, size, flat_frame_.data());
+    return {static_cast<const std::byte *>(bytes), bytes != nullptr ? size : 0};
+}
+
+void Worker::take_other(FrameFilter::Verdict verdict, std::span<const std::byte> frame) noexcept
+{
+    if (verdict == FrameFilter::Verdict::arp) {
+        neighbours_.receive(frame);
+    } else {
+        (verdict == FrameFilter::Verdict::malformed ? counters().rx_malformed
+                                                    : counters().rx_not_for_us)
+            .add();
+    }
 }
 
 inline RcQp *Worker::admit(const rdmadev_roce_packet &raw, OpcodeInfo info) noexcept
@@ -165,9 +165,9 @@ inline RcQp *Worker::admit(const rdmadev_roce_packet &raw, OpcodeInfo info) noex
     return nullptr;
 }
 
-void Worker::dispatch(std::span<const rdmadev_roce_packet> packets) noexcept
+void Worker::dispatch(std::span<rdmadev_roce_packet> packets, soft::List<RcQp> &owing) noexcept
 {
-    soft::List<RcQp> owing;
+    rdmadev_roce_icrc(packets.data(), static_cast<uint32_t>(packets.size()));
     while (!packets.empty()) {
         const OpcodeInfo info = describe(Packet{packets.front()}.opcode());
         size_t taken = 1;
@@ -177,9 +177,6 @@ void Worker::dispatch(std::span<const rdmadev_roce_packet> packets) noexcept
             qp->join_if_owing(owing);
         }
         packets = packets.subspan(taken);
-    }
-    while (!owing.empty()) {
-        owing.pop_front()->answer_burst();
     }
 }
 

@@ -35,8 +35,11 @@ private:
 
     std::span<rte_mbuf *> receive() noexcept;
     void read_burst(std::span<rte_mbuf *> frames) noexcept;
-    std::span<const std::byte> contiguous(rte_mbuf *&frame) noexcept;
-    void dispatch(std::span<const rdmadev_roce_packet> packets) noexcept;
+    /// The result lasts until the next call.
+    [[gnu::cold]] std::span<const std::byte> flatten(const rte_mbuf &chain) noexcept;
+    void take_other(FrameFilter::Verdict verdict, std::span<const std::byte> frame) noexcept;
+    /// Checks ICRCs and hands packets to their QPs. Those that then owe an answer join @p owing.
+    void dispatch(std::span<rdmadev_roce_packet> packets, soft::List<RcQp> &owing) noexcept;
     /// The QP that a packet is for. Null, with the reason counted, if it must be dropped.
     RcQp *admit(const rdmadev_roce_packet &raw, OpcodeInfo info) noexcept;
 
@@ -46,7 +49,7 @@ private:
     std::span<rte_mbuf *> lose(std::span<rte_mbuf *> frames, double fraction) noexcept;
 
     const Config &config_;
-    rte_mempool *pool_;
+
     std::unique_ptr<Link> link_;
     FrameFilter filter_;
     QpTable qps_;
@@ -58,6 +61,7 @@ private:
     std::minstd_rand loss_random_; // NOLINT(cert-msc*): seeded with the loss
     std::array<rte_mbuf *, kReceiveBurst> received_{};
     std::array<rdmadev_roce_packet, kReceiveBurst> packets_{};
+    std::array<std::byte, Mtu::kLargest + RDMADEV_FRAME_OVERHEAD> flat_frame_{};
 };
 
 } // namespace rdmadev::roce

@@ -124,10 +124,9 @@ struct OpcodeInfo {
     bool operator==(const OpcodeInfo &) const = default;
 };
 
-constexpr OpcodeInfo describe(Opcode opcode) noexcept
-{
+inline constexpr auto kOpcodeTable = [] {
     using enum Operation;
-    constexpr std::array<OpcodeInfo, kRcOpcodes> kTable{{
+    return std::array<OpcodeInfo, kRcOpcodes>{{
         {send, true, false},
         {send, false, false},
         {send, false, true},
@@ -153,8 +152,12 @@ constexpr OpcodeInfo describe(Opcode opcode) noexcept
         {send, false, true, Trailer::invalidate},
         {send, true, true, Trailer::invalidate},
     }};
+}();
+
+constexpr OpcodeInfo describe(Opcode opcode) noexcept
+{
     const auto index = static_cast<size_t>(opcode);
-    return index < kTable.size() ? kTable[index] : OpcodeInfo{};
+    return index < kOpcodeTable.size() ? kOpcodeTable[index] : OpcodeInfo{};
 }
 
 /// The opcodes of a message's packets, by their place in it.
@@ -259,7 +262,10 @@ inline void store64(std::byte *to, uint64_t value) noexcept
 /// A path MTU, which is a power of two.
 class Mtu {
 public:
-    constexpr Mtu() noexcept : Mtu(256) {}
+    static constexpr uint32_t kSmallest = 256;
+    static constexpr uint32_t kLargest = 4096;
+
+    constexpr Mtu() noexcept : Mtu(kSmallest) {}
     constexpr explicit Mtu(uint32_t bytes) noexcept
         : bytes_(bytes), shift_(static_cast<uint32_t>(std::countr_zero(bytes)))
     {}

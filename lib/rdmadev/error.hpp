@@ -36,7 +36,7 @@ void report_static(int code, const char *text) noexcept;
 
 /// Reports an invalid request. Returns false, for the check that found it to return.
 template <class... Args>
-[[gnu::cold, gnu::noinline]] bool refuse(fmt::format_string<Args...> format, Args... args) noexcept
+[[gnu::always_inline]] inline bool refuse(fmt::format_string<Args...> format, Args... args) noexcept
 {
     report(EINVAL, format, fmt::make_format_args(args...));
     return false;

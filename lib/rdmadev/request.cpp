@@ -130,7 +130,7 @@ rdmadev_wc_opcode completion_opcode(rdmadev_wr_opcode opcode) noexcept
     case RDMADEV_WR_REG_MR:
         return RDMADEV_WC_REG_MR;
     }
-    __builtin_unreachable(); // check_send() refuses any other.
+    __builtin_unreachable(); // check_form() refuses any other.
 }
 
 bool check_key_change(const Qp &qp, const rdmadev_send_wr &wr) noexcept

@@ -5,6 +5,8 @@
 
 #include <rte_mbuf.h>
 
+#include <bit>
+#include <cstring>
 #include <optional>
 #include <span>
 
@@ -61,25 +63,51 @@ struct SendLimits {
     uint32_t max_inline_data;
 };
 
-/// Checks everything about a send but its list and what check_key_change() does.
-[[gnu::always_inline]] inline bool check_send(const rdmadev_send_wr &wr, size_t buffers,
-                                              uint64_t length, SendLimits limits) noexcept
+/// Checks the opcode and flags of a send, with the number of its buffers.
+[[gnu::always_inline]] inline bool check_form(const rdmadev_send_wr &wr, size_t buffers) noexcept
 {
     if ((wr.flags & ~kSendFlags) != 0) [[unlikely]] {
         return refuse("the send flags {:#x} include an unknown one", wr.flags);
     }
-    if (!kPushes.has(wr.opcode)) {
-        if (!kFetches.has(wr.opcode) && !kKeyChanges.has(wr.opcode)) [[unlikely]] {
-            return refuse("{} is not a send opcode", static_cast<unsigned>(wr.opcode));
-        }
-        if ((wr.flags & RDMADEV_SEND_INLINE) != 0) [[unlikely]] {
-            return refuse("only a SEND or a WRITE can be inline");
-        }
-        if (buffers > 1 && kAtomics.has(wr.opcode)) [[unlikely]] {
-            return refuse("an atomic takes one buffer, not {}", buffers);
-        }
+    if (kPushes.has(wr.opcode)) {
+        return true;
     }
-    if ((wr.flags & RDMADEV_SEND_INLINE) != 0) {
+    if (!kFetches.has(wr.opcode) && !kKeyChanges.has(wr.opcode)) [[unlikely]] {
+        return refuse("{} is not a send opcode", static_cast<unsigned>(wr.opcode));
+    }
+    if ((wr.flags & RDMADEV_SEND_INLINE) != 0) [[unlikely]] {
+        return refuse("only a SEND or a WRITE can be inline");
+    }
+    return buffers <= 1 || !kAtomics.has(wr.opcode) ||
+           refuse("an atomic takes one buffer, not {}", buffers);
+}
+
+/// Whether two sends agree in all that check_form() looks at, if their buffers are lists.
+[[gnu::always_inline]] inline bool same_form(const rdmadev_send_wr &a,
+                                             const rdmadev_send_wr &b) noexcept
+{
+    // Opcode, flags and num_sge, as one word. Any send may be signalled.
+    struct Form {
+        rdmadev_wr_opcode opcode;
+        uint16_t flags;
+        uint16_t num_sge;
+    };
+    static_assert(offsetof(rdmadev_send_wr, sg_list) ==
+                  offsetof(rdmadev_send_wr, opcode) + sizeof(Form));
+    const auto form = [](const rdmadev_send_wr &wr) {
+        uint64_t word = 0;
+        std::memcpy(&word,
+                    reinterpret_cast<const std::byte *>(&wr) + offsetof(rdmadev_send_wr, opcode),
+                    sizeof word);
+        return word | std::bit_cast<uint64_t>(Form{.flags = RDMADEV_SEND_SIGNALED});
+    };
+    return form(a) == form(b);
+}
+
+[[gnu::always_inline]] inline bool check_length(uint64_t length, bool is_inline,
+                                                const SendLimits &limits) noexcept
+{
+    if (is_inline) {
         return length <= limits.max_inline_data ||
                refuse("{} bytes of inline data exceed the QP's max_inline_data of {}", length,
                       limits.max_inline_data);

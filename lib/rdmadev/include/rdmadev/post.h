@@ -59,7 +59,12 @@ RDMADEV_ENUM(rdmadev_send_flags) {
     RDMADEV_SEND_INLINE = 1U << 3U,
 };
 
-/** Presents buffers, of any sizes and alignments, as one range that starts at @p iova. */
+/**
+ * A REG_MR, BIND_MW or LOCAL_INV that is flushed may have taken effect all the same. Destroy the
+ * region or window to be sure that its key is gone.
+ *
+ * This one presents buffers, of any sizes and alignments, as one range that starts at @p iova.
+ */
 struct rdmadev_reg_info {
     struct rdmadev_fastreg *region;
     uint32_t key;    /**< From rdmadev_fastreg_next_key(). Later requests may use it at once. */

@@ -15,7 +15,8 @@ struct rdmadev_worker_attr {
      * packets after the worker is gone, so free it only once the port is stopped.
      */
     struct rte_mempool *packet_pool;
-    /** The port's queues. Nothing else may use them while the worker exists. */
+    /** Queues of the port, which must be started. Nothing else may use them while the worker
+     * exists. */
     uint16_t rx_queue;
     uint16_t tx_queue;
     /** The NUMA socket for the worker's queues, or SOCKET_ID_ANY for the caller's. */
@@ -27,7 +28,8 @@ struct rdmadev_worker_attr {
 
 /**
  * On a device opened with engine=service this also starts the worker's engine, on the service
- * lcore that has the fewest services.
+ * lcore that has the fewest services. That lcore then frees posted mbufs too, so their pools must
+ * allow more than one thread.
  */
 RDMADEV_API int rdmadev_worker_create(struct rdmadev_device *device,
                                       const struct rdmadev_worker_attr *attr,
