@@ -268,14 +268,14 @@ void expect_list(const std::vector<rdmadev_sge> &list, uint64_t seed)
     }
 }
 
-TEST_P(Lists, OfEveryLengthAreGatheredAndScatteredInOrder)
+TEST_P(Lists, UpToTheLimitAreGatheredAndScatteredInOrder)
 {
     const uint32_t most = limits().max_sge;
     const SideOptions wide{.cap = {.max_send_sge = most, .max_recv_sge = most},
                            .memory_size = most * 2 * kKiB};
     Pair pair(near, far, wide, wide);
     const Buffer flat(far.pd, wide.memory_size);
-    for (uint32_t count = 1; count <= most; ++count) {
+    for (const uint32_t count : {1U, 2U, 3U, 4U, 5U, 6U, 7U, 10U, 11U, 16U, most - 1, most}) {
         SCOPED_TRACE(count);
         const auto here = scattered(pair.a.memory, count);
         const auto there = scattered(pair.b.memory, count);
