@@ -78,7 +78,7 @@ void execute(Session &session, std::string_view line)
     }
     // At the prompt '?' is a key. In a script it is a word.
     if (words.back() == "?" && fold(words.front()) != "echo" &&
-        line.find_first_of("\"'") == line.npos) {
+        line.find_first_of("\"'") == std::string_view::npos) {
         words.pop_back();
         words.insert(words.begin(), "help");
     }

@@ -84,7 +84,7 @@ Bytes pattern_bytes(const Session &session, const Arguments &arguments)
     const auto number = [&](uint64_t most) {
         return std::any_cast<uint64_t>(types::number(0, most).parse(session.objects, word));
     };
-    Place place = arguments.get<Place>("MEMORY");
+    auto place = arguments.get<Place>("MEMORY");
     Bytes unit;
     switch (arguments.number<Pattern>("PATTERN")) {
     case Pattern::kRandom:
