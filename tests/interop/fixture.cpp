@@ -24,9 +24,9 @@ constexpr uint16_t kSlotSize = 4352;
 std::vector<std::string> eal_options(const std::string &tap)
 {
     auto options = app::Eal::standalone_options({});
-    // The ring holds the longest burst that rxe sends: all the responses to a READ.
+    // The ring holds twice what either stack keeps in flight, and fits a user's locked memory.
     options.push_back(
-        fmt::format("--vdev=net_af_packet0,iface={},framesz={},blocksz={},framecnt=8192", tap,
+        fmt::format("--vdev=net_af_packet0,iface={},framesz={},blocksz={},framecnt=512", tap,
                     kSlotSize, 16 * kSlotSize));
     return options;
 }
