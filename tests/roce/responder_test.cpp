@@ -89,6 +89,17 @@ TEST(Responder, GapDrawsOneNakUntilItIsFilled)
     EXPECT_GE(d.node.count("out_of_sequence"), 2U);
 }
 
+// A NIC charges each NAK to its retry count.
+TEST(Responder, GapDrawsAnotherNakOnlyWhenTheRequesterHasStartedOver)
+{
+    Dialogue d;
+    EXPECT_EQ(d.reply_to(pkt::write_only(1, {}, 0)), "NakSequence 0");
+    for (const uint32_t psn : {4U, 3U, 3U, 2U}) {
+        EXPECT_EQ(d.reply_to(pkt::write_only(psn, {}, 0)), "") << psn;
+    }
+    EXPECT_EQ(d.reply_to(pkt::write_only(1, {}, 0)), "NakSequence 0");
+}
+
 TEST(Responder, NakIsNotLostAmongTheAcksOfItsBurst)
 {
     Dialogue d;
