@@ -36,6 +36,8 @@ threads = dependency('threads')
 
 # A switch over an enum must name every value, whether or not other warnings are errors.
 library_args = ['-Werror=switch']
+# Mempool caches are found through thread-local storage, and DPDK is called for every burst.
+library_args += cpp.get_supported_arguments('-mtls-dialect=gnu2', '-fno-plt')
 
 subdir('lib/rdmadev')
 subdir('drivers')
@@ -65,6 +67,7 @@ meson.override_dependency('rdmadev', rdmadev_dep)
 import('pkgconfig').generate(rdmadev_libs,
     description: 'A poll-mode RDMA device class for DPDK',
     requires: 'libdpdk',
+    libraries_private: '-lstdc++',
 )
 
 if get_option('apps')

@@ -29,11 +29,13 @@ template <class Word> [[gnu::always_inline]] inline void store(std::byte *to, Wo
         std::atomic_thread_fence(std::memory_order_release);
         std::memcpy(to + size - sizeof word, from + size - sizeof word, sizeof word);
     };
-    if (size >= 8) [[likely]] {
-        if (size > 16) {
-            std::memcpy(to, from, size - 8);
-        } else if (size > 8) {
+    if (size == 8) {
+        finish_with(uint64_t{});
+    } else if (size > 8) {
+        if (size <= 16) {
             std::memcpy(to, from, 8);
+        } else {
+            std::memcpy(to, from, size - 8);
         }
         finish_with(uint64_t{});
     } else if (size >= 4) {

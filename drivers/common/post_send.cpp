@@ -59,18 +59,18 @@ template <SendQueue::Layout kLayout>
 [[gnu::noinline]] const rdmadev_send_wr *SendQueue::post_run(const rdmadev_send_wr *wr,
                                                              const rdmadev_send_wr *end) noexcept
 {
-    const rdmadev_send_wr model = *wr;
-    const uint32_t flags = (choose_flags(model) & ~RDMADEV_SEND_SIGNALED) | owner_.forced_flags;
+    const uint64_t form = core::form_of(*wr);
+    const uint32_t flags = (choose_flags(*wr) & ~RDMADEV_SEND_SIGNALED) | owner_.forced_flags;
     SendRingWriter<> writer{ring_, owner_.position};
     do {
-        const rdmadev_sge buffer = *wr->sg_list;
+        const rdmadev_sge &buffer = *wr->sg_list;
         if (!core::check_length(buffer.length, kLayout == Layout::inline_data, owner_.limits))
             [[unlikely]] {
             break;
         }
         write<kLayout>(writer, *wr, flags | (wr->flags & RDMADEV_SEND_SIGNALED), buffer.length,
                        OneBuffer{&buffer, 1});
-    } while (++wr != end && core::same_form(*wr, model) && wr->mbuf == nullptr &&
+    } while (++wr != end && core::form_of(*wr) == form && wr->mbuf == nullptr &&
              wr->sg_list != nullptr);
     owner_.position = writer.position();
     return wr;

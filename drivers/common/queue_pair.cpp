@@ -93,9 +93,13 @@ Delivery QueuePair::deliver() noexcept
     const rdmadev_qp_state now = state();
     const bool flush = now == RDMADEV_QPS_ERR;
     const Delivery received =
-        receives_.deliver({recv_ring_, this, num(), counters().resp_cqe_error}, flush);
+        flush || receives_.has_finished()
+            ? receives_.deliver({recv_ring_, this, num(), counters().resp_cqe_error}, flush)
+            : Delivery{};
     const Delivery sent =
-        sends_.deliver({send_ring_, this, num(), counters().req_cqe_error}, flush);
+        flush || sends_.has_finished()
+            ? sends_.deliver({send_ring_, this, num(), counters().req_cqe_error}, flush)
+            : Delivery{};
     const bool cq_full = received.cq_full || sent.cq_full;
     if (flush && !cq_full && !try_to_idle()) {
         schedule_delivery();

@@ -35,67 +35,71 @@ SendQueue::SendQueue(const rdmadev_qp_cap &cap, bool signal_all, uint32_t max_me
     SendRingWriter{ring_, 0}.start();
 }
 
-inline bool SendQueue::complete(const Completer &completer, const Request &request,
-                                rdmadev_wc_status status, uint32_t retired_count) noexcept
+inline rte_mbuf *SendQueue::mbuf_of(const Request &request) const noexcept
 {
-    const bool failed = status != RDMADEV_WC_SUCCESS;
-    rte_mbuf *mbuf =
-        request.control.has(Control::kHasMbuf) ? mbufs_[ring_.index(request.position)] : nullptr;
-    const bool hand_back = failed || core::kFetches.has(request.opcode());
-    if (failed || request.control.has(RDMADEV_SEND_SIGNALED)) {
-        rdmadev_wc *completion = completer.ring.claim();
-        if (completion == nullptr) {
-            return false;
-        }
-        *completion = {.wr_id = request.header().wr_id,
-                       .mbuf = hand_back ? mbuf : nullptr,
-                       .qp = completer.qp,
-                       .status = status,
-                       .opcode = core::completion_opcode(request.opcode()),
-                       .byte_len = failed ? 0 : request.header().length,
-                       .qp_num = completer.qp_num};
-        // These go first, so that whoever has seen the completion finds them done.
-        if (failed) {
-            completer.errors.add();
-        } else if (!hand_back) {
-            rte_pktmbuf_free(mbuf);
-        }
-        retired_count_.store(retired_count, std::memory_order_release);
-        completer.ring.commit();
-    } else {
-        rte_pktmbuf_free(mbuf);
+    return request.control.has(Control::kHasMbuf) ? mbufs_[ring_.index(request.position)] : nullptr;
+}
+
+[[gnu::always_inline]] inline bool
+SendQueue::complete(const Completer &completer, const Request &request, rdmadev_wc_status status,
+                    uint32_t retired_count, SpentMbufs &spent) noexcept
+{
+    rdmadev_wc *completion = completer.ring.claim();
+    if (completion == nullptr) {
+        return false;
     }
+    const bool failed = status != RDMADEV_WC_SUCCESS;
+    rte_mbuf *mbuf = mbuf_of(request);
+    if (mbuf != nullptr && !failed && core::kPushes.has(request.opcode())) {
+        spent.add(std::exchange(mbuf, nullptr));
+    }
+    *completion = {.wr_id = request.header().wr_id,
+                   .mbuf = mbuf,
+                   .qp = completer.qp,
+                   .status = status,
+                   .opcode = core::completion_opcode(request.opcode()),
+                   .byte_len = failed ? 0 : request.header().length,
+                   .qp_num = completer.qp_num};
+    // These go first, so that whoever has seen the completion finds them done.
+    if (failed) {
+        completer.errors.add();
+    }
+    spent.free();
+    retired_count_.store(retired_count, std::memory_order_release);
+    completer.ring.commit();
     return true;
 }
 
 Delivery SendQueue::deliver(const Completer &completer, bool flush) noexcept
 {
-    const SendRing ring = ring_;
     const uint32_t finished = finished_;
     const uint32_t first = retired_count_.load(std::memory_order_relaxed);
     uint32_t count = first;
-    uint32_t position = retired_;
-    bool cq_full = false;
-    for (; position != finished; ++count) {
-        const Request request{ring, position};
-        if (request.control.has(RDMADEV_SEND_SIGNALED | Control::kHasMbuf) &&
-            !complete(completer, request, RDMADEV_WC_SUCCESS, count + 1)) [[unlikely]] {
-            cq_full = true;
+    SpentMbufs spent;
+    Request request{ring_, retired_};
+    for (; request.position != finished; request = request.next(), ++count) {
+        if (!request.control.has(RDMADEV_SEND_SIGNALED | Control::kHasMbuf)) {
+            continue;
+        }
+        if (!request.control.has(RDMADEV_SEND_SIGNALED)) {
+            spent.add(mbuf_of(request));
+        } else if (!complete(completer, request, RDMADEV_WC_SUCCESS, count + 1, spent))
+            [[unlikely]] {
             break;
         }
-        position = request.end();
     }
-    for (; flush && !cq_full && ring.control(position).valid(); ++count) {
-        const Request request{ring, position};
-        if (!complete(completer, request, next_status_, count + 1)) {
+    bool cq_full = request.position != finished;
+    for (; flush && !cq_full && request.control.valid(); request = request.next(), ++count) {
+        if (!complete(completer, request, next_status_, count + 1, spent)) {
             cq_full = true;
             break;
         }
         next_status_ = RDMADEV_WC_WR_FLUSH_ERR;
-        position = finished_ = request.end();
-        start_up_to(position);
+        finished_ = request.end();
+        start_up_to(finished_);
     }
-    retired_ = position;
+    spent.free();
+    retired_ = request.position;
     retired_count_.store(count, std::memory_order_release);
     return {count - first, cq_full};
 }
@@ -104,9 +108,7 @@ void SendQueue::reset() noexcept
 {
     while (retired_ != owner_.position) {
         const Request request{ring_, retired_};
-        if (request.control.has(Control::kHasMbuf)) {
-            rte_pktmbuf_free(mbufs_[ring_.index(retired_)]);
-        }
+        rte_pktmbuf_free(mbuf_of(request));
         retired_ = request.end();
     }
     finished_ = started_ = retired_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "completer.hpp"
+#include "mbufs.hpp"
 #include "request.hpp"
 #include "send_ring.hpp"
 
@@ -39,6 +40,8 @@ public:
         return static_cast<int32_t>(position - started_) >= 0;
     }
     [[nodiscard]] bool has_new() const noexcept { return ring_.control(started_).valid(); }
+
+    [[nodiscard]] bool has_finished() const noexcept { return retired_ != finished_; }
 
     void start_up_to(uint32_t position) noexcept
     {
@@ -79,7 +82,8 @@ private:
 
     /// False if the CQ is full. @p retired_count includes this request.
     bool complete(const Completer &completer, const Request &request, rdmadev_wc_status status,
-                  uint32_t retired_count) noexcept;
+                  uint32_t retired_count, SpentMbufs &spent) noexcept;
+    [[nodiscard]] rte_mbuf *mbuf_of(const Request &request) const noexcept;
 
     std::pmr::vector<Block> blocks_;
     std::pmr::vector<rte_mbuf *> mbufs_; ///< By block, for requests with kHasMbuf.

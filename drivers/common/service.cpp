@@ -2,6 +2,7 @@
 #include "service.hpp"
 
 #include "error.hpp"
+#include "placed.hpp"
 
 #include <rte_errno.h>
 #include <rte_service.h>
@@ -35,21 +36,57 @@ struct Service::Command {
     std::exception_ptr failure;
 };
 
+/// Tokens are static, so that the callback touches nothing of a Service until it holds one.
+class alignas(kCacheLine) Service::Token {
+public:
+    /// The caller holds the token that it gets.
+    static Token &claim(Service &service)
+    {
+        static std::array<Token, 64> tokens; // As many as DPDK has services.
+        for (Token &token : tokens) {
+            if (Service *none = nullptr;
+                token.service_.compare_exchange_strong(none, &service, std::memory_order_acquire)) {
+                return token;
+            }
+        }
+        core::fail(ENOSPC, "there are {} engines on service cores already", tokens.size());
+    }
+
+    /// The caller must hold it.
+    void abandon() noexcept { service_.store(nullptr, std::memory_order_release); }
+    [[nodiscard]] Service &service() const noexcept
+    {
+        return *service_.load(std::memory_order_relaxed);
+    }
+
+    bool try_take() noexcept
+    {
+        return free_.load(std::memory_order_relaxed) &&
+               free_.exchange(false, std::memory_order_acquire);
+    }
+    void give_back() noexcept { free_.store(true, std::memory_order_release); }
+
+private:
+    std::atomic<Service *> service_{nullptr};
+    std::atomic<bool> free_{false};
+};
+
 Service::Service(std::function<bool()> step)
-    : step_(std::move(step)), lcore_(least_busy_service_lcore())
+    : step_(std::move(step)), lcore_(least_busy_service_lcore()), token_(&Token::claim(*this))
 {
     static std::atomic<unsigned> serial{0};
     // The token keeps it to one thread, so the service library need not take its own lock too.
     rte_service_spec spec{.callback = callback,
-                          .callback_userdata = this,
+                          .callback_userdata = token_,
                           .capabilities = RTE_SERVICE_CAP_MT_SAFE,
                           .socket_id = static_cast<int>(rte_lcore_to_socket_id(lcore_))};
     fmt::format_to_n(spec.name, sizeof spec.name - 1, "rdmadev_engine_{}",
                      serial.fetch_add(1, std::memory_order_relaxed));
     if (const int result = rte_service_component_register(&spec, &id_); result != 0) {
+        token_->abandon();
         core::fail(-result, "cannot register the engine as a service: {}", rte_strerror(-result));
     }
-    return_token();
+    token_->give_back();
     // With a valid service and a service lcore these cannot fail, but for one that runs already.
     rte_service_component_runstate_set(id_, 1);
     rte_service_runstate_set(id_, 1);
@@ -70,7 +107,7 @@ Service::~Service()
         }
         return false;
     };
-    while (may_be_active() || !try_take_token()) {
+    while (may_be_active() || !token_->try_take()) {
         std::this_thread::yield();
     }
     for (uint32_t lcore = 0; lcore < RTE_MAX_LCORE; ++lcore) {
@@ -79,17 +116,7 @@ Service::~Service()
         }
     }
     rte_service_component_unregister(id_);
-}
-
-bool Service::try_take_token() noexcept
-{
-    return !token_taken_.load(std::memory_order_relaxed) &&
-           !token_taken_.exchange(true, std::memory_order_acquire);
-}
-
-void Service::return_token() noexcept
-{
-    token_taken_.store(false, std::memory_order_release);
+    token_->abandon();
 }
 
 void Service::run_command() noexcept
@@ -104,14 +131,14 @@ void Service::run_command() noexcept
     }
 }
 
-int32_t Service::callback(void *self) noexcept
+int32_t Service::callback(void *token) noexcept
 {
-    auto &service = *static_cast<Service *>(self);
+    auto &ours = *static_cast<Token *>(token);
     bool busy = false;
-    if (service.try_take_token()) {
-        service.run_command();
-        busy = service.step_();
-        service.return_token();
+    if (ours.try_take()) {
+        ours.service().run_command();
+        busy = ours.service().step_();
+        ours.give_back();
     }
     return busy ? 0 : -EAGAIN;
 }
@@ -121,9 +148,9 @@ void Service::run(const std::function<void()> &action)
     Command command{action, nullptr};
     command_.store(&command, std::memory_order_release);
     while (command_.load(std::memory_order_acquire) != nullptr) {
-        if (try_take_token()) {
+        if (token_->try_take()) {
             run_command();
-            return_token();
+            token_->give_back();
         } else {
             std::this_thread::yield();
         }

@@ -27,16 +27,15 @@ public:
 
 private:
     struct Command;
+    class Token;
 
-    static int32_t callback(void *self) noexcept;
-    bool try_take_token() noexcept;
-    void return_token() noexcept;
+    static int32_t callback(void *token) noexcept;
     void run_command() noexcept;
 
     std::function<bool()> step_;
     uint32_t id_ = 0;
     uint32_t lcore_;
-    alignas(64) std::atomic<bool> token_taken_{true};
+    Token *token_;
     std::atomic<Command *> command_{nullptr};
 };
 

@@ -157,20 +157,21 @@ private:
 /// one another from one sender to one QP with one opcode, and are intact and long enough for it.
 class Run {
 public:
-    /// @p packets starts with one that is known to be good.
-    explicit Run(std::span<const rdmadev_roce_packet> packets) noexcept
+    /// @p packets starts with one that is known to be good, and whose opcode @p info describes.
+    Run(std::span<const rdmadev_roce_packet> packets, OpcodeInfo info) noexcept
         : at_(packets.data()), end_(at_ + packets.size()), bth_start_(packet().bth_start()),
-          source_(packet().source())
+          source_(packet().source()), overhead_(at_->length - packet().payload_size(info))
     {}
 
     [[nodiscard]] Packet packet() const noexcept { return Packet{*at_}; }
+    [[nodiscard]] uint32_t payload_size() const noexcept { return at_->length - overhead_; }
 
     /// Moves on, and says whether the run goes on.
-    [[gnu::always_inline]] bool next(OpcodeInfo info) noexcept
+    [[gnu::always_inline]] bool next() noexcept
     {
         return ++at_ != end_ && packet().bth_start() == bth_start_ &&
                packet().source() == source_ && packet().icrc() == at_->icrc &&
-               packet().payload_size(info) >= 0;
+               at_->length >= overhead_;
     }
 
     /// Moves on, and ends the run.
@@ -184,6 +185,7 @@ private:
     const rdmadev_roce_packet *end_;
     uint64_t bth_start_;
     rte_be32_t source_;
+    uint32_t overhead_; ///< The headers and the pad.
 };
 
 } // namespace rdmadev::roce

@@ -231,9 +231,9 @@ template <Opcode kOpcode> const rdmadev_roce_packet *Requester::receive_fetched(
         const uint64_t original = kAtomic ? packet.original_value() : 0;
         const std::byte *data =
             kAtomic ? reinterpret_cast<const std::byte *>(&original) : packet.payload(kInfo);
-        const bool fits = kAtomic ? core::kAtomics.has(request.opcode())
-                                  : request.opcode() == RDMADEV_WR_RDMA_READ &&
-                                        packet.payload_size(kInfo) == static_cast<int32_t>(size);
+        const bool fits =
+            kAtomic ? core::kAtomics.has(request.opcode())
+                    : request.opcode() == RDMADEV_WR_RDMA_READ && run.payload_size() == size;
         if (!fits || !qp_.memory().scatter(request.segments(), scattered_, offset, data,
                                            kAtomic ? kAtomicSize : size)) [[unlikely]] {
             status = fits ? RDMADEV_WC_LOC_PROT_ERR : RDMADEV_WC_BAD_RESP_ERR;
@@ -250,7 +250,7 @@ template <Opcode kOpcode> const rdmadev_roce_packet *Requester::receive_fetched(
                 acknowledge(unacked_);
             }
         }
-    } while (run.next(kInfo));
+    } while (run.next());
 
     if (unacked_ != before) {
         on_progress();

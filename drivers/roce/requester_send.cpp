@@ -286,7 +286,8 @@ inline void Requester::note_sent(Psn from) noexcept
 soft::Turn Requester::transmit(uint32_t quantum) noexcept
 {
     const soft::SendRing ring = qp_.sends().ring();
-    if (!ring.control(cursor_.position).valid()) {
+    const Request first{ring, cursor_.position};
+    if (!first.control.valid()) {
         waiting_ = false;
         return {Ending::empty, 0};
     }
@@ -296,7 +297,9 @@ soft::Turn Requester::transmit(uint32_t quantum) noexcept
     const Psn window_end = unacked_ + window_;
     const bool draining = qp_.state() == RDMADEV_QPS_SQD;
     const Psn first_psn = cursor_.psn;
-    const uint32_t room = path_.reserve(quantum);
+    // Taking a quantum of mbufs and giving them back would add to the latency of a lone packet.
+    const bool lone = first.header().length <= path_.mtu.bytes() && !first.next().control.valid();
+    const uint32_t room = path_.reserve(lone ? std::min(quantum, 1U) : quantum);
     uint32_t sent = 0;
     uint32_t key_changes = 0;
     Attempt attempt = Attempt::sent;

@@ -61,7 +61,7 @@ private:
 
     // In responder_receive.cpp.
     template <Opcode kOpcode> const rdmadev_roce_packet *receive_run(Run run) noexcept;
-    template <Opcode kOpcode> Outcome execute(const Packet &packet) noexcept;
+    template <Opcode kOpcode> Outcome execute(const Packet &packet, uint32_t size) noexcept;
     template <Opcode kOpcode> Outcome execute_send(const Packet &packet, uint32_t size) noexcept;
     template <Opcode kOpcode> Outcome execute_write(const Packet &packet, uint32_t size) noexcept;
     template <Opcode kOpcode> soft::Fault accept_fetch(const Packet &packet) noexcept;

@@ -118,10 +118,11 @@ template <Opcode kOpcode>
 }
 
 template <Opcode kOpcode>
-[[gnu::always_inline]] inline Responder::Outcome Responder::execute(const Packet &packet) noexcept
+[[gnu::always_inline]] inline Responder::Outcome Responder::execute(const Packet &packet,
+                                                                    uint32_t size) noexcept
 {
     constexpr OpcodeInfo kInfo = describe(kOpcode);
-    const auto size = static_cast<uint32_t>(packet.payload_size(kInfo));
+
     if (open_operation_ != (kInfo.first ? Operation::unknown : kInfo.operation)) [[unlikely]] {
         return {Fault::malformed};
     }
@@ -163,7 +164,7 @@ template <Opcode kOpcode> const rdmadev_roce_packet *Responder::receive_run(Run 
             on_out_of_order(packet);
             continue;
         }
-        if (const Outcome outcome = execute<kOpcode>(packet);
+        if (const Outcome outcome = execute<kOpcode>(packet, run.payload_size());
             outcome.fault != Fault::none || outcome.not_ready) [[unlikely]] {
             refuse(outcome, kInfo);
             run.stop();
@@ -171,7 +172,7 @@ template <Opcode kOpcode> const rdmadev_roce_packet *Responder::receive_run(Run 
         }
         msn_ += kInfo.last ? 1 : 0;
         ack_requested |= packet.ack_requested();
-    } while (run.next(kInfo));
+    } while (run.next());
 
     const uint32_t messages = msn_ - first_msn;
     core::QpCounters &counters = qp_.counters();

@@ -138,7 +138,10 @@ void Responder::disconnect() noexcept
 
 uint32_t Responder::transmit(uint32_t quantum) noexcept
 {
-    const uint32_t room = path_.reserve(owes_responses() ? quantum : 1);
+    const uint32_t owed = accepted_ - answered_;
+    const bool few = owed == 0 || (owed == 1 && fetch_at(answered_).packets == 1);
+    const uint32_t room =
+        path_.reserve(few ? std::min(quantum, owed + (reply_ != Reply::none ? 1 : 0)) : quantum);
     if (room == 0) {
         return 0;
     }

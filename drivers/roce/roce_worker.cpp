@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "roce_worker.hpp"
 
+#include "mbufs.hpp"
+
 #include <algorithm>
 
 namespace rdmadev::roce {
@@ -120,7 +122,7 @@ void Worker::read_burst(std::span<rte_mbuf *> frames) noexcept
         }
     }
     dispatch({packets_.data(), packet}, owing);
-    rte_pktmbuf_free_bulk(frames.data(), static_cast<unsigned>(frames.size()));
+    soft::free_mbufs(frames);
     while (!owing.empty()) {
         owing.pop_front()->answer_burst();
     }
@@ -172,7 +174,7 @@ void Worker::dispatch(std::span<rdmadev_roce_packet> packets, soft::List<RcQp> &
         const OpcodeInfo info = describe(Packet{packets.front()}.opcode());
         size_t taken = 1;
         if (RcQp *qp = admit(packets.front(), info)) [[likely]] {
-            taken = qp->receive(Run{packets}, info.is_response()) - packets.data();
+            taken = qp->receive(Run{packets, info}, info.is_response()) - packets.data();
             qp->counters().rx_packets.add(taken);
             qp->join_if_owing(owing);
         }
@@ -230,7 +232,7 @@ inline uint32_t Worker::transmit() noexcept
         if (environment_.now() - refusing_since_ >= kStallLimit) {
             gone = frames.size();
             counters().tx_port_stalled.add(gone);
-            rte_pktmbuf_free_bulk(frames.data(), static_cast<unsigned>(gone));
+            soft::free_mbufs(frames);
         }
     }
     outbox.remove(0, static_cast<uint32_t>(gone));

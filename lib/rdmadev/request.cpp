@@ -107,32 +107,6 @@ bool check_bind(const Qp &qp, const rdmadev_bind_info &info) noexcept
 
 } // namespace
 
-rdmadev_wc_opcode completion_opcode(rdmadev_wr_opcode opcode) noexcept
-{
-    switch (opcode) {
-    case RDMADEV_WR_RDMA_WRITE:
-    case RDMADEV_WR_RDMA_WRITE_WITH_IMM:
-        return RDMADEV_WC_RDMA_WRITE;
-    case RDMADEV_WR_SEND:
-    case RDMADEV_WR_SEND_WITH_IMM:
-    case RDMADEV_WR_SEND_WITH_INV:
-        return RDMADEV_WC_SEND;
-    case RDMADEV_WR_RDMA_READ:
-        return RDMADEV_WC_RDMA_READ;
-    case RDMADEV_WR_ATOMIC_CMP_AND_SWP:
-        return RDMADEV_WC_COMP_SWAP;
-    case RDMADEV_WR_ATOMIC_FETCH_AND_ADD:
-        return RDMADEV_WC_FETCH_ADD;
-    case RDMADEV_WR_LOCAL_INV:
-        return RDMADEV_WC_LOCAL_INV;
-    case RDMADEV_WR_BIND_MW:
-        return RDMADEV_WC_BIND_MW;
-    case RDMADEV_WR_REG_MR:
-        return RDMADEV_WC_REG_MR;
-    }
-    __builtin_unreachable(); // check_form() refuses any other.
-}
-
 bool check_key_change(const Qp &qp, const rdmadev_send_wr &wr) noexcept
 {
     if (wr.mbuf != nullptr) {
@@ -166,18 +140,6 @@ std::optional<BufferList> list_buffers(const Qp &qp, const rdmadev_recv_wr &wr,
                                        std::span<rdmadev_sge> scratch) noexcept
 {
     return list_either(qp, wr, wr.mbuf, ChainUse::receive, scratch);
-}
-
-bool check_state_for_send(rdmadev_qp_state state) noexcept
-{
-    return state >= RDMADEV_QPS_RTS || refuse("cannot post a send to a QP in {}; connect it first",
-                                              rdmadev_qp_state_name(state));
-}
-
-bool check_state_for_recv(rdmadev_qp_state state) noexcept
-{
-    return state != RDMADEV_QPS_RESET ||
-           refuse("cannot post a receive to a QP in RESET; connect it or move it to INIT first");
 }
 
 void trim_received(rte_mbuf &chain, uint32_t length) noexcept

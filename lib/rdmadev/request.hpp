@@ -45,7 +45,31 @@ inline constexpr uint32_t kSendFlags =
 
 using BufferList = std::span<const rdmadev_sge>;
 
-rdmadev_wc_opcode completion_opcode(rdmadev_wr_opcode opcode) noexcept;
+constexpr rdmadev_wc_opcode completion_opcode(rdmadev_wr_opcode opcode) noexcept
+{
+    switch (opcode) {
+    case RDMADEV_WR_RDMA_WRITE:
+    case RDMADEV_WR_RDMA_WRITE_WITH_IMM:
+        return RDMADEV_WC_RDMA_WRITE;
+    case RDMADEV_WR_SEND:
+    case RDMADEV_WR_SEND_WITH_IMM:
+    case RDMADEV_WR_SEND_WITH_INV:
+        return RDMADEV_WC_SEND;
+    case RDMADEV_WR_RDMA_READ:
+        return RDMADEV_WC_RDMA_READ;
+    case RDMADEV_WR_ATOMIC_CMP_AND_SWP:
+        return RDMADEV_WC_COMP_SWAP;
+    case RDMADEV_WR_ATOMIC_FETCH_AND_ADD:
+        return RDMADEV_WC_FETCH_ADD;
+    case RDMADEV_WR_LOCAL_INV:
+        return RDMADEV_WC_LOCAL_INV;
+    case RDMADEV_WR_BIND_MW:
+        return RDMADEV_WC_BIND_MW;
+    case RDMADEV_WR_REG_MR:
+        return RDMADEV_WC_REG_MR;
+    }
+    __builtin_unreachable(); // check_form() refuses any other.
+}
 
 template <size_t Extent>
 [[gnu::always_inline]] inline uint64_t
@@ -82,11 +106,10 @@ struct SendLimits {
            refuse("an atomic takes one buffer, not {}", buffers);
 }
 
-/// Whether two sends agree in all that check_form() looks at, if their buffers are lists.
-[[gnu::always_inline]] inline bool same_form(const rdmadev_send_wr &a,
-                                             const rdmadev_send_wr &b) noexcept
+/// All that check_form() looks at, as one word: opcode, flags and num_sge. Any send may be
+/// signalled, so that flag is left out.
+[[gnu::always_inline]] inline uint64_t form_of(const rdmadev_send_wr &wr) noexcept
 {
-    // Opcode, flags and num_sge, as one word. Any send may be signalled.
     struct Form {
         rdmadev_wr_opcode opcode;
         uint16_t flags;
@@ -94,14 +117,10 @@ struct SendLimits {
     };
     static_assert(offsetof(rdmadev_send_wr, sg_list) ==
                   offsetof(rdmadev_send_wr, opcode) + sizeof(Form));
-    const auto form = [](const rdmadev_send_wr &wr) {
-        uint64_t word = 0;
-        std::memcpy(&word,
-                    reinterpret_cast<const std::byte *>(&wr) + offsetof(rdmadev_send_wr, opcode),
-                    sizeof word);
-        return word | std::bit_cast<uint64_t>(Form{.flags = RDMADEV_SEND_SIGNALED});
-    };
-    return form(a) == form(b);
+    uint64_t word = 0;
+    std::memcpy(&word, reinterpret_cast<const std::byte *>(&wr) + offsetof(rdmadev_send_wr, opcode),
+                sizeof word);
+    return word | std::bit_cast<uint64_t>(Form{.flags = RDMADEV_SEND_SIGNALED});
 }
 
 [[gnu::always_inline]] inline bool check_length(uint64_t length, bool is_inline,
@@ -127,8 +146,17 @@ std::optional<BufferList> list_buffers(const Qp &qp, const rdmadev_send_wr &wr,
 std::optional<BufferList> list_buffers(const Qp &qp, const rdmadev_recv_wr &wr,
                                        std::span<rdmadev_sge> scratch) noexcept;
 
-bool check_state_for_send(rdmadev_qp_state state) noexcept;
-bool check_state_for_recv(rdmadev_qp_state state) noexcept;
+inline bool check_state_for_send(rdmadev_qp_state state) noexcept
+{
+    return state >= RDMADEV_QPS_RTS || refuse("cannot post a send to a QP in {}; connect it first",
+                                              rdmadev_qp_state_name(state));
+}
+
+inline bool check_state_for_recv(rdmadev_qp_state state) noexcept
+{
+    return state != RDMADEV_QPS_RESET ||
+           refuse("cannot post a receive to a QP in RESET; connect it or move it to INIT first");
+}
 
 /// Sets the lengths of a chain into which @p length bytes were received, and frees unused segments.
 void trim_received(rte_mbuf &chain, uint32_t length) noexcept;

@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include <rte_mbuf.h>
+
+#include <algorithm>
+#include <array>
+#include <span>
+#include <utility>
+
+namespace rdmadev::soft {
+
+/// rte_pktmbuf_free_bulk(), at a third of the cost when all are plain mbufs of one pool.
+inline void free_mbufs(std::span<rte_mbuf *> mbufs) noexcept
+{
+    if (mbufs.empty()) {
+        return;
+    }
+    rte_mempool *pool = mbufs.front()->pool;
+    const auto is_plain = [pool](const rte_mbuf *mbuf) {
+        return mbuf->pool == pool && mbuf->nb_segs == 1 && rte_mbuf_refcnt_read(mbuf) == 1 &&
+               RTE_MBUF_DIRECT(mbuf);
+    };
+    if (std::ranges::all_of(mbufs, is_plain)) {
+        rte_mempool_put_bulk(pool, reinterpret_cast<void **>(mbufs.data()),
+                             static_cast<unsigned>(mbufs.size()));
+    } else {
+        rte_pktmbuf_free_bulk(mbufs.data(), static_cast<unsigned>(mbufs.size()));
+    }
+}
+
+/// Collects mbufs, to free them in bulk.
+class SpentMbufs {
+public:
+    SpentMbufs() = default; // NOLINT(*-member-init)
+    SpentMbufs(const SpentMbufs &) = delete;
+    SpentMbufs &operator=(const SpentMbufs &) = delete;
+    ~SpentMbufs() { free(); }
+
+    void add(rte_mbuf *mbuf) noexcept
+    {
+        mbufs_[count_++] = mbuf;
+        if (count_ == mbufs_.size()) {
+            free();
+        }
+    }
+
+    void free() noexcept { free_mbufs({mbufs_.data(), std::exchange(count_, 0)}); }
+
+private:
+    size_t count_ = 0;
+    std::array<rte_mbuf *, 32> mbufs_;
+};
+
+} // namespace rdmadev::soft
