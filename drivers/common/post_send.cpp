@@ -19,10 +19,38 @@ namespace {
 
 using OneBuffer = std::span<const rdmadev_sge, 1>;
 
-bool has_one_buffer(const rdmadev_send_wr &wr) noexcept
-{
-    return wr.num_sge == 1 && wr.mbuf == nullptr && wr.sg_list != nullptr;
-}
+/// The one buffer of each request in a run, from its list.
+struct FromList {
+    static constexpr uint32_t kFlags = 0;
+    static bool suits(const rdmadev_send_wr &wr) noexcept
+    {
+        return wr.mbuf == nullptr && wr.sg_list != nullptr;
+    }
+    static const rdmadev_sge *take(const rdmadev_send_wr &wr, uint32_t /*index*/) noexcept
+    {
+        return wr.sg_list;
+    }
+};
+
+/// The same from an mbuf of one segment, whose data is to be sent.
+struct FromMbuf {
+    static constexpr uint32_t kFlags = Control::kHasMbuf;
+    static bool suits(const rdmadev_send_wr &wr) noexcept
+    {
+        return wr.mbuf != nullptr && wr.mbuf->next == nullptr;
+    }
+
+    [[gnu::always_inline]] const rdmadev_sge *take(const rdmadev_send_wr &wr,
+                                                   uint32_t index) noexcept
+    {
+        mbufs[index] = wr.mbuf;
+        return buffers.find(*wr.mbuf, core::MbufUse::read, buffer) ? &buffer : nullptr;
+    }
+
+    core::MbufBuffers buffers;
+    rte_mbuf **mbufs;
+    rdmadev_sge buffer{};
+};
 
 Header header_of(const rdmadev_send_wr &wr, uint64_t length) noexcept
 {
@@ -55,23 +83,25 @@ SendQueue::write(SendRingWriter<> &writer, const rdmadev_send_wr &wr, uint32_t f
     }
 }
 
-template <SendQueue::Layout kLayout>
+template <SendQueue::Layout kLayout, class Source>
 [[gnu::noinline]] const rdmadev_send_wr *SendQueue::post_run(const rdmadev_send_wr *wr,
-                                                             const rdmadev_send_wr *end) noexcept
+                                                             const rdmadev_send_wr *end,
+                                                             const Source &initial) noexcept
 {
+    Source source = initial; // Here, stores to the ring cannot alias it.
     const uint64_t form = core::form_of(*wr);
-    const uint32_t flags = (choose_flags(*wr) & ~RDMADEV_SEND_SIGNALED) | owner_.forced_flags;
+    const uint32_t flags =
+        (choose_flags(*wr) & ~RDMADEV_SEND_SIGNALED) | owner_.forced_flags | Source::kFlags;
     SendRingWriter<> writer{ring_, owner_.position};
     do {
-        const rdmadev_sge &buffer = *wr->sg_list;
-        if (!core::check_length(buffer.length, kLayout == Layout::inline_data, owner_.limits))
-            [[unlikely]] {
+        const rdmadev_sge *buffer = source.take(*wr, writer.index());
+        if (buffer == nullptr || !core::check_length(buffer->length, kLayout == Layout::inline_data,
+                                                     owner_.limits)) [[unlikely]] {
             break;
         }
-        write<kLayout>(writer, *wr, flags | (wr->flags & RDMADEV_SEND_SIGNALED), buffer.length,
-                       OneBuffer{&buffer, 1});
-    } while (++wr != end && core::form_of(*wr) == form && wr->mbuf == nullptr &&
-             wr->sg_list != nullptr);
+        write<kLayout>(writer, *wr, flags | (wr->flags & RDMADEV_SEND_SIGNALED), buffer->length,
+                       OneBuffer{buffer, 1});
+    } while (++wr != end && core::form_of(*wr) == form && Source::suits(*wr));
     owner_.position = writer.position();
     return wr;
 }
@@ -118,6 +148,33 @@ bool SendQueue::post_one(const core::Qp &qp, const rdmadev_send_wr &wr,
     return true;
 }
 
+inline const rdmadev_send_wr *SendQueue::post_some(const core::Qp &qp, const rdmadev_send_wr *wr,
+                                                   const rdmadev_send_wr *end,
+                                                   std::span<rdmadev_sge> scratch) noexcept
+{
+    const Layout layout = layout_of(*wr);
+    const bool from_list =
+        wr->num_sge == 1 && FromList::suits(*wr) && !core::kKeyChanges.has(wr->opcode);
+    const bool from_mbuf = wr->num_sge == 0 && core::kPushes.has(wr->opcode) &&
+                           layout == Layout::gather && FromMbuf::suits(*wr);
+    // A run shares its fence, so it cannot start while one is pending.
+    if ((!from_list && !from_mbuf) || owner_.pending_fence != Fence::none) {
+        return post_one(qp, *wr, scratch) ? wr + 1 : wr;
+    }
+    if (!core::check_form(*wr, 1)) {
+        return wr;
+    }
+    if (from_mbuf) {
+        return post_run<Layout::gather>(wr, end,
+                                        FromMbuf{core::MbufBuffers{qp.pd()}, mbufs_.data()});
+    }
+    if (layout == Layout::gather) {
+        return post_run<Layout::gather>(wr, end, FromList{});
+    }
+    return layout == Layout::atomic ? post_run<Layout::atomic>(wr, end, FromList{})
+                                    : post_run<Layout::inline_data>(wr, end, FromList{});
+}
+
 uint32_t SendQueue::post(const core::Qp &qp, std::span<const rdmadev_send_wr> requests,
                          std::span<rdmadev_sge> scratch) noexcept
 {
@@ -129,23 +186,7 @@ uint32_t SendQueue::post(const core::Qp &qp, std::span<const rdmadev_send_wr> re
         wr + std::min<size_t>(requests.size(), owner_.posted_limit - owner_.posted);
     // It stops at a request with which no progress is made.
     for (const rdmadev_send_wr *before = nullptr; wr != end && std::exchange(before, wr) != wr;) {
-        // A run shares its fence, so it cannot start while one is pending.
-        if (!has_one_buffer(*wr) || core::kKeyChanges.has(wr->opcode) ||
-            owner_.pending_fence != Fence::none) {
-            wr += post_one(qp, *wr, scratch) ? 1 : 0;
-        } else if (core::check_form(*wr, 1)) {
-            switch (layout_of(*wr)) {
-            case Layout::gather:
-                wr = post_run<Layout::gather>(wr, end);
-                break;
-            case Layout::inline_data:
-                wr = post_run<Layout::inline_data>(wr, end);
-                break;
-            case Layout::atomic:
-                wr = post_run<Layout::atomic>(wr, end);
-                break;
-            }
-        }
+        wr = post_some(qp, wr, end, scratch);
     }
     const auto count = static_cast<uint32_t>(wr - requests.data());
     owner_.posted += count;

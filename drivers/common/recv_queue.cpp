@@ -32,12 +32,19 @@ uint32_t RecvQueue::post(const core::Qp &qp, std::span<const rdmadev_recv_wr> re
         posted_limit_ = retired_.load(std::memory_order_acquire) + depth_;
     }
     const size_t fitting = std::min<size_t>(requests.size(), posted_limit_ - first);
+    core::MbufBuffers mbuf_buffers{qp.pd()};
     uint32_t count = 0;
     for (; count < fitting; ++count) {
         const rdmadev_recv_wr &wr = requests[count];
-        // The same code, compiled for the usual case of one buffer.
+        // The same code, compiled for the usual cases of one buffer.
         if (wr.num_sge == 1 && wr.mbuf == nullptr && wr.sg_list != nullptr) [[likely]] {
             write(slot(first + count), wr, std::span<const rdmadev_sge, 1>{wr.sg_list, 1});
+        } else if (wr.num_sge == 0 && wr.mbuf != nullptr && wr.mbuf->next == nullptr) {
+            rdmadev_sge buffer{};
+            if (!mbuf_buffers.find(*wr.mbuf, core::MbufUse::receive, buffer)) {
+                break;
+            }
+            write(slot(first + count), wr, std::span<const rdmadev_sge, 1>{&buffer, 1});
         } else if (const auto buffers = core::list_buffers(qp, wr, scratch)) {
             write(slot(first + count), wr, *buffers);
         } else {

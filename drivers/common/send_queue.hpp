@@ -77,8 +77,13 @@ private:
                   std::span<rdmadev_sge> scratch) noexcept;
     /// Posts like requests of one buffer each, whose form is checked only once. Returns the first
     /// that it did not post.
-    template <Layout kLayout>
-    const rdmadev_send_wr *post_run(const rdmadev_send_wr *wr, const rdmadev_send_wr *end) noexcept;
+    template <Layout kLayout, class Source>
+    const rdmadev_send_wr *post_run(const rdmadev_send_wr *wr, const rdmadev_send_wr *end,
+                                    const Source &initial) noexcept;
+    /// Does one or the other, with the same result.
+    const rdmadev_send_wr *post_some(const core::Qp &qp, const rdmadev_send_wr *wr,
+                                     const rdmadev_send_wr *end,
+                                     std::span<rdmadev_sge> scratch) noexcept;
 
     /// False if the CQ is full. @p retired_count includes this request.
     bool complete(const Completer &completer, const Request &request, rdmadev_wc_status status,

@@ -90,9 +90,4 @@ Mr *PoolTable::find(const rte_mempool *pool, uint64_t address, uint64_t length) 
     return mr.range().contains(address, length) ? &mr : nullptr;
 }
 
-Mr *PoolTable::find(const rte_mbuf &segment, uint64_t address, uint64_t length) const noexcept
-{
-    return find(data_pool(segment), address, length);
-}
-
 } // namespace rdmadev::core

@@ -30,9 +30,6 @@ public:
 
     [[nodiscard]] Mr *find(const rte_mempool *pool, uint64_t address,
                            uint64_t length) const noexcept;
-    /// The region that holds these bytes of a segment's buffer.
-    [[nodiscard]] Mr *find(const rte_mbuf &segment, uint64_t address,
-                           uint64_t length) const noexcept;
 
     /// Whether any domain of any device has the pool.
     static bool in_any_domain(const rte_mempool &pool);

@@ -1,27 +1,13 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "request.hpp"
 
-#include <algorithm>
-#include <utility>
-
 namespace rdmadev::core {
 namespace {
 
-enum class ChainUse {
-    copy,    ///< Its data is copied at once, so it needs no key.
-    read,    ///< Its data is read.
-    write,   ///< Its data is overwritten.
-    receive, ///< All the room after its data offset is overwritten.
-};
-
-uint32_t receive_room(const rte_mbuf &segment) noexcept
-{
-    return segment.buf_len - segment.data_off;
-}
-
-std::optional<BufferList> list_chain(const Pd &pd, const rte_mbuf &chain, ChainUse use,
+std::optional<BufferList> list_chain(const Pd &pd, const rte_mbuf &chain, MbufUse use,
                                      std::span<rdmadev_sge> scratch) noexcept
 {
+    MbufBuffers buffers{pd};
     size_t count = 0;
     for (const rte_mbuf *segment = &chain; segment != nullptr; segment = segment->next) {
         if (count == scratch.size()) {
@@ -29,23 +15,8 @@ std::optional<BufferList> list_chain(const Pd &pd, const rte_mbuf &chain, ChainU
                    scratch.size());
             return std::nullopt;
         }
-        if (use >= ChainUse::write &&
-            (RTE_MBUF_CLONED(segment) || rte_mbuf_refcnt_read(segment) != 1)) {
-            refuse("an mbuf that shares its data cannot be received or read into");
+        if (!buffers.find(*segment, use, scratch[count++])) {
             return std::nullopt;
-        }
-        rdmadev_sge &buffer = scratch[count++];
-        buffer = {address_of(segment->buf_addr) + segment->data_off,
-                  use == ChainUse::receive ? receive_room(*segment) : segment->data_len, 0};
-        if (use != ChainUse::copy && buffer.length != 0) {
-            const Mr *mr = pd.pools().find(*segment, buffer.addr, buffer.length);
-            if (mr == nullptr) {
-                refuse("the data of an mbuf from pool '{}' is in no pool registered in the QP's "
-                       "domain; call rdmadev_pool_register(), or name the data with a list",
-                       static_cast<const char *>(segment->pool->name));
-                return std::nullopt;
-            }
-            buffer.lkey = mr->keys().local;
         }
     }
     return scratch.first(count);
@@ -53,7 +24,7 @@ std::optional<BufferList> list_chain(const Pd &pd, const rte_mbuf &chain, ChainU
 
 template <class Request>
 std::optional<BufferList> list_either(const Qp &qp, const Request &wr, const rte_mbuf *chain,
-                                      ChainUse use, std::span<rdmadev_sge> scratch) noexcept
+                                      MbufUse use, std::span<rdmadev_sge> scratch) noexcept
 {
     if (chain != nullptr && wr.num_sge != 0) {
         refuse("a request names its buffers with an mbuf or with a list, not both");
@@ -126,34 +97,20 @@ std::optional<BufferList> list_buffers(const Qp &qp, const rdmadev_send_wr &wr,
                                        std::span<rdmadev_sge> scratch) noexcept
 {
     if (wr.opcode == RDMADEV_WR_REG_MR) {
-        return list_either(qp, wr, wr.reg->chain, ChainUse::read, scratch);
+        return list_either(qp, wr, wr.reg->chain, MbufUse::read, scratch);
     }
     if (kKeyChanges.has(wr.opcode)) {
         return BufferList{};
     }
-    ChainUse use = (wr.flags & RDMADEV_SEND_INLINE) != 0 ? ChainUse::copy : ChainUse::read;
-    use = kFetches.has(wr.opcode) ? ChainUse::write : use;
+    MbufUse use = (wr.flags & RDMADEV_SEND_INLINE) != 0 ? MbufUse::copy : MbufUse::read;
+    use = kFetches.has(wr.opcode) ? MbufUse::write : use;
     return list_either(qp, wr, wr.mbuf, use, scratch);
 }
 
 std::optional<BufferList> list_buffers(const Qp &qp, const rdmadev_recv_wr &wr,
                                        std::span<rdmadev_sge> scratch) noexcept
 {
-    return list_either(qp, wr, wr.mbuf, ChainUse::receive, scratch);
-}
-
-void trim_received(rte_mbuf &chain, uint32_t length) noexcept
-{
-    chain.pkt_len = length;
-    chain.nb_segs = 1;
-    for (rte_mbuf *segment = &chain;; segment = segment->next, ++chain.nb_segs) {
-        segment->data_len = static_cast<uint16_t>(std::min(length, receive_room(*segment)));
-        length -= segment->data_len;
-        if (length == 0) {
-            rte_pktmbuf_free(std::exchange(segment->next, nullptr));
-            return;
-        }
-    }
+    return list_either(qp, wr, wr.mbuf, MbufUse::receive, scratch);
 }
 
 } // namespace rdmadev::core

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "driver.hpp"
-
-#include <rte_mbuf.h>
+#include "mbuf_buffers.hpp"
 
 #include <bit>
 #include <cstring>
@@ -157,8 +156,5 @@ inline bool check_state_for_recv(rdmadev_qp_state state) noexcept
     return state != RDMADEV_QPS_RESET ||
            refuse("cannot post a receive to a QP in RESET; connect it or move it to INIT first");
 }
-
-/// Sets the lengths of a chain into which @p length bytes were received, and frees unused segments.
-void trim_received(rte_mbuf &chain, uint32_t length) noexcept;
 
 } // namespace rdmadev::core
