@@ -14,7 +14,7 @@ namespace {
 
 constexpr uint32_t kEveryRight = RDMADEV_ACCESS_LOCAL_WRITE | RDMADEV_ACCESS_REMOTE_WRITE |
                                  RDMADEV_ACCESS_REMOTE_READ | RDMADEV_ACCESS_REMOTE_ATOMIC;
-constexpr size_t kPageSize = 4096;
+constexpr size_t kAlignment = 4096;
 
 } // namespace
 
@@ -42,15 +42,15 @@ void Buffers::take_from_pool(rdmadev_pd *pd, const Case &c)
 
 void Buffers::take_from_range(rdmadev_pd *pd, const Case &c)
 {
-    const size_t length = RTE_ALIGN_CEIL(c.buffers * c.stride(), kPageSize);
+    const auto size = RTE_ALIGN_CEIL(c.buffers * c.stride(), kAlignment);
     const bool heap = c.memory == Memory::kHeap;
-    range_ = heap ? Range{std::aligned_alloc(kPageSize, length), std::free}
-                  : Range{rte_malloc("messages", length, kPageSize), rte_free};
+    range_ = heap ? Range{std::aligned_alloc(kAlignment, size), std::free}
+                  : Range{rte_malloc("messages", size, kAlignment), rte_free};
     if (!range_) {
         throw std::runtime_error(fmt::format("cannot allocate {} bytes of {} memory for messages",
-                                             length, heap ? "heap" : "EAL"));
+                                             size, heap ? "heap" : "EAL"));
     }
-    const std::span bytes{static_cast<std::byte *>(range_.get()), length};
+    const std::span bytes{static_cast<std::byte *>(range_.get()), size};
     mr_ = Mr(pd, bytes, kEveryRight);
     for (size_t i = 0; i < c.buffers; ++i) {
         add(bytes.subspan(i * c.stride(), c.size), mr_);

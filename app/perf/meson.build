@@ -17,5 +17,5 @@ rdmadev_perf = executable('rdmadev-perf', 'command_line.cpp', 'json.cpp', 'main.
         dependency('nlohmann_json', include_type: 'system'),
     ],
     install: true,
-    install_rpath: get_option('prefix') / get_option('libdir'),
+    install_rpath: '$ORIGIN/..' / get_option('libdir'),
 )

@@ -181,6 +181,11 @@ Case make_case(const Test &test, uint32_t size, const Options &options)
 
 } // namespace
 
+uint32_t Case::receive_depth() const
+{
+    return verify || depth > kDefaultDepth ? depth : 2 * depth;
+}
+
 size_t Case::stride() const
 {
     return RTE_ALIGN_CEIL(std::max<size_t>(size, 1), RTE_CACHE_LINE_SIZE);

@@ -96,8 +96,9 @@ struct Case {
     {
         return opcode == RDMADEV_WR_SEND || opcode == RDMADEV_WR_RDMA_WRITE_WITH_IMM;
     }
-    /// Spare receives keep the sender from waiting, but share buffers, so verify has none.
-    [[nodiscard]] uint32_t receive_depth() const { return verify ? depth : 2 * depth; }
+    /// A shallow queue gets spare receives, so that the sender need not wait. They share buffers,
+    /// so verify has none.
+    [[nodiscard]] uint32_t receive_depth() const;
     /// From one buffer to the next in a plain range.
     [[nodiscard]] size_t stride() const;
 };
