@@ -115,6 +115,7 @@ struct Layout {
     Layout(const BareEnd &from, const BareEnd &to, uint32_t mtu, uint32_t size)
         : packets(size == 0 ? 1 : (size - 1) / mtu + 1),
           group(std::clamp(kGroupBytes / std::clamp(size, 1U, mtu), 1U, kBareBurst)),
+          long_packets(std::min(size, mtu) >= 1024),
           first(from, to, packets == 1 ? Opcode::kWriteOnly : Opcode::kWriteFirst,
                 std::min(size, mtu)),
           middle(from, to, Opcode::kWriteMiddle, mtu),
@@ -131,6 +132,8 @@ struct Layout {
 
     uint32_t packets;
     uint32_t group;
+    /// Their payload is copied and summed in one pass.
+    bool long_packets;
     Shape first;
     Shape middle;
     Shape last;
@@ -165,10 +168,10 @@ struct Cursor {
     uint32_t offset = 0;
 };
 
-/// Short copies are faster inline, and long ones with the C library's widest instructions.
+/// The C library is the faster only for middling sizes, as the driver finds too.
 void copy_payload(std::byte *to, const std::byte *from, uint32_t size)
 {
-    if (size <= RTE_CACHE_LINE_SIZE) {
+    if (size <= RTE_CACHE_LINE_SIZE || size > 2048) {
         rte_memcpy(to, from, size);
     } else {
         std::memcpy(to, from, size);
@@ -279,12 +282,20 @@ private:
             headers->bth.psn = rte_cpu_to_be_32(at.psn & kPsnMask);
             headers->reth.address = rte_cpu_to_be_64(targets[at.buffer].address());
             std::memset(frame + shape.icrc_offset - 4, 0, 4); // The pad.
-            copy_payload(frame + shape.payload_offset, at.data(sources), shape.payload);
+            if (layout_.long_packets) {
+                input[-1].icrc = rdmadev_roce_icrc_copy(frame + RTE_ETHER_HDR_LEN,
+                                                        shape.payload_offset - RTE_ETHER_HDR_LEN,
+                                                        at.data(sources), shape.payload);
+            } else {
+                copy_payload(frame + shape.payload_offset, at.data(sources), shape.payload);
+            }
             at.advance(layout_, shape, sources.size());
         }
         sent_ = at;
 
-        rdmadev_roce_icrc(icrcs_.data(), static_cast<uint32_t>(mbufs.size()));
+        if (!layout_.long_packets) {
+            rdmadev_roce_icrc(icrcs_.data(), static_cast<uint32_t>(mbufs.size()));
+        }
         input = icrcs_.data();
         for (const rte_mbuf *mbuf : mbufs) {
             const rte_le32_t icrc = rte_cpu_to_le_32((input++)->icrc);

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include <rte_memcpy.h>
+
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -20,6 +22,15 @@ template <class Word> [[gnu::always_inline]] inline void store(std::byte *to, Wo
     std::memcpy(to, &word, sizeof word);
 }
 
+/// Past this the C library uses "rep movsb", which is slow on some CPUs when its ends are as
+/// differently aligned as a payload and its buffer are.
+inline constexpr size_t kLongestLibcCopy = 2048;
+
+[[gnu::noinline]] inline void copy_long(std::byte *to, const std::byte *from, size_t size) noexcept
+{
+    rte_memcpy(to, from, size);
+}
+
 /// Copies a payload. Short ones cost no call, and the last bytes always land last and in one
 /// store, for programs that watch the end of a buffer to see a WRITE arrive.
 [[gnu::always_inline]] inline void copy_bytes(std::byte *to, const std::byte *from,
@@ -34,8 +45,10 @@ template <class Word> [[gnu::always_inline]] inline void store(std::byte *to, Wo
     } else if (size > 8) {
         if (size <= 16) {
             std::memcpy(to, from, 8);
-        } else {
+        } else if (size <= kLongestLibcCopy) {
             std::memcpy(to, from, size - 8);
+        } else {
+            copy_long(to, from, size - 8);
         }
         finish_with(uint64_t{});
     } else if (size >= 4) {

@@ -14,7 +14,7 @@ using Kind = Region::Kind;
 
 /// Calls visit(host address, bytes before, size) for each part of a checked range, in order.
 template <class Visit>
-void for_each_part(const Region &region, uint64_t address, size_t size, Visit visit) noexcept
+void for_each_piece(const Region &region, uint64_t address, size_t size, Visit visit) noexcept
 {
     const uint64_t offset = address - region.range.start;
     auto piece = std::ranges::upper_bound(region.pieces, offset, {}, &Region::Piece::end);
@@ -82,7 +82,7 @@ bool MemoryAccess::read_bound(uint32_t key, uint64_t address, uint64_t length, u
 {
     const Region *region = find_bound(key, address, length, right);
     if (region != nullptr) {
-        for_each_part(*region, address, to.size(), [&](uint64_t host, size_t done, size_t part) {
+        for_each_piece(*region, address, to.size(), [&](uint64_t host, size_t done, size_t part) {
             copy_bytes(&to[done], core::bytes_at(host), part);
         });
     }
@@ -94,7 +94,7 @@ bool MemoryAccess::write_bound(uint32_t key, uint64_t address, uint64_t length, 
 {
     const Region *region = find_bound(key, address, length, right);
     if (region != nullptr) {
-        for_each_part(*region, address, from.size(), [&](uint64_t host, size_t done, size_t part) {
+        for_each_piece(*region, address, from.size(), [&](uint64_t host, size_t done, size_t part) {
             copy_bytes(core::bytes_at(host), &from[done], part);
         });
     }
@@ -110,7 +110,7 @@ Fault MemoryAccess::translate_atomic(uint32_t key, uint64_t &address) const noex
     }
     // Aligned for the peer, it may still be split between two buffers or askew within one.
     bool whole = false;
-    for_each_part(*region, address, kSize, [&](uint64_t host, size_t, size_t part) {
+    for_each_piece(*region, address, kSize, [&](uint64_t host, size_t, size_t part) {
         whole = part == kSize && host % kSize == 0;
         address = host;
     });

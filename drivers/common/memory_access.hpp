@@ -6,6 +6,8 @@
 #include "key_table.hpp"
 #include "send_ring.hpp"
 
+#include <optional>
+
 namespace rdmadev::soft {
 
 /// Bytes named by a key.
@@ -19,6 +21,15 @@ struct KeyedRange {
 struct SegmentCursor {
     uint32_t number = 0;
     uint32_t offset = 0; ///< Of that segment's start within the message.
+};
+
+/// A transport may supply its own way to copy out of a plain region, to do more in the same pass.
+struct PlainCopy {
+    [[gnu::always_inline]] void operator()(std::byte *to, const std::byte *from,
+                                           uint32_t size) const noexcept
+    {
+        copy_bytes(to, from, size);
+    }
 };
 
 enum class KeyChange : uint8_t {
@@ -44,11 +55,12 @@ public:
     }
 
     /// Checks all of @p range and copies its first @p size bytes out.
-    [[gnu::always_inline]] bool read(KeyedRange range, uint32_t right, std::byte *to,
-                                     uint32_t size) const noexcept
+    template <class Copy = PlainCopy>
+    [[gnu::always_inline]] bool read(KeyedRange range, uint32_t right, std::byte *to, uint32_t size,
+                                     Copy copy = {}) const noexcept
     {
         if (is_plain(range, right)) [[likely]] {
-            copy_bytes(to, core::bytes_at(range.address), size);
+            copy(to, core::bytes_at(range.address), size);
             return true;
         }
         return read_bound(range.key, range.address, range.length, right, {to, size});
@@ -68,13 +80,18 @@ public:
     /// Copies bytes of a message out of a list, which must hold them. @p segment_at gives a
     /// segment by its number. Start with a new @p cursor unless the message is taken in order from
     /// 0.
-    template <class SegmentAt>
+    template <class SegmentAt, class Copy = PlainCopy>
     [[gnu::always_inline]] bool gather(SegmentAt segment_at, SegmentCursor &cursor, uint32_t offset,
-                                       std::byte *to, uint32_t size) const noexcept
+                                       std::byte *to, uint32_t size,
+                                       Copy copy_whole = {}) const noexcept
     {
-        return transfer(segment_at, cursor, offset, size,
-                        [this, to](KeyedRange range, uint32_t done, uint32_t part) __attribute__((
-                            always_inline)) { return read(range, kLocalRead, to + done, part); });
+        if (const auto range = within_first(segment_at, offset, size)) [[likely]] {
+            return read(*range, kLocalRead, to, size, copy_whole);
+        }
+        return for_each_part(segment_at, cursor, offset, size,
+                             [this, to](KeyedRange range, uint32_t done, uint32_t part) {
+                                 return read(range, kLocalRead, to + done, part);
+                             });
     }
 
     template <class SegmentAt>
@@ -82,11 +99,13 @@ public:
                                         uint32_t offset, const std::byte *from,
                                         uint32_t size) const noexcept
     {
-        return transfer(segment_at, cursor, offset, size,
-                        [this, from](KeyedRange range, uint32_t done, uint32_t part)
-                            __attribute__((always_inline)) {
-                                return write(range, RDMADEV_ACCESS_LOCAL_WRITE, from + done, part);
-                            });
+        if (const auto range = within_first(segment_at, offset, size)) [[likely]] {
+            return write(*range, RDMADEV_ACCESS_LOCAL_WRITE, from, size);
+        }
+        return for_each_part(segment_at, cursor, offset, size,
+                             [this, from](KeyedRange range, uint32_t done, uint32_t part) {
+                                 return write(range, RDMADEV_ACCESS_LOCAL_WRITE, from + done, part);
+                             });
     }
 
     /// Finds the word that a peer's atomic acts on.
@@ -119,27 +138,29 @@ private:
                (region->rights & right) != 0 && region->range.contains(range.address, range.length);
     }
 
-    template <class SegmentAt, class Copy>
-    [[gnu::always_inline]] static bool transfer(SegmentAt segment_at, SegmentCursor &cursor,
-                                                uint32_t offset, uint32_t size, Copy copy) noexcept
+    /// The rest of the first segment, if these bytes lie within it. An empty message has no
+    /// segment.
+    template <class SegmentAt>
+    [[gnu::always_inline]] static std::optional<KeyedRange>
+    within_first(SegmentAt segment_at, uint32_t offset, uint32_t size) noexcept
     {
-        if (size == 0) [[unlikely]] {
-            return true;
+        if (size == 0 || offset + size > segment_at(0).length) {
+            return std::nullopt;
         }
         const Segment &first = segment_at(0);
-        if (offset + size <= first.length) [[likely]] {
-            return copy({first.key, first.address + offset, first.length - offset}, 0, size);
-        }
-        return transfer_across(segment_at, cursor, offset, size, copy);
+        return KeyedRange{first.key, first.address + offset, first.length - offset};
     }
 
+    /// Calls copy(the rest of a segment, bytes before, size) for each part, while that succeeds.
     template <class SegmentAt, class Copy>
-    [[gnu::noinline]] static bool transfer_across(SegmentAt segment_at, SegmentCursor &cursor,
-                                                  uint32_t offset, uint32_t size,
-                                                  Copy copy) noexcept
+    [[gnu::noinline]] static bool for_each_part(SegmentAt segment_at, SegmentCursor &cursor,
+                                                uint32_t offset, uint32_t size, Copy copy) noexcept
     {
-        // Every message gets here first for bytes that start within or just after its first
-        // segment.
+        if (size == 0) {
+            return true;
+        }
+        // A message first gets here for bytes that start no later than its first segment ends. The
+        // cursor can also be ahead, if an attempt at these same bytes failed.
         if (offset <= segment_at(0).length || offset < cursor.offset) {
             cursor = {};
         }

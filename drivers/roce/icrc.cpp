@@ -32,6 +32,13 @@ alignas(64) constexpr auto kVariantBits = [] {
     return bits;
 }();
 
+constexpr uint32_t kStride = 128;
+
+constexpr uint32_t padded(uint32_t length) noexcept
+{
+    return (length + 3) & ~3U;
+}
+
 /// The CRC of eight 0xff bytes.
 constexpr uint32_t kPrefixCrc = 0x2144df1c;
 
@@ -102,9 +109,14 @@ RDMADEV_WIDE inline __m256i weigh(__m256i data, uint32_t following) noexcept
     return multiply(data, load(&kWeights[following / 4]));
 }
 
+RDMADEV_WIDE inline __m128i add_halves(__m256i sums) noexcept
+{
+    return _mm256_castsi256_si128(sums) ^ _mm256_extracti128_si256(sums, 1);
+}
+
 RDMADEV_WIDE inline uint32_t reduce(__m256i sums) noexcept
 {
-    const __m128i sum = _mm256_castsi256_si128(sums) ^ _mm256_extracti128_si256(sums, 1);
+    const __m128i sum = add_halves(sums);
     const __m128i constants =
         _mm_set_epi64x(int64_t{kPolynomial} << 1 | 1, static_cast<int64_t>(kReciprocal));
     const __m128i quotient = _mm_clmulepi64_si128(sum, constants, 0x00);
@@ -123,15 +135,16 @@ RDMADEV_WIDE inline __m256i first_piece(const uint8_t *ip) noexcept
     return masked(ip, 0) ^ _mm256_setr_epi32(static_cast<int>(~kPrefixCrc), 0, 0, 0, 0, 0, 0, 0);
 }
 
-/// Adds the pieces from @p offset on. The last is read back from the end, without what it overlaps.
+/// Adds the pieces from @p offset to @p end, which @p following bytes come after. The last piece is
+/// read back from the end, without what it overlaps.
 template <class Piece>
-RDMADEV_WIDE inline uint32_t finish(__m256i sum, uint32_t offset, uint32_t length,
-                                    Piece piece) noexcept
+RDMADEV_WIDE inline __m256i add_pieces(__m256i sum, uint32_t offset, uint32_t end,
+                                       uint32_t following, Piece piece) noexcept
 {
-    for (; length - offset > 32; offset += 32) {
-        sum ^= weigh(piece(offset), length - offset - 32);
+    for (; end - offset > 32; offset += 32) {
+        sum ^= weigh(piece(offset), end - offset - 32 + following);
     }
-    return reduce(sum ^ weigh(piece(length - 32) & load(&kTailMask[length - offset]), 0));
+    return sum ^ weigh(piece(end - 32) & load(&kTailMask[end - offset]), following);
 }
 
 struct MaskedPiece {
@@ -144,31 +157,71 @@ struct PlainPiece {
     RDMADEV_WIDE __m256i operator()(uint32_t offset) const noexcept { return load(ip + offset); }
 };
 
+/// Puts each piece of a payload in its place in the packet as it is read.
+struct CopiedPiece {
+    uint8_t *ip;
+    uint32_t start;
+    const uint8_t *payload;
+    RDMADEV_WIDE __m256i operator()(uint32_t offset) const noexcept
+    {
+        const __m256i piece = load(payload + (offset - start));
+        _mm256_storeu_si256(reinterpret_cast<__m256i *>(ip + offset), piece);
+        return piece;
+    }
+};
+
+RDMADEV_WIDE inline __m256i sum_of_start(const uint8_t *ip, uint32_t end,
+                                         uint32_t following) noexcept
+{
+    return add_pieces(weigh(first_piece(ip), end - 32 + following), 32, end, following,
+                      MaskedPiece{ip});
+}
+
 RDMADEV_WIDE inline uint32_t short_icrc(const uint8_t *ip, uint32_t length) noexcept
 {
-    return finish(weigh(first_piece(ip), length - 32), 32, length, MaskedPiece{ip});
+    return reduce(sum_of_start(ip, length, 0));
+}
+
+/// Folds the whole strides of the @p size bytes from @p offset, which @p piece supplies. The bytes
+/// before and after them are in the packet.
+template <class Piece>
+RDMADEV_WIDE inline uint32_t fold(const uint8_t *ip, uint32_t length, uint32_t offset,
+                                  uint32_t size, Piece piece) noexcept
+{
+    // Both halves move by the stride, which is what an upper half's weights do for 8 bytes fewer.
+    const __m256i by_stride =
+        _mm256_permute2x128_si256(load(&kWeights[(kStride - 8) / 4]), __m256i{}, 0x11);
+    // What comes before is aimed at the first 16 bytes, and added to them.
+    __m256i a = piece(offset) ^ _mm256_zextsi128_si256(add_halves(sum_of_start(ip, offset, 8)));
+    __m256i b = piece(offset + 32);
+    __m256i c = piece(offset + 64);
+    __m256i d = piece(offset + 96);
+    const uint32_t end = offset + size / kStride * kStride;
+    for (offset += kStride; offset != end; offset += kStride) {
+        a = multiply(a, by_stride) ^ piece(offset);
+        b = multiply(b, by_stride) ^ piece(offset + 32);
+        c = multiply(c, by_stride) ^ piece(offset + 64);
+        d = multiply(d, by_stride) ^ piece(offset + 96);
+    }
+    const uint32_t rest = length - end;
+    const __m256i sum =
+        weigh(a, rest + 96) ^ weigh(b, rest + 64) ^ weigh(c, rest + 32) ^ weigh(d, rest);
+    return reduce(rest == 0 ? sum : add_pieces(sum, end, length, 0, PlainPiece{ip}));
 }
 
 RDMADEV_WIDE uint32_t long_icrc(const uint8_t *ip, uint32_t length) noexcept
 {
-    constexpr uint32_t kStride = 128;
-    // Both halves move by the stride, which is what an upper half's weights do for 8 bytes fewer.
-    const __m256i by_stride =
-        _mm256_permute2x128_si256(load(&kWeights[(kStride - 8) / 4]), __m256i{}, 0x11);
-    __m256i a = first_piece(ip);
-    __m256i b = masked(ip, 32);
-    __m256i c = load(ip + 64);
-    __m256i d = load(ip + 96);
-    uint32_t offset = kStride;
-    for (; length - offset >= kStride; offset += kStride) {
-        a = multiply(a, by_stride) ^ load(ip + offset);
-        b = multiply(b, by_stride) ^ load(ip + offset + 32);
-        c = multiply(c, by_stride) ^ load(ip + offset + 64);
-        d = multiply(d, by_stride) ^ load(ip + offset + 96);
+    return fold(ip, length, kExtensionOffset, length - kExtensionOffset, PlainPiece{ip});
+}
+
+/// The multiplier is the bottleneck, so the copy beside it is free.
+RDMADEV_WIDE uint32_t wide_copy(uint8_t *ip, uint32_t offset, const uint8_t *payload,
+                                uint32_t size) noexcept
+{
+    if (const uint32_t folded = size / kStride * kStride; folded != size) {
+        std::memcpy(ip + offset + folded, payload + folded, size - folded);
     }
-    const uint32_t rest = length - offset;
-    return finish(weigh(a, rest + 96) ^ weigh(b, rest + 64) ^ weigh(c, rest + 32) ^ weigh(d, rest),
-                  offset, length, PlainPiece{ip});
+    return fold(ip, padded(offset + size), offset, size, CopiedPiece{ip, offset, payload});
 }
 
 /// With AVX-512, ISA-L is the faster over a long payload.
@@ -211,6 +264,7 @@ void portable_icrc(std::span<rdmadev_roce_packet> packets) noexcept
 IcrcRoutine best_icrc_routine() noexcept
 {
 #ifdef __x86_64__
+    __builtin_cpu_init();
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("vpclmulqdq")) {
         return __builtin_cpu_supports("avx512f") ? wide_icrc<long_icrc_by_isal>
                                                  : wide_icrc<long_icrc>;
@@ -221,8 +275,29 @@ IcrcRoutine best_icrc_routine() noexcept
 
 } // namespace rdmadev::roce
 
+namespace {
+
+const rdmadev::roce::IcrcRoutine kRoutine = rdmadev::roce::best_icrc_routine();
+
+} // namespace
+
 void rdmadev_roce_icrc(rdmadev_roce_packet *packets, uint32_t count)
 {
-    static const rdmadev::roce::IcrcRoutine kRoutine = rdmadev::roce::best_icrc_routine();
     kRoutine({packets, count});
+}
+
+uint32_t rdmadev_roce_icrc_copy(void *ip, uint32_t offset, const void *payload, uint32_t size)
+{
+    namespace roce = rdmadev::roce;
+    auto *bytes = static_cast<uint8_t *>(ip);
+#ifdef __x86_64__
+    if (kRoutine == roce::wide_icrc<roce::long_icrc> && size >= roce::kStride &&
+        offset <= roce::kStride) {
+        return roce::wide_copy(bytes, offset, static_cast<const uint8_t *>(payload), size);
+    }
+#endif
+    std::memcpy(bytes + offset, payload, size);
+    rdmadev_roce_packet packet{ip, roce::padded(offset + size)};
+    kRoutine({&packet, 1});
+    return packet.icrc;
 }

@@ -12,6 +12,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
+constexpr soft::Time kShortestInterval = 500us;
 constexpr soft::Time kFirstInterval = 10ms;
 constexpr soft::Time kLongestInterval = 1s;
 constexpr rte_ether_addr kBroadcast{{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}};
@@ -27,7 +28,9 @@ Neighbours::Entry::Entry(Neighbours &owner, rte_be32_t address)
 void Neighbours::Entry::on_timer() noexcept
 {
     const soft::Time now = table.environment_.now();
-    quiet_until = now + kFirstInterval;
+    // While the address is missing, a QP with a short timeout needs a request for each of its
+    // tries.
+    quiet_until = now + (mac ? kFirstInterval : kShortestInterval);
     if (!table.send(RTE_ARP_OP_REQUEST, {{}, ip})) {
         start(quiet_until);
         return;

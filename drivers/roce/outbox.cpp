@@ -19,6 +19,16 @@ uint16_t source_port(uint32_t source_qp, uint32_t dest_qp) noexcept
     return static_cast<uint16_t>(0xc000U | mixed >> 18U);
 }
 
+std::byte *own_bytes(const rdmadev_roce_packet &packet) noexcept
+{
+    return static_cast<std::byte *>(const_cast<void *>(packet.ip));
+}
+
+inline void store_icrc(const rdmadev_roce_packet &packet) noexcept
+{
+    soft::store(own_bytes(packet) + packet.length, rte_cpu_to_le_32(packet.icrc));
+}
+
 } // namespace
 
 HeaderTemplate::HeaderTemplate(const Route &route) noexcept
@@ -80,16 +90,23 @@ bool Outbox::add(std::span<const std::byte> frame) noexcept
 
 void Outbox::add_icrcs() noexcept
 {
-    // For short packets this is a pass of its own, in which their CRCs overlap and do not wait for
-    // the stores that built them.
+    // In a pass of their own, the CRCs overlap and do not wait for the stores that built the
+    // packets.
     const auto packets = std::span{packets_}.subspan(checked_, built_ - checked_);
-    rdmadev_roce_icrc(packets.data(), static_cast<uint32_t>(packets.size()));
-    for (const rdmadev_roce_packet &packet : packets) {
-        auto *ip =
-            static_cast<std::byte *>(const_cast<void *>(packet.ip)); // NOLINT(*-const-cast): ours
-        soft::store(ip + packet.length, rte_cpu_to_le_32(packet.icrc));
+    if (!packets.empty()) {
+        rdmadev_roce_icrc(packets.data(), static_cast<uint32_t>(packets.size()));
+        std::ranges::for_each(packets, store_icrc);
+        checked_ = built_;
     }
-    checked_ = built_;
+}
+
+void Outbox::copy_with_icrc(std::byte *to, const std::byte *from, uint32_t size) noexcept
+{
+    add_icrcs();
+    rdmadev_roce_packet &packet = packets_[checked_++];
+    std::byte *ip = own_bytes(packet);
+    packet.icrc = rdmadev_roce_icrc_copy(ip, static_cast<uint32_t>(to - ip), from, size);
+    store_icrc(packet);
 }
 
 uint32_t Outbox::seal() noexcept

@@ -86,13 +86,25 @@ public:
             prepare(*mbuf_, kEthernetSize + ip_length);
         }
 
+        /// Copies a whole payload, after describe(). A long one gets its ICRC in the same pass.
+        struct PayloadCopy {
+            Batch &batch;
+            [[gnu::always_inline]] void operator()(std::byte *to, const std::byte *from,
+                                                   uint32_t size) const noexcept
+            {
+                if (size < kLongPacket) {
+                    soft::copy_bytes(to, from, size);
+                } else {
+                    batch.close();
+                    batch.outbox_.copy_with_icrc(to, from, size);
+                }
+            }
+        };
+
         [[gnu::always_inline]] void finish() noexcept
         {
             ++frame_;
-            if (packet_++->length >= kLongPacket) {
-                close();
-                outbox_.add_icrcs();
-            }
+            ++packet_;
         }
 
     private:
@@ -163,6 +175,8 @@ private:
     [[nodiscard]] uint32_t reserved() const noexcept { return stocked_ - built_; }
     void stock(uint32_t wanted) noexcept;
     void add_icrcs() noexcept;
+    /// For the packet after those that are built, which must then be finished.
+    void copy_with_icrc(std::byte *to, const std::byte *from, uint32_t size) noexcept;
 
     uint32_t sealed_ = 0;
     uint32_t checked_ = 0; ///< Those before it have their ICRC, or need none.

@@ -76,7 +76,8 @@ bool buffers_are_readable(const soft::MemoryAccess &memory, Request request) noe
                    static_cast<uint32_t>(at - start) + piece.size, piece.last || batch.at_last(),
                    solicited ? kSolicitedBit : 0);
     if (!is_inline && !qp_.memory().gather(request.segments(), gathered_, piece.offset, at,
-                                           piece.size)) [[unlikely]] {
+                                           piece.size, Outbox::Batch::PayloadCopy{batch}))
+        [[unlikely]] {
         return false;
     }
     batch.finish();

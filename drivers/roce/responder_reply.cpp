@@ -85,8 +85,8 @@ void Responder::disconnect() noexcept
         const uint32_t extension = first || last ? kAethSize : 0;
         batch.describe(kReadResponses.at(first, last), fetch.psn, extension + size);
         if (size != 0 && !qp_.memory().read({fetch.key, fetch.address_or_original, left},
-                                            RDMADEV_ACCESS_REMOTE_READ, start + extension, size))
-            [[unlikely]] {
+                                            RDMADEV_ACCESS_REMOTE_READ, start + extension, size,
+                                            Outbox::Batch::PayloadCopy{batch})) [[unlikely]] {
             return false;
         }
     }

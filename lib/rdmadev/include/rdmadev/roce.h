@@ -20,6 +20,16 @@ struct rdmadev_roce_packet {
 /** Computes the ICRC of each packet. Needs no EAL. */
 RDMADEV_API void rdmadev_roce_icrc(struct rdmadev_roce_packet *packets, uint32_t count);
 
+/**
+ * Copies a payload into a packet and returns the packet's ICRC. For a long payload this is faster
+ * than doing one after the other.
+ *
+ * @param offset From @p ip to the payload: at least 40, and a multiple of 4. The headers before it,
+ *               and the pad after it, must be in place.
+ */
+RDMADEV_API uint32_t rdmadev_roce_icrc_copy(void *ip, uint32_t offset, const void *payload,
+                                            uint32_t size);
+
 RDMADEV_END_DECLS
 
 #endif
