@@ -38,6 +38,8 @@ threads = dependency('threads')
 library_args = ['-Werror=switch']
 # Mempool caches are found through thread-local storage, and DPDK is called for every burst.
 library_args += cpp.get_supported_arguments('-mtls-dialect=gnu2', '-fno-plt')
+# DPDK's -march=corei7 would also tune for that CPU, and split every 256-bit load in two.
+library_args += cpp.get_supported_arguments('-mtune=generic')
 
 subdir('lib/rdmadev')
 subdir('drivers')

@@ -116,12 +116,12 @@ uint32_t CompletionRing::unread() const noexcept
     return (engine_.index - consumed) & kRecordMask;
 }
 
-bool CompletionRing::find_room() noexcept
+uint32_t CompletionRing::find_room() noexcept
 {
     // Until the owner has consumed a marker, one more than the size may seem unread.
     const uint32_t taken = std::min(unread(), engine_.size);
     engine_.limit = engine_.index + engine_.size - taken;
-    return taken != engine_.size;
+    return engine_.limit;
 }
 
 void CompletionRing::switch_to(Entries &next, uint32_t size)
@@ -131,7 +131,7 @@ void CompletionRing::switch_to(Entries &next, uint32_t size)
                    size, unread());
     }
     engine_.entries[engine_.index & engine_.mask].is_marker = true;
-    commit();
+    Writer{*this}.commit();
     engine_ = {next.data(), static_cast<uint32_t>(next.size() - 1), size, engine_.index,
                engine_.index};
 }

@@ -53,21 +53,44 @@ public:
 
     // The engine's side.
 
-    /// The place for the next completion, or null if the ring is full.
-    rdmadev_wc *claim() noexcept
-    {
-        if (engine_.index == engine_.limit && !find_room()) [[unlikely]] {
-            return nullptr;
-        }
-        return &engine_.entries[engine_.index & engine_.mask].completion;
-    }
+    /// Adds completions, keeping its place in registers. One at a time may live.
+    class Writer {
+    public:
+        explicit Writer(CompletionRing &ring) noexcept
+            : ring_(ring), entries_(ring.engine_.entries), mask_(ring.engine_.mask),
+              index_(ring.engine_.index), limit_(ring.engine_.limit)
+        {}
+        Writer(const Writer &) = delete;
+        Writer &operator=(const Writer &) = delete;
+        ~Writer() { ring_.engine_.index = index_; }
 
-    /// Hands over the completion that was claimed.
-    void commit() noexcept
-    {
-        Entry &entry = engine_.entries[engine_.index & engine_.mask];
-        std::atomic_ref{entry.stamp}.store(++engine_.index, std::memory_order_release);
-    }
+        /// The place for the next completion, or null if the ring is full.
+        [[gnu::always_inline]] rdmadev_wc *claim() noexcept
+        {
+            if (index_ == limit_) [[unlikely]] {
+                ring_.engine_.index = index_;
+                limit_ = ring_.find_room();
+                if (index_ == limit_) {
+                    return nullptr;
+                }
+            }
+            return &entries_[index_ & mask_].completion;
+        }
+
+        /// Hands over the completion that was claimed.
+        [[gnu::always_inline]] void commit() noexcept
+        {
+            Entry &entry = entries_[index_ & mask_];
+            std::atomic_ref{entry.stamp}.store(++index_, std::memory_order_release);
+        }
+
+    private:
+        CompletionRing &ring_;
+        Entry *entries_;
+        uint32_t mask_;
+        uint32_t index_;
+        uint32_t limit_;
+    };
 
 private:
     static Entries make_entries(uint32_t size, std::pmr::memory_resource &memory);
@@ -81,7 +104,8 @@ private:
     void move_to(Entries next, uint32_t size) noexcept;
 
     [[nodiscard]] uint32_t unread() const noexcept;
-    bool find_room() noexcept;
+    /// Reads the doorbell record, and gives the new limit.
+    uint32_t find_room() noexcept;
     void switch_to(Entries &next, uint32_t size);
 
     mutable Entries entries_; // atomic_ref reads through no const reference.

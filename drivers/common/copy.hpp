@@ -45,6 +45,12 @@ inline constexpr size_t kLongestLibcCopy = 2048;
     } else if (size > 8) {
         if (size <= 16) {
             std::memcpy(to, from, 8);
+        } else if (size <= 32) {
+            std::memcpy(to, from, 16);
+            std::memcpy(to + size - 16, from + size - 16, 8);
+        } else if (size <= 64) {
+            std::memcpy(to, from, 32);
+            std::memcpy(to + size - 32, from + size - 32, 24);
         } else if (size <= kLongestLibcCopy) {
             std::memcpy(to, from, size - 8);
         } else {

@@ -8,9 +8,10 @@
 // Rule 4: every failure keeps its own status. Each switch here names every cause.
 namespace rdmadev::soft {
 
-/// Why a responder refuses a request. Each of these moves both QPs to ERR.
+/// Why a responder refuses a request. All but the first two move both QPs to ERR.
 enum class Fault : uint8_t {
     none,
+    no_receive,        ///< The requester is to try again.
     malformed,         ///< Out of order within its message, of the wrong length, or unknown.
     not_allowed,       ///< The QP's access flags forbid the operation.
     too_many_fetches,  ///< More READs and atomics than max_dest_rd_atomic.
@@ -44,6 +45,7 @@ constexpr Consequences consequences_of(Fault fault) noexcept
     case Fault::receive_key:
         return {RDMADEV_WC_REM_OP_ERR, RDMADEV_WC_LOC_PROT_ERR, RDMADEV_EVENT_QP_ACCESS_ERR};
     case Fault::none:
+    case Fault::no_receive:
         break;
     }
     return {};

@@ -7,8 +7,9 @@
 namespace rdmadev::soft {
 
 RecvQueue::RecvQueue(const rdmadev_qp_cap &cap, std::pmr::memory_resource &memory)
-    : depth_(cap.max_recv_wr), mask_(std::bit_ceil(depth_) - 1),
-      stride_(kHeaderUnits + cap.max_recv_sge), units_(size_t{mask_ + 1} * stride_, &memory)
+    : depth_(cap.max_recv_wr),
+      units_(size_t{std::bit_ceil(depth_)} * (kHeaderUnits + cap.max_recv_sge), &memory),
+      slots_{units_.data(), std::bit_ceil(depth_) - 1, kHeaderUnits + cap.max_recv_sge}
 {}
 
 template <size_t Extent>
@@ -32,21 +33,22 @@ uint32_t RecvQueue::post(const core::Qp &qp, std::span<const rdmadev_recv_wr> re
         posted_limit_ = retired_.load(std::memory_order_acquire) + depth_;
     }
     const size_t fitting = std::min<size_t>(requests.size(), posted_limit_ - first);
+    const Slots slots = slots_;
     core::MbufBuffers mbuf_buffers{qp.pd()};
     uint32_t count = 0;
     for (; count < fitting; ++count) {
         const rdmadev_recv_wr &wr = requests[count];
         // The same code, compiled for the usual cases of one buffer.
         if (wr.num_sge == 1 && wr.mbuf == nullptr && wr.sg_list != nullptr) [[likely]] {
-            write(slot(first + count), wr, std::span<const rdmadev_sge, 1>{wr.sg_list, 1});
+            write(slots[first + count], wr, std::span<const rdmadev_sge, 1>{wr.sg_list, 1});
         } else if (wr.num_sge == 0 && wr.mbuf != nullptr && wr.mbuf->next == nullptr) {
             rdmadev_sge buffer{};
             if (!mbuf_buffers.find(*wr.mbuf, core::MbufUse::receive, buffer)) {
                 break;
             }
-            write(slot(first + count), wr, std::span<const rdmadev_sge, 1>{&buffer, 1});
+            write(slots[first + count], wr, std::span<const rdmadev_sge, 1>{&buffer, 1});
         } else if (const auto buffers = core::list_buffers(qp, wr, scratch)) {
-            write(slot(first + count), wr, *buffers);
+            write(slots[first + count], wr, *buffers);
         } else {
             break;
         }
@@ -58,49 +60,51 @@ uint32_t RecvQueue::post(const core::Qp &qp, std::span<const rdmadev_recv_wr> re
     return count;
 }
 
-Delivery RecvQueue::deliver(const Completer &completer, bool flush) noexcept
+Delivery RecvQueue::deliver(Completer completer, bool flush) noexcept
 {
+    const Slots slots = slots_;
     const uint32_t first = retired_.load(std::memory_order_relaxed);
     uint32_t count = first;
-    bool cq_full = false;
-    for (; count != finished_ || (flush && available()); ++count) {
-        rdmadev_wc *completion = completer.ring.claim();
+    CompletionRing::Writer writer{completer.ring};
+    const auto complete = [&](rdmadev_wc_status status,
+                              const Message &message) __attribute__((always_inline)) {
+        rdmadev_wc *completion = writer.claim();
         if (completion == nullptr) [[unlikely]] {
-            cq_full = true;
-            break;
+            return false;
         }
-        const Unit *units = slot(count);
-        const auto &progress = units[1].progress;
-        rte_mbuf *mbuf = units[0].cookie.mbuf;
-        if (count != finished_) [[likely]] {
-            *completion = {.wr_id = units[0].cookie.wr_id,
-                           .mbuf = mbuf,
-                           .qp = completer.qp,
-                           .status = RDMADEV_WC_SUCCESS,
-                           .opcode = static_cast<rdmadev_wc_opcode>(progress.opcode),
-                           .byte_len = progress.length,
-                           .imm_data = progress.immediate,
-                           .flags = progress.flags,
-                           .qp_num = completer.qp_num};
-            if (mbuf != nullptr) {
-                core::trim_received(*mbuf,
-                                    progress.opcode == RDMADEV_WC_RECV ? progress.length : 0);
-            }
-        } else {
-            *completion = {.wr_id = units[0].cookie.wr_id,
-                           .mbuf = mbuf,
-                           .qp = completer.qp,
-                           .status = std::exchange(next_status_, RDMADEV_WC_WR_FLUSH_ERR),
-                           .opcode = RDMADEV_WC_RECV,
-                           .qp_num = completer.qp_num};
+        const auto &cookie = slots[count][0].cookie;
+        *completion = {.wr_id = cookie.wr_id,
+                       .mbuf = cookie.mbuf,
+                       .qp = completer.qp,
+                       .status = status,
+                       .opcode = static_cast<rdmadev_wc_opcode>(message.opcode),
+                       .byte_len = message.length,
+                       .imm_data = message.immediate,
+                       .flags = message.flags,
+                       .qp_num = completer.qp_num};
+        if (status != RDMADEV_WC_SUCCESS) {
             completer.errors.add();
-            ++finished_;
+        } else if (cookie.mbuf != nullptr) {
+            core::trim_received(*cookie.mbuf,
+                                message.opcode == RDMADEV_WC_RECV ? message.length : 0);
         }
         // The slot first, so that whoever has seen the completion can post into it.
-        retired_.store(count + 1, std::memory_order_release);
-        completer.ring.commit();
+        retired_.store(++count, std::memory_order_release);
+        writer.commit();
+        return true;
+    };
+    for (const uint32_t finished = finished_; count != finished;) {
+        if (!complete(RDMADEV_WC_SUCCESS, slots[count][1].progress.message)) [[unlikely]] {
+            return {count - first, true};
+        }
     }
-    return {count - first, cq_full};
+    for (; flush && available(); ++finished_) {
+        if (!complete(next_status_, {.opcode = RDMADEV_WC_RECV})) {
+            return {count - first, true};
+        }
+        next_status_ = RDMADEV_WC_WR_FLUSH_ERR;
+    }
+    return {count - first, false};
 }
 
 void RecvQueue::reset() noexcept
@@ -108,7 +112,7 @@ void RecvQueue::reset() noexcept
     finished_ = known_posted_ = posted_.load(std::memory_order_relaxed);
     for (uint32_t count = retired_.exchange(finished_, std::memory_order_relaxed);
          count != finished_; ++count) {
-        rte_pktmbuf_free(slot(count)[0].cookie.mbuf);
+        rte_pktmbuf_free(slots_[count][0].cookie.mbuf);
     }
     next_status_ = RDMADEV_WC_WR_FLUSH_ERR;
 }

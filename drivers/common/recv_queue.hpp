@@ -43,7 +43,7 @@ public:
     [[gnu::always_inline]] Fault place(const MemoryAccess &memory, uint32_t offset,
                                        const std::byte *from, uint32_t size) noexcept
     {
-        const Unit *units = slot(finished_);
+        const Unit *units = slots_[finished_];
         if (offset + size > units[1].progress.capacity) [[unlikely]] {
             return Fault::receive_too_small;
         }
@@ -56,7 +56,7 @@ public:
 
     void finish(const Message &message) noexcept
     {
-        auto &progress = slot(finished_++)[1].progress;
+        Message &progress = slots_[finished_++][1].progress.message;
         progress.length = message.length;
         progress.immediate = message.immediate;
         progress.opcode = message.opcode;
@@ -67,7 +67,7 @@ public:
     void fail(rdmadev_wc_status status) noexcept { next_status_ = status; }
 
     /// Completes what has finished and, if @p flush, all the rest.
-    Delivery deliver(const Completer &completer, bool flush) noexcept;
+    Delivery deliver(Completer completer, bool flush) noexcept;
     [[nodiscard]] bool has_finished() const noexcept
     {
         return finished_ != retired_.load(std::memory_order_relaxed);
@@ -85,10 +85,7 @@ private:
         } cookie;
         struct {
             uint32_t capacity;
-            uint32_t length;
-            uint32_t immediate;
-            uint8_t opcode;
-            uint8_t flags;
+            Message message;
         } progress;
         Segment segment;
     };
@@ -96,16 +93,24 @@ private:
     /// More than any message, and small enough that adding to it cannot wrap.
     static constexpr uint64_t kMaxCapacity = 1U << 31U;
 
-    Unit *slot(uint32_t count) noexcept { return &units_[size_t{count & mask_} * stride_]; }
+    /// A view of the slots. Loops work on a copy, which stays in registers.
+    struct Slots {
+        Unit *units;
+        uint32_t mask;
+        uint32_t stride;
+        Unit *operator[](uint32_t count) const noexcept
+        {
+            return &units[size_t{count & mask} * stride];
+        }
+    };
 
     template <size_t Extent>
     static void write(Unit *units, const rdmadev_recv_wr &wr,
                       std::span<const rdmadev_sge, Extent> buffers) noexcept;
 
     uint32_t depth_;
-    uint32_t mask_;
-    uint32_t stride_;
     std::pmr::vector<Unit> units_;
+    Slots slots_;
 
     /// Release: the slots before it are written.
     alignas(kCacheLine) std::atomic<uint32_t> posted_{0};

@@ -44,7 +44,8 @@ inline rte_mbuf *SendQueue::mbuf_of(const Request &request) const noexcept
 SendQueue::complete(const Completer &completer, const Request &request, rdmadev_wc_status status,
                     uint32_t retired_count, SpentMbufs &spent) noexcept
 {
-    rdmadev_wc *completion = completer.ring.claim();
+    CompletionRing::Writer writer{completer.ring};
+    rdmadev_wc *completion = writer.claim();
     if (completion == nullptr) {
         return false;
     }
@@ -66,7 +67,7 @@ SendQueue::complete(const Completer &completer, const Request &request, rdmadev_
     }
     spent.free();
     retired_count_.store(retired_count, std::memory_order_release);
-    completer.ring.commit();
+    writer.commit();
     return true;
 }
 

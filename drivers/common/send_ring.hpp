@@ -7,6 +7,8 @@
 
 #include <rdmadev.h>
 
+#include <rte_atomic.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -268,7 +270,7 @@ private:
                 }
                 const uint32_t size =
                     std::min(buffer.length - done, static_cast<uint32_t>(data.size()) - filled);
-                std::memcpy(&data[filled], source(buffer) + done, size);
+                copy_bytes(&data[filled], source(buffer) + done, size);
                 writer.observe_();
                 filled += size;
                 done += size;
@@ -321,7 +323,16 @@ struct Request {
         };
     }
     /// The position of the next request.
-    [[nodiscard]] uint32_t end() const noexcept { return position + control.blocks(); }
+    [[nodiscard]] uint32_t end() const noexcept
+    {
+        // As a branch that the compiler cannot fold away, a walk need not wait for each control
+        // word.
+        if (control.blocks() == 1) [[likely]] {
+            return position + 1;
+        }
+        rte_compiler_barrier();
+        return position + control.blocks();
+    }
 
     /// It is not valid unless it has been published.
     [[nodiscard]] Request next() const noexcept { return {ring, end()}; }
@@ -350,7 +361,7 @@ private:
             const auto &chunk = ring[position + 1 + later / SendRing::kLaterChunk].chunk;
             const uint32_t within = later % SendRing::kLaterChunk;
             const uint32_t part = std::min(size - done, chunk.length - within);
-            std::memcpy(to + done, &chunk.data[within], part);
+            copy_bytes(to + done, &chunk.data[within], part);
             done += part;
         }
     }

@@ -53,21 +53,17 @@ private:
     /// By precedence.
     enum class Reply : uint8_t { none, ack, sequence_nak, rnr_nak, fatal_nak };
 
-    /// What became of a request that arrived in order.
-    struct Outcome {
-        soft::Fault fault = soft::Fault::none;
-        bool not_ready = false;
-    };
-
     // In responder_receive.cpp.
     template <Opcode kOpcode> const rdmadev_roce_packet *receive_run(Run run) noexcept;
-    template <Opcode kOpcode> Outcome execute(const Packet &packet, uint32_t size) noexcept;
-    template <Opcode kOpcode> Outcome execute_send(const Packet &packet, uint32_t size) noexcept;
-    template <Opcode kOpcode> Outcome execute_write(const Packet &packet, uint32_t size) noexcept;
+    template <Opcode kOpcode> soft::Fault execute(const Packet &packet, uint32_t size) noexcept;
+    template <Opcode kOpcode>
+    soft::Fault execute_send(const Packet &packet, uint32_t size) noexcept;
+    template <Opcode kOpcode>
+    soft::Fault execute_write(const Packet &packet, uint32_t size) noexcept;
     template <Opcode kOpcode> soft::Fault accept_fetch(const Packet &packet) noexcept;
     void on_out_of_order(Packet packet) noexcept;
     void on_repeated_fetch(const Packet &packet) noexcept;
-    void refuse(Outcome outcome, OpcodeInfo info) noexcept;
+    void refuse(soft::Fault fault, OpcodeInfo info) noexcept;
     void owe(Reply reply) noexcept { reply_ = std::max(reply_, reply); }
 
     // In responder_reply.cpp.

@@ -11,23 +11,23 @@ namespace rdmadev::roce {
 using soft::Fault;
 
 template <Opcode kOpcode>
-[[gnu::always_inline]] inline Responder::Outcome Responder::execute_send(const Packet &packet,
-                                                                         uint32_t size) noexcept
+[[gnu::always_inline]] inline Fault Responder::execute_send(const Packet &packet,
+                                                            uint32_t size) noexcept
 {
     constexpr OpcodeInfo kInfo = describe(kOpcode);
     soft::RecvQueue &receives = qp_.receives();
     if (kInfo.first && !receives.available()) [[unlikely]] {
-        return {.not_ready = true};
+        return Fault::no_receive;
     }
     const uint32_t offset = kInfo.first ? 0 : received_;
     if (const Fault fault = receives.place(qp_.memory(), offset, packet.payload(kInfo), size);
         fault != Fault::none) [[unlikely]] {
-        return {fault};
+        return fault;
     }
     if constexpr (kInfo.last) {
         const uint32_t trailer = kInfo.trailer != Trailer::none ? packet.trailer(kInfo) : 0;
         if (kInfo.trailer == Trailer::invalidate && !qp_.memory().invalidate(trailer)) {
-            return {Fault::invalidate_key};
+            return Fault::invalidate_key;
         }
         constexpr uint8_t kFlags =
             (kInfo.trailer == Trailer::immediate ? RDMADEV_WC_WITH_IMM : 0U) |
@@ -36,31 +36,31 @@ template <Opcode kOpcode>
     } else {
         received_ = offset + size;
     }
-    return {};
+    return Fault::none;
 }
 
 template <Opcode kOpcode>
-[[gnu::always_inline]] inline Responder::Outcome Responder::execute_write(const Packet &packet,
-                                                                          uint32_t size) noexcept
+[[gnu::always_inline]] inline Fault Responder::execute_write(const Packet &packet,
+                                                             uint32_t size) noexcept
 {
     constexpr OpcodeInfo kInfo = describe(kOpcode);
     constexpr bool kUsesReceive = kInfo.trailer == Trailer::immediate;
     if (!qp_.permits(RDMADEV_ACCESS_REMOTE_WRITE)) [[unlikely]] {
-        return {Fault::not_allowed};
+        return Fault::not_allowed;
     }
     if (kUsesReceive && !qp_.receives().available()) [[unlikely]] {
-        return {.not_ready = true};
+        return Fault::no_receive;
     }
     const soft::KeyedRange target =
         kInfo.first
             ? soft::KeyedRange{packet.remote_key(), packet.remote_address(), packet.dma_length()}
             : unwritten_;
     if (kInfo.last ? size != target.length : size >= target.length) [[unlikely]] {
-        return {Fault::malformed};
+        return Fault::malformed;
     }
     if (size != 0 && !qp_.memory().write(target, RDMADEV_ACCESS_REMOTE_WRITE, packet.payload(kInfo),
                                          size)) [[unlikely]] {
-        return {Fault::remote_key};
+        return Fault::remote_key;
     }
     const uint32_t received = (kInfo.first ? 0 : received_) + size;
     if constexpr (!kInfo.last) {
@@ -70,7 +70,7 @@ template <Opcode kOpcode>
         qp_.receives().finish(
             {received, packet.trailer(kInfo), RDMADEV_WC_RECV_RDMA_WITH_IMM, RDMADEV_WC_WITH_IMM});
     }
-    return {};
+    return Fault::none;
 }
 
 template <Opcode kOpcode>
@@ -83,10 +83,10 @@ template <Opcode kOpcode>
         }
         fetch_at(answered_++).owed = false;
     }
-    Fetch fetch{.psn = expected_, .msn = msn_ + 1, .packets = 1, .owed = true};
+    soft::KeyedRange source{};
+    uint32_t packets = 1;
     if constexpr (kOpcode == Opcode::read_request) {
-        const soft::KeyedRange source{packet.remote_key(), packet.remote_address(),
-                                      packet.dma_length()};
+        source = {packet.remote_key(), packet.remote_address(), packet.dma_length()};
         if (!qp_.permits(RDMADEV_ACCESS_REMOTE_READ)) [[unlikely]] {
             return Fault::not_allowed;
         }
@@ -97,57 +97,62 @@ template <Opcode kOpcode>
             [[unlikely]] {
             return Fault::remote_key;
         }
-        fetch.address_or_original = source.address;
-        fetch.key = source.key;
-        fetch.length = packet.dma_length();
-        fetch.packets = path_.mtu.packets_for(fetch.length);
+        packets = path_.mtu.packets_for(static_cast<uint32_t>(source.length));
     } else {
         constexpr bool kSwaps = kOpcode == Opcode::compare_swap;
         const soft::Operands operands{kSwaps ? packet.compare() : packet.swap_or_add(),
                                       packet.swap_or_add()};
         const Fault fault = qp_.execute_atomic(kSwaps, packet.remote_key(), packet.remote_address(),
-                                               operands, fetch.address_or_original);
+                                               operands, source.address);
         if (fault != Fault::none) [[unlikely]] {
             return fault;
         }
-        fetch.atomic = true;
     }
-    fetch.end = expected_ += fetch.packets;
-    fetch_at(accepted_++) = fetch;
+    // Field by field: a copy of a temporary would wait for the stores that built it.
+    Fetch &fetch = fetch_at(accepted_++);
+    fetch.address_or_original = source.address;
+    fetch.key = source.key;
+    fetch.length = static_cast<uint32_t>(source.length);
+    fetch.psn = expected_;
+    fetch.end = expected_ += packets;
+    fetch.msn = msn_ + 1;
+    fetch.packets = packets;
+    fetch.atomic = kOpcode != Opcode::read_request;
+    fetch.owed = true;
+    fetch.begun = fetch.repeated = false;
     return Fault::none;
 }
 
 template <Opcode kOpcode>
-[[gnu::always_inline]] inline Responder::Outcome Responder::execute(const Packet &packet,
-                                                                    uint32_t size) noexcept
+[[gnu::always_inline]] inline Fault Responder::execute(const Packet &packet, uint32_t size) noexcept
 {
     constexpr OpcodeInfo kInfo = describe(kOpcode);
 
     if (open_operation_ != (kInfo.first ? Operation::unknown : kInfo.operation)) [[unlikely]] {
-        return {Fault::malformed};
+        return Fault::malformed;
     }
     if constexpr (kInfo.operation == Operation::read || kInfo.operation == Operation::atomic) {
-        return {size == 0 ? accept_fetch<kOpcode>(packet) : Fault::malformed};
+        return size == 0 ? accept_fetch<kOpcode>(packet) : Fault::malformed;
     } else if constexpr (kInfo.operation == Operation::send ||
                          kInfo.operation == Operation::write) {
         // All packets but the last are full, and the last is empty only if it is the first too.
         const uint32_t mtu = path_.mtu.bytes();
         if (kInfo.last ? size > mtu || (size == 0 && !kInfo.first) : size != mtu) [[unlikely]] {
-            return {Fault::malformed};
+            return Fault::malformed;
         }
-        const Outcome outcome = kInfo.operation == Operation::send
-                                    ? execute_send<kOpcode>(packet, size)
-                                    : execute_write<kOpcode>(packet, size);
-        if (outcome.fault == Fault::none && !outcome.not_ready) [[likely]] {
+        const Fault fault = kInfo.operation == Operation::send
+                                ? execute_send<kOpcode>(packet, size)
+                                : execute_write<kOpcode>(packet, size);
+        if (fault == Fault::none) [[likely]] {
             if constexpr (kInfo.first != kInfo.last) {
                 open_operation_ = kInfo.last ? Operation::unknown : kInfo.operation;
             }
             acknowledged_ = expected_;
             ++expected_;
         }
-        return outcome;
+        return fault;
     } else {
-        return {Fault::malformed};
+        return Fault::malformed;
     }
 }
 
@@ -164,9 +169,9 @@ template <Opcode kOpcode> const rdmadev_roce_packet *Responder::receive_run(Run 
             on_out_of_order(packet);
             continue;
         }
-        if (const Outcome outcome = execute<kOpcode>(packet, run.payload_size());
-            outcome.fault != Fault::none || outcome.not_ready) [[unlikely]] {
-            refuse(outcome, kInfo);
+        if (const Fault fault = execute<kOpcode>(packet, run.payload_size()); fault != Fault::none)
+            [[unlikely]] {
+            refuse(fault, kInfo);
             run.stop();
             break;
         }
@@ -226,16 +231,16 @@ const rdmadev_roce_packet *Responder::receive(Run run) noexcept
     return (this->*kHandlers[static_cast<size_t>(opcode)])(run);
 }
 
-void Responder::refuse(Outcome outcome, OpcodeInfo info) noexcept
+void Responder::refuse(Fault fault, OpcodeInfo info) noexcept
 {
     refused_ = expected_;
-    if (outcome.not_ready) {
+    if (fault == Fault::no_receive) {
         qp_.counters().out_of_buffer.add();
         gap_.is_news(expected_, expected_); // The packets behind it need no NAK of their own.
         owe(Reply::rnr_nak);
         return;
     }
-    fault_ = outcome.fault;
+    fault_ = fault;
     fault_uses_receive_ = open_operation_ == Operation::send || info.operation == Operation::send ||
                           (info.trailer == Trailer::immediate && fault_ == Fault::remote_key);
     owe(Reply::fatal_nak);

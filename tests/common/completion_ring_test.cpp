@@ -27,10 +27,11 @@ struct Numbered {
 
     bool push(rdmadev_qp *qp = nullptr)
     {
-        rdmadev_wc *completion = ring.claim();
+        CompletionRing::Writer writer{ring};
+        rdmadev_wc *completion = writer.claim();
         if (completion != nullptr) {
             *completion = {.wr_id = pushed++, .qp = qp};
-            ring.commit();
+            writer.commit();
         }
         return completion != nullptr;
     }
