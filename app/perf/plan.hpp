@@ -54,7 +54,8 @@ struct Options {
     std::optional<uint32_t> depth;
     std::optional<uint32_t> burst;
     std::optional<uint32_t> signal_every;
-    uint32_t inline_limit = 64;
+    uint32_t inline_limit =
+        28; ///< What fits in the request's own block. Past it, gathering is faster.
     std::optional<Memory> memory;
     rdmadev_wr_opcode atomic = RDMADEV_WR_ATOMIC_FETCH_AND_ADD;
     std::optional<uint8_t> timeout;

@@ -17,8 +17,6 @@ namespace rdmadev::soft {
 
 namespace {
 
-using OneBuffer = std::span<const rdmadev_sge, 1>;
-
 /// The one buffer of each request in a run, from its list.
 struct FromList {
     static constexpr uint32_t kFlags = 0;
@@ -100,7 +98,7 @@ template <SendQueue::Layout kLayout, class Source>
             break;
         }
         write<kLayout>(writer, *wr, flags | (wr->flags & RDMADEV_SEND_SIGNALED), buffer->length,
-                       OneBuffer{buffer, 1});
+                       core::OneBuffer{buffer, 1});
     } while (++wr != end && core::form_of(*wr) == form && Source::suits(*wr));
     owner_.position = writer.position();
     return wr;

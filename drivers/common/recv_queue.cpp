@@ -35,24 +35,31 @@ uint32_t RecvQueue::post(const core::Qp &qp, std::span<const rdmadev_recv_wr> re
     const size_t fitting = std::min<size_t>(requests.size(), posted_limit_ - first);
     const Slots slots = slots_;
     core::MbufBuffers mbuf_buffers{qp.pd()};
-    uint32_t count = 0;
-    for (; count < fitting; ++count) {
-        const rdmadev_recv_wr &wr = requests[count];
+    const rdmadev_recv_wr *wr = requests.data();
+    const rdmadev_recv_wr *const end = wr + fitting;
+    uint32_t next = first;
+    while (wr != end) {
         // The same code, compiled for the usual cases of one buffer.
-        if (wr.num_sge == 1 && wr.mbuf == nullptr && wr.sg_list != nullptr) [[likely]] {
-            write(slots[first + count], wr, std::span<const rdmadev_sge, 1>{wr.sg_list, 1});
-        } else if (wr.num_sge == 0 && wr.mbuf != nullptr && wr.mbuf->next == nullptr) {
+        for (; wr != end && wr->num_sge == 1 && wr->mbuf == nullptr && wr->sg_list != nullptr;
+             ++wr) {
+            write(slots[next++], *wr, core::OneBuffer{wr->sg_list, 1});
+        }
+        if (wr == end) {
+            break;
+        }
+        if (wr->num_sge == 0 && wr->mbuf != nullptr && wr->mbuf->next == nullptr) {
             rdmadev_sge buffer{};
-            if (!mbuf_buffers.find(*wr.mbuf, core::MbufUse::receive, buffer)) {
+            if (!mbuf_buffers.find(*wr->mbuf, core::MbufUse::receive, buffer)) {
                 break;
             }
-            write(slots[first + count], wr, std::span<const rdmadev_sge, 1>{&buffer, 1});
-        } else if (const auto buffers = core::list_buffers(qp, wr, scratch)) {
-            write(slots[first + count], wr, *buffers);
+            write(slots[next++], *wr++, core::OneBuffer{&buffer, 1});
+        } else if (const auto buffers = core::list_buffers(qp, *wr, scratch)) {
+            write(slots[next++], *wr++, *buffers);
         } else {
             break;
         }
     }
+    const uint32_t count = next - first;
     posted_.store(first + count, std::memory_order_release);
     if (count == fitting && count != requests.size()) {
         core::report_static(ENOSPC, "the receive queue is full");

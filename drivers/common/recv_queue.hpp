@@ -9,6 +9,8 @@ namespace rdmadev::soft {
 
 /// A QP's receives. The engine does not read ahead here: it learns of them from a count.
 class RecvQueue {
+    union Unit;
+
 public:
     /// What arrived.
     struct Message {
@@ -29,9 +31,9 @@ public:
         return posted_.load(std::memory_order_relaxed) == retired_.load(std::memory_order_acquire);
     }
 
-    // The engine's side. All but deliver() and reset() act on the oldest unfinished receive.
+    // The engine's side.
 
-    /// Whether there is one.
+    /// Whether there is an unfinished receive.
     bool available() noexcept
     {
         if (finished_ == known_posted_) {
@@ -40,30 +42,48 @@ public:
         return finished_ != known_posted_;
     }
 
-    [[gnu::always_inline]] Fault place(const MemoryAccess &memory, uint32_t offset,
-                                       const std::byte *from, uint32_t size) noexcept
-    {
-        const Unit *units = slots_[finished_];
-        if (offset + size > units[1].progress.capacity) [[unlikely]] {
-            return Fault::receive_too_small;
+    /// The oldest unfinished receive, while one packet is worked on.
+    class Receive {
+    public:
+        [[gnu::always_inline]] Fault place(const MemoryAccess &memory, uint32_t offset,
+                                           const std::byte *from, uint32_t size) const noexcept
+        {
+            if (offset + size > units_[1].progress.capacity) [[unlikely]] {
+                return Fault::receive_too_small;
+            }
+            const auto segment_at = [units = units_](size_t number) -> const Segment & {
+                return units[kHeaderUnits + number].segment;
+            };
+            return memory.scatter(segment_at, queue_.cursor_, offset, from, size)
+                       ? Fault::none
+                       : Fault::receive_key;
         }
-        const auto segment_at = [units](size_t number) -> const Segment & {
-            return units[kHeaderUnits + number].segment;
-        };
-        return memory.scatter(segment_at, cursor_, offset, from, size) ? Fault::none
-                                                                       : Fault::receive_key;
-    }
 
-    void finish(const Message &message) noexcept
-    {
-        Message &progress = slots_[finished_++][1].progress.message;
-        progress.length = message.length;
-        progress.immediate = message.immediate;
-        progress.opcode = message.opcode;
-        progress.flags = message.flags;
-    }
+        [[gnu::always_inline]] void finish(const Message &message) const noexcept
+        {
+            Message &kept =
+                units_[1].progress.message; // Field by field, so as to need no temporary.
+            kept.length = message.length;
+            kept.immediate = message.immediate;
+            kept.opcode = message.opcode;
+            kept.flags = message.flags;
+            ++queue_.finished_;
+        }
 
-    /// Its QP is about to enter ERR.
+    private:
+        friend RecvQueue;
+        explicit Receive(RecvQueue &queue) noexcept
+            : queue_(queue), units_(queue.slots_[queue.finished_])
+        {}
+
+        RecvQueue &queue_;
+        Unit *units_;
+    };
+
+    /// There must be one available.
+    Receive oldest() noexcept { return Receive{*this}; }
+
+    /// Fails the oldest unfinished receive. Its QP is about to enter ERR.
     void fail(rdmadev_wc_status status) noexcept { next_status_ = status; }
 
     /// Completes what has finished and, if @p flush, all the rest.

@@ -77,18 +77,26 @@ Delivery SendQueue::deliver(const Completer &completer, bool flush) noexcept
     const uint32_t first = retired_count_.load(std::memory_order_relaxed);
     uint32_t count = first;
     SpentMbufs spent;
-    Request request{ring_, retired_};
-    for (; request.position != finished; request = request.next(), ++count) {
-        if (!request.control.has(RDMADEV_SEND_SIGNALED | Control::kHasMbuf)) {
+    const SendRing ring = ring_;
+    uint32_t position = retired_;
+    for (; position != finished; ++count) {
+        // Most requests are one block, and leave nothing to do.
+        if (ring.control(position).is_one_block_without(RDMADEV_SEND_SIGNALED | Control::kHasMbuf))
+            [[likely]] {
+            ++position;
             continue;
         }
-        if (!request.control.has(RDMADEV_SEND_SIGNALED)) {
-            spent.add(mbuf_of(request));
-        } else if (!complete(completer, request, RDMADEV_WC_SUCCESS, count + 1, spent))
-            [[unlikely]] {
-            break;
+        const Request request{ring, position};
+        if (request.control.has(RDMADEV_SEND_SIGNALED)) {
+            if (!complete(completer, request, RDMADEV_WC_SUCCESS, count + 1, spent)) [[unlikely]] {
+                break;
+            }
+        } else if (rte_mbuf *mbuf = mbuf_of(request)) {
+            spent.add(mbuf);
         }
+        position = request.end();
     }
+    Request request{ring, position};
     bool cq_full = request.position != finished;
     for (; flush && !cq_full && request.control.valid(); request = request.next(), ++count) {
         if (!complete(completer, request, next_status_, count + 1, spent)) {

@@ -106,6 +106,10 @@ public:
     {
         return (word_ & (0xffU | static_cast<uint32_t>(Fence::normal) << 8U)) == opcode;
     }
+    [[nodiscard]] constexpr bool is_one_block_without(uint32_t flags) const noexcept
+    {
+        return (word_ & (0xffff0000U | flags << 8U)) == 1U << 16U;
+    }
     [[nodiscard]] constexpr uint32_t blocks() const noexcept { return word_ >> 16U; }
 
 private:

@@ -60,7 +60,8 @@ public:
         [[gnu::always_inline]] std::byte *start(const HeaderTemplate &headers) noexcept
         {
             mbuf_ = *frame_;
-            ip_ = static_cast<std::byte *>(mbuf_->buf_addr) + RTE_PKTMBUF_HEADROOM + kEthernetSize;
+            // Found a packet early, so that its stores need not wait for two loads.
+            next_ip_ = ip_of(*frame_[at_last() ? 0 : 1]);
             headers.copy_to(ip_ - kEthernetSize);
             return ip_ + kExtensionOffset;
         }
@@ -105,14 +106,20 @@ public:
         {
             ++frame_;
             ++packet_;
+            ip_ = next_ip_;
         }
 
     private:
         friend Outbox;
         Batch(Outbox &outbox, uint32_t room) noexcept
             : outbox_(outbox), frame_(outbox.frames_.data() + outbox.built_), end_(frame_ + room),
-              packet_(outbox.packets_.data() + outbox.built_)
+              packet_(outbox.packets_.data() + outbox.built_), ip_(ip_of(**frame_))
         {}
+
+        static std::byte *ip_of(const rte_mbuf &mbuf) noexcept
+        {
+            return static_cast<std::byte *>(mbuf.buf_addr) + RTE_PKTMBUF_HEADROOM + kEthernetSize;
+        }
 
         void close() noexcept
         {
@@ -123,8 +130,9 @@ public:
         rte_mbuf **frame_;
         rte_mbuf **end_;
         rdmadev_roce_packet *packet_;
+        std::byte *ip_;
+        std::byte *next_ip_ = nullptr;
         rte_mbuf *mbuf_ = nullptr;
-        std::byte *ip_ = nullptr;
     };
 
     Outbox(rte_mempool &pool, core::WorkerCounters &counters) noexcept

@@ -22,12 +22,14 @@ constexpr size_t kPkey = kEthernetSize + kBthOffset + 2;
 
 FrameFilter::FrameFilter(const Station &self) noexcept
 {
-    const auto expect = [this](size_t offset, auto value, auto mask) {
-        soft::store(&expected_[offset], value);
-        soft::store(&compared_[offset], static_cast<decltype(value)>(mask));
+    const auto expected = std::as_writable_bytes(std::span{expected_});
+    const auto compared = std::as_writable_bytes(std::span{compared_});
+    const auto expect = [&](size_t offset, auto value, auto mask) {
+        soft::store(&expected[offset], value);
+        soft::store(&compared[offset], static_cast<decltype(value)>(mask));
     };
-    soft::store(expected_.data(), self.mac);
-    std::fill_n(compared_.begin(), sizeof self.mac, std::byte{0xff});
+    soft::store(expected.data(), self.mac);
+    std::fill_n(compared.begin(), sizeof self.mac, std::byte{0xff});
     expect(kEtherType, RTE_BE16(RTE_ETHER_TYPE_IPV4), ~0U);
     expect(kVersion, uint8_t{RTE_IPV4_VHL_DEF}, ~0U);
     expect(kFragment, uint16_t{0}, RTE_BE16(RTE_IPV4_HDR_MF_FLAG | RTE_IPV4_HDR_OFFSET_MASK));
@@ -43,7 +45,7 @@ FrameFilter::Verdict FrameFilter::classify_other(std::span<const std::byte> fram
     const auto agrees = [&](size_t offset, size_t size) {
         return offset + size <= frame.size() &&
                std::ranges::equal(frame.subspan(offset, size),
-                                  std::span{expected_}.subspan(offset, size));
+                                  std::as_bytes(std::span{expected_}).subspan(offset, size));
     };
     if (frame.size() >= kEthernetSize && load16(&frame[kEtherType]) == RTE_ETHER_TYPE_ARP) {
         return Verdict::arp;

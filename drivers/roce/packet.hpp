@@ -54,16 +54,16 @@ private:
     static constexpr uint32_t kShortest = kEthernetSize + kExtensionOffset + kIcrcSize;
     static constexpr size_t kPatternSize = 48;
     using Vector [[gnu::vector_size(16)]] = uint64_t;
-    using Pattern = std::array<std::byte, kPatternSize>;
+    using Pattern = Vector[kPatternSize / sizeof(Vector)];
 
     /// Compares every field that is the same in all packets for us, at once.
     [[nodiscard, gnu::always_inline]] bool matches(const std::byte *frame) const noexcept
     {
         const auto difference = [&](size_t at) {
-            return (soft::load<Vector>(frame + at) ^ soft::load<Vector>(&expected_[at])) &
-                   soft::load<Vector>(&compared_[at]);
+            return (soft::load<Vector>(frame + at * sizeof(Vector)) ^ expected_[at]) &
+                   compared_[at];
         };
-        const Vector all = difference(0) | difference(16) | difference(32);
+        const Vector all = difference(0) | difference(1) | difference(2);
         return (all[0] | all[1]) == 0;
     }
 
@@ -78,8 +78,8 @@ private:
 
     [[nodiscard]] Verdict classify_other(std::span<const std::byte> frame) const noexcept;
 
-    alignas(Vector) Pattern expected_{};
-    alignas(Vector) Pattern compared_{};
+    Pattern expected_{};
+    Pattern compared_{};
 };
 
 /// A packet that passed the filter. Its extension headers are there if payload_size() says so.

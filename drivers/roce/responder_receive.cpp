@@ -19,8 +19,9 @@ template <Opcode kOpcode>
     if (kInfo.first && !receives.available()) [[unlikely]] {
         return Fault::no_receive;
     }
+    const auto receive = receives.oldest();
     const uint32_t offset = kInfo.first ? 0 : received_;
-    if (const Fault fault = receives.place(qp_.memory(), offset, packet.payload(kInfo), size);
+    if (const Fault fault = receive.place(qp_.memory(), offset, packet.payload(kInfo), size);
         fault != Fault::none) [[unlikely]] {
         return fault;
     }
@@ -32,7 +33,7 @@ template <Opcode kOpcode>
         constexpr uint8_t kFlags =
             (kInfo.trailer == Trailer::immediate ? RDMADEV_WC_WITH_IMM : 0U) |
             (kInfo.trailer == Trailer::invalidate ? RDMADEV_WC_WITH_INV : 0U);
-        receives.finish({offset + size, trailer, RDMADEV_WC_RECV, kFlags});
+        receive.finish({offset + size, trailer, RDMADEV_WC_RECV, kFlags});
     } else {
         received_ = offset + size;
     }
@@ -67,7 +68,7 @@ template <Opcode kOpcode>
         unwritten_ = {target.key, target.address + size, target.length - size};
         received_ = received;
     } else if constexpr (kUsesReceive) {
-        qp_.receives().finish(
+        qp_.receives().oldest().finish(
             {received, packet.trailer(kInfo), RDMADEV_WC_RECV_RDMA_WITH_IMM, RDMADEV_WC_WITH_IMM});
     }
     return Fault::none;
@@ -115,7 +116,7 @@ template <Opcode kOpcode>
     fetch.length = static_cast<uint32_t>(source.length);
     fetch.psn = expected_;
     fetch.end = expected_ += packets;
-    fetch.msn = msn_ + 1;
+    fetch.msn = ++msn_;
     fetch.packets = packets;
     fetch.atomic = kOpcode != Opcode::read_request;
     fetch.owed = true;
@@ -147,7 +148,6 @@ template <Opcode kOpcode>
             if constexpr (kInfo.first != kInfo.last) {
                 open_operation_ = kInfo.last ? Operation::unknown : kInfo.operation;
             }
-            acknowledged_ = expected_;
             ++expected_;
         }
         return fault;
@@ -161,6 +161,7 @@ template <Opcode kOpcode> const rdmadev_roce_packet *Responder::receive_run(Run 
     constexpr OpcodeInfo kInfo = describe(kOpcode);
     constexpr bool kFetches =
         kInfo.operation == Operation::read || kInfo.operation == Operation::atomic;
+    const Psn first_psn = expected_;
     const uint32_t first_msn = msn_;
     bool ack_requested = false;
     do {
@@ -175,10 +176,15 @@ template <Opcode kOpcode> const rdmadev_roce_packet *Responder::receive_run(Run 
             run.stop();
             break;
         }
-        msn_ += kInfo.last ? 1 : 0;
-        ack_requested |= packet.ack_requested();
+        if (!kFetches && !ack_requested) {
+            ack_requested = packet.ack_requested();
+        }
     } while (run.next());
 
+    if (!kFetches && expected_ != first_psn) {
+        acknowledged_ = expected_ - 1;
+        msn_ += kInfo.last ? expected_ - first_psn : 0;
+    }
     const uint32_t messages = msn_ - first_msn;
     core::QpCounters &counters = qp_.counters();
     if constexpr (kFetches) {

@@ -43,6 +43,7 @@ inline constexpr uint32_t kSendFlags =
     RDMADEV_SEND_FENCE | RDMADEV_SEND_SIGNALED | RDMADEV_SEND_SOLICITED | RDMADEV_SEND_INLINE;
 
 using BufferList = std::span<const rdmadev_sge>;
+using OneBuffer = std::span<const rdmadev_sge, 1>;
 
 constexpr rdmadev_wc_opcode completion_opcode(rdmadev_wr_opcode opcode) noexcept
 {
