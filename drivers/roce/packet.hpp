@@ -153,12 +153,15 @@ private:
     uint32_t length_;
 };
 
-/// Walks a burst whose ICRCs have been computed, a run of like packets at a time: those that follow
+/// Packets whose ICRCs have been computed.
+using Packets = std::span<const rdmadev_roce_packet>;
+
+/// Walks them a run of like packets at a time: those that follow
 /// one another from one sender to one QP with one opcode, and are intact and long enough for it.
 class Run {
 public:
     /// @p packets starts with one that is known to be good, and whose opcode @p info describes.
-    Run(std::span<const rdmadev_roce_packet> packets, OpcodeInfo info) noexcept
+    Run(Packets packets, OpcodeInfo info) noexcept
         : at_(packets.data()), end_(at_ + packets.size()), bth_start_(packet().bth_start()),
           source_(packet().source()), overhead_(at_->length - packet().payload_size(info))
     {}

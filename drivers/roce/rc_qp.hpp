@@ -18,10 +18,10 @@ public:
     [[nodiscard]] bool connected() const noexcept { return path_.peer != 0; }
     [[nodiscard]] rte_be32_t peer() const noexcept { return path_.peer; }
 
-    /// Takes a run of packets with an RC opcode, and returns the first packet after it.
-    const rdmadev_roce_packet *receive(const Run &run, bool is_response) noexcept
+    /// Takes the run that starts @p packets, and returns the first packet after it.
+    const rdmadev_roce_packet *receive(Packets packets, bool is_response) noexcept
     {
-        return is_response ? requester_.receive(run) : responder_.receive(run);
+        return is_response ? requester_.receive(packets) : responder_.receive(packets);
     }
 
     /// Joins the list of QPs that have something to say once the burst has been read.

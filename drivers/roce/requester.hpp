@@ -30,7 +30,7 @@ public:
     soft::Turn transmit(uint32_t quantum) noexcept;
 
     /// Takes a run of responses, and returns the first packet after it.
-    const rdmadev_roce_packet *receive(Run run) noexcept;
+    const rdmadev_roce_packet *receive(Packets packets) noexcept;
 
 private:
     /// The next packet to send.
@@ -75,7 +75,7 @@ private:
     void note_sent(Psn from) noexcept;
 
     // In requester_ack.cpp.
-    template <Opcode kOpcode> const rdmadev_roce_packet *receive_fetched(Run run) noexcept;
+    template <Opcode kOpcode> const rdmadev_roce_packet *receive_fetched(Packets packets) noexcept;
     void on_acknowledge(const Packet &packet) noexcept;
     void on_rnr(uint8_t timer_code) noexcept;
     void on_timer() noexcept override;

@@ -197,11 +197,13 @@ void Requester::on_acknowledge(const Packet &packet) noexcept
 
 /// READ responses are told apart by their PSN and length alone, since responders differ on whether
 /// the answer to a repeated request starts with a First packet.
-template <Opcode kOpcode> const rdmadev_roce_packet *Requester::receive_fetched(Run run) noexcept
+template <Opcode kOpcode>
+const rdmadev_roce_packet *Requester::receive_fetched(Packets packets) noexcept
 {
     constexpr OpcodeInfo kInfo = describe(kOpcode);
     constexpr bool kAtomic = kInfo.operation == Operation::atomic_acknowledge;
     soft::SendQueue &sends = qp_.sends();
+    Run run{packets, kInfo};
     const Psn before = unacked_;
     std::optional<Psn> beyond_gap;
     std::optional<Packet> nak;
@@ -265,21 +267,21 @@ template <Opcode kOpcode> const rdmadev_roce_packet *Requester::receive_fetched(
     return run.position();
 }
 
-const rdmadev_roce_packet *Requester::receive(Run run) noexcept
+const rdmadev_roce_packet *Requester::receive(Packets packets) noexcept
 {
-    switch (run.packet().opcode()) {
+    const Packet first{packets.front()};
+    switch (first.opcode()) {
     case Opcode::read_response_middle:
-        return receive_fetched<Opcode::read_response_middle>(run);
+        return receive_fetched<Opcode::read_response_middle>(packets);
     case Opcode::read_response_first:
     case Opcode::read_response_last:
     case Opcode::read_response_only:
-        return receive_fetched<Opcode::read_response_only>(run);
+        return receive_fetched<Opcode::read_response_only>(packets);
     case Opcode::atomic_acknowledge:
-        return receive_fetched<Opcode::atomic_acknowledge>(run);
+        return receive_fetched<Opcode::atomic_acknowledge>(packets);
     default:
-        on_acknowledge(run.packet());
-        run.stop();
-        return run.position();
+        on_acknowledge(first);
+        return packets.data() + 1;
     }
 }
 

@@ -20,7 +20,7 @@ public:
     void disconnect() noexcept;
 
     /// Takes a run of requests, and returns the first packet after it.
-    const rdmadev_roce_packet *receive(Run run) noexcept;
+    const rdmadev_roce_packet *receive(Packets packets) noexcept;
 
     [[nodiscard]] bool owes_responses() const noexcept { return answered_ != accepted_; }
     [[nodiscard]] bool owes_anything() const noexcept
@@ -54,7 +54,7 @@ private:
     enum class Reply : uint8_t { none, ack, sequence_nak, rnr_nak, fatal_nak };
 
     // In responder_receive.cpp.
-    template <Opcode kOpcode> const rdmadev_roce_packet *receive_run(Run run) noexcept;
+    template <Opcode kOpcode> const rdmadev_roce_packet *receive_run(Packets packets) noexcept;
     template <Opcode kOpcode> soft::Fault execute(const Packet &packet, uint32_t size) noexcept;
     template <Opcode kOpcode>
     soft::Fault execute_send(const Packet &packet, uint32_t size) noexcept;

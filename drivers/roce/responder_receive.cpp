@@ -156,11 +156,13 @@ template <Opcode kOpcode>
     }
 }
 
-template <Opcode kOpcode> const rdmadev_roce_packet *Responder::receive_run(Run run) noexcept
+template <Opcode kOpcode>
+const rdmadev_roce_packet *Responder::receive_run(Packets packets) noexcept
 {
     constexpr OpcodeInfo kInfo = describe(kOpcode);
     constexpr bool kFetches =
         kInfo.operation == Operation::read || kInfo.operation == Operation::atomic;
+    Run run{packets, kInfo};
     const Psn first_psn = expected_;
     const uint32_t first_msn = msn_;
     bool ack_requested = false;
@@ -209,9 +211,9 @@ template <Opcode kOpcode> const rdmadev_roce_packet *Responder::receive_run(Run 
     return run.position();
 }
 
-const rdmadev_roce_packet *Responder::receive(Run run) noexcept
+const rdmadev_roce_packet *Responder::receive(Packets packets) noexcept
 {
-    using Handler = const rdmadev_roce_packet *(Responder::*)(Run) noexcept;
+    using Handler = const rdmadev_roce_packet *(Responder::*)(Packets) noexcept;
     static constexpr auto kHandlers = []<size_t... kValues>(std::index_sequence<kValues...>) {
         // One handler refuses all that are not requests.
         constexpr auto handled_as = [](Opcode opcode) {
@@ -224,17 +226,16 @@ const rdmadev_roce_packet *Responder::receive(Run run) noexcept
             &Responder::receive_run<handled_as(Opcode{kValues})>...};
     }(std::make_index_sequence<kRcOpcodes>{});
 
-    const Opcode opcode = run.packet().opcode();
+    const Opcode opcode = Packet{packets.front()}.opcode();
     // RC lets a later request overtake a READ, but users expect less to. Answer what we can first.
     if (owes_responses() && opcode != Opcode::read_request) [[unlikely]] {
         transmit(kQuantum);
     }
     if (reply_ == Reply::fatal_nak || qp_.state() == RDMADEV_QPS_ERR) [[unlikely]] {
-        run.stop();
-        return run.position();
+        return packets.data() + 1;
     }
     qp_.note_request();
-    return (this->*kHandlers[static_cast<size_t>(opcode)])(run);
+    return (this->*kHandlers[static_cast<size_t>(opcode)])(packets);
 }
 
 void Responder::refuse(Fault fault, OpcodeInfo info) noexcept

@@ -121,7 +121,9 @@ void Worker::read_burst(std::span<rte_mbuf *> frames) noexcept
             dispatch({packets_.data(), std::exchange(packet, packets_.data())}, owing);
         }
     }
-    dispatch({packets_.data(), packet}, owing);
+    if (packet != packets_.data()) {
+        dispatch({packets_.data(), packet}, owing);
+    }
     soft::free_mbufs(frames);
     while (!owing.empty()) {
         owing.pop_front()->answer_burst();
@@ -174,7 +176,7 @@ void Worker::dispatch(std::span<rdmadev_roce_packet> packets, soft::List<RcQp> &
         const OpcodeInfo info = describe(Packet{packets.front()}.opcode());
         size_t taken = 1;
         if (RcQp *qp = admit(packets.front(), info)) [[likely]] {
-            taken = qp->receive(Run{packets, info}, info.is_response()) - packets.data();
+            taken = qp->receive(packets, info.is_response()) - packets.data();
             qp->counters().rx_packets.add(taken);
             qp->join_if_owing(owing);
         }
