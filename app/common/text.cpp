@@ -29,8 +29,8 @@ uint64_t parse_size(std::string_view text)
 
     std::string_view suffix{stop, end};
     size_t shift = 0;
-    if (const size_t unit = suffix.empty() ? kUnits.npos : kUnits.find(suffix[0]);
-        unit != kUnits.npos && !hex) {
+    if (const size_t unit = suffix.empty() ? std::string_view::npos : kUnits.find(suffix[0]);
+        unit != std::string_view::npos && !hex) {
         shift = (unit + 1) * kBitsPerUnit;
         suffix.remove_prefix(suffix.substr(1) == "IB" ? 2 : 1);
     }

@@ -3,6 +3,7 @@
 
 #include "completion_ring.hpp"
 #include "domain.hpp"
+#include "send_queue.hpp"
 
 namespace rdmadev::soft {
 
@@ -22,7 +23,7 @@ private:
     {
         info.capabilities = RDMADEV_CAP_ATOMIC | RDMADEV_CAP_FASTREG | RDMADEV_CAP_MW_TYPE_1 |
                             RDMADEV_CAP_MW_TYPE_2;
-        info.max_message_size = 1U << 30U;
+        info.max_message_size = kMaxMessageSize;
         info.max_keys = KeyTable::kMaxKeys;
         info.max_cq_size = CompletionRing::kMaxSize;
         info.max_wr = 1U << 16U;

@@ -151,8 +151,8 @@ void QueuePair::change_state(const rdmadev_qp_attr &attr, uint32_t mask)
         schedule_delivery();
     }
     state_.store(attr.state, std::memory_order_release);
-    if (watched_) {
-        schedule();
+    if (attr.cur_state == RDMADEV_QPS_SQD) {
+        schedule(); // Whatever it was waiting for may have changed.
     }
 }
 

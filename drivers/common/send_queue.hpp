@@ -8,6 +8,8 @@
 
 namespace rdmadev::soft {
 
+inline constexpr uint32_t kMaxMessageSize = 1U << 30U;
+
 /// A QP's sends. The positions in its ring, from oldest to newest:
 ///
 ///     retired      finished      started      (the first invalid control word)

@@ -116,7 +116,8 @@ void Worker::serve_ready(uint32_t budget) noexcept
     constexpr uint32_t kMaxLingering = 4;
     uint32_t sent = 0;
     uint32_t lingering = 0;
-    ready_.take_each(kQpsPerStep, [&](QueuePair &qp) {
+    bool from_starved = true;
+    const auto give_turn = [&](QueuePair &qp) {
         const Turn turn = qp.take_turn();
         sent += turn.sent;
         if (turn.sent != 0) {
@@ -124,11 +125,14 @@ void Worker::serve_ready(uint32_t budget) noexcept
         }
         switch (turn.ending) {
         case Turn::Ending::no_room:
-            if (turn.sent == 0) {
-                ready_.push_front(qp.ready_hook_); // It keeps its place, or others would starve it.
+            if (turn.sent != 0) {
+                qp.schedule();
+            } else if (from_starved) {
+                starved_.push_front(qp.ready_hook_); // It keeps its place.
                 return false;
+            } else {
+                starved_.push_back(qp.ready_hook_);
             }
-            qp.schedule();
             break;
         case Turn::Ending::again:
             qp.schedule();
@@ -142,7 +146,13 @@ void Worker::serve_ready(uint32_t budget) noexcept
             break;
         }
         return sent < budget;
-    });
+    };
+    starved_.take_each(kQpsPerStep, give_turn);
+    from_starved = false;
+    // Even with no room, the others may have requests that need none.
+    if (sent < budget) {
+        ready_.take_each(kQpsPerStep, give_turn);
+    }
 }
 
 uint32_t Worker::deliver() noexcept

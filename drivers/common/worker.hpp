@@ -94,7 +94,10 @@ protected:
 
     /// Whether any QP has something to send or to deliver, now or when a CQ has room.
     [[nodiscard]] bool has_queued_work() const noexcept { return busy() || !stalled_.empty(); }
-    [[nodiscard]] bool busy() const noexcept { return !ready_.empty() || !completing_.empty(); }
+    [[nodiscard]] bool busy() const noexcept
+    {
+        return !ready_.empty() || !starved_.empty() || !completing_.empty();
+    }
 
     /// Gives QPs their turns, round robin, until @p budget units have been sent.
     void serve_ready(uint32_t budget) noexcept;
@@ -119,9 +122,10 @@ private:
     alignas(kCacheLine) std::atomic<bool> events_waiting_{false};
 
     alignas(kCacheLine) List<QueuePair> ready_; ///< Those that want a turn.
-    List<QueuePair> completing_;                ///< Those with completions to deliver.
-    List<QueuePair> stalled_;                   ///< Those whose completions found a CQ full.
-    List<QueuePair> eventful_;                  ///< Those with events.
+    List<QueuePair> starved_;    ///< Those that found no room in theirs, and go first.
+    List<QueuePair> completing_; ///< Those with completions to deliver.
+    List<QueuePair> stalled_;    ///< Those whose completions found a CQ full.
+    List<QueuePair> eventful_;   ///< Those with events.
     TimerQueue timers_;
 };
 

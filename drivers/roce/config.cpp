@@ -17,15 +17,15 @@ constexpr uint32_t kDefaultPrefix = 24;
 
 uint32_t path_mtu(const core::Options &options, uint32_t port_mtu)
 {
-    if (const auto given = options.number("mtu", Mtu::kSmallest, Mtu::kLargest)) {
-        core::check_mtu(*given, Mtu::kLargest, "mtu");
+    if (const auto given = options.number("mtu", core::kSmallestMtu, core::kLargestMtu)) {
+        core::check_mtu(*given, core::kLargestMtu, "mtu");
         return *given;
     }
-    if (port_mtu < Mtu::kSmallest + kIpOverhead) {
+    if (port_mtu < core::kSmallestMtu + kIpOverhead) {
         core::fail(EINVAL, "the port's MTU of {} is below the {} that RoCE needs", port_mtu,
-                   Mtu::kSmallest + kIpOverhead);
+                   core::kSmallestMtu + kIpOverhead);
     }
-    return std::min(std::bit_floor(port_mtu - kIpOverhead), Mtu::kLargest);
+    return std::min(std::bit_floor(port_mtu - kIpOverhead), core::kLargestMtu);
 }
 
 } // namespace

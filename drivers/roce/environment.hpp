@@ -12,8 +12,8 @@ class Environment {
 public:
     Environment(Link &link, rte_mempool &pool, soft::TimerQueue &timer_queue,
                 core::WorkerCounters &worker_counters) noexcept
-        : timers(timer_queue), counters(worker_counters), to_port(pool, counters),
-          to_self(pool, counters), link_(link)
+        : timers(timer_queue), counters(worker_counters), to_port(pool, link, counters),
+          to_self(pool, link, counters), link_(link)
     {}
 
     /// Reads the clock at most once in a step.
@@ -24,7 +24,8 @@ public:
         }
         return now_;
     }
-    void begin_step() noexcept { now_ = soft::kNever; }
+    /// Each step and each command starts with this.
+    void forget_time() noexcept { now_ = soft::kNever; }
 
     soft::TimerQueue &timers;
     core::WorkerCounters &counters;

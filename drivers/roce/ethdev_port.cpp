@@ -65,6 +65,15 @@ public:
                                 static_cast<uint16_t>(frames.size()));
     }
 
+    void reclaim() noexcept override
+    {
+        // Drivers without the first, such as mlx5, take their completions in any burst.
+        if (rte_eth_tx_done_cleanup(port_, tx_queue_, 0) == -ENOTSUP) {
+            rte_mbuf *none = nullptr;
+            rte_eth_tx_burst(port_, tx_queue_, &none, 0);
+        }
+    }
+
     std::chrono::nanoseconds now() noexcept override
     {
         const auto scaled = static_cast<unsigned __int128>(rte_rdtsc()) * ns_per_cycle_;

@@ -196,17 +196,17 @@ RDMADEV_WIDE inline uint32_t fold(const uint8_t *ip, uint32_t length, uint32_t o
     __m256i b = piece(offset + 32);
     __m256i c = piece(offset + 64);
     __m256i d = piece(offset + 96);
-    const uint32_t end = offset + size / kStride * kStride;
-    for (offset += kStride; offset != end; offset += kStride) {
+    const uint32_t tail = offset + size / kStride * kStride;
+    for (offset += kStride; offset != tail; offset += kStride) {
         a = multiply(a, by_stride) ^ piece(offset);
         b = multiply(b, by_stride) ^ piece(offset + 32);
         c = multiply(c, by_stride) ^ piece(offset + 64);
         d = multiply(d, by_stride) ^ piece(offset + 96);
     }
-    const uint32_t rest = length - end;
+    const uint32_t rest = length - tail;
     const __m256i sum =
         weigh(a, rest + 96) ^ weigh(b, rest + 64) ^ weigh(c, rest + 32) ^ weigh(d, rest);
-    return reduce(rest == 0 ? sum : add_pieces(sum, end, length, 0, PlainPiece{ip}));
+    return reduce(rest == 0 ? sum : add_pieces(sum, tail, length, 0, PlainPiece{ip}));
 }
 
 RDMADEV_WIDE uint32_t long_icrc(const uint8_t *ip, uint32_t length) noexcept

@@ -26,6 +26,8 @@ public:
 
     virtual uint16_t receive(std::span<rte_mbuf *> frames) noexcept = 0;
     virtual uint16_t transmit(std::span<rte_mbuf *> frames) noexcept = 0;
+    /// Asks for the mbufs that have been sent. A NIC otherwise frees them only as it sends more.
+    virtual void reclaim() noexcept = 0;
     /// Since any fixed moment. It never goes back.
     virtual std::chrono::nanoseconds now() noexcept = 0;
 };

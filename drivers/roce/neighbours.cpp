@@ -6,6 +6,7 @@
 #include <rte_arp.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace rdmadev::roce {
 namespace {
@@ -45,13 +46,17 @@ void Neighbours::Entry::on_timer() noexcept
 std::optional<rte_ether_addr> Neighbours::join(rte_be32_t ip, NeighbourUser &user)
 {
     Entry &entry = entries_.try_emplace(ip, *this, ip).first->second;
-    entry.users.push_back(user.hook_);
+    if (user.neighbour_ != ip) {
+        leave(user);
+        user.neighbour_ = ip;
+        entry.users.push_back(user.hook_);
+    }
     return entry.mac;
 }
 
-void Neighbours::leave(rte_be32_t ip, NeighbourUser &user) noexcept
+void Neighbours::leave(NeighbourUser &user) noexcept
 {
-    if (user.hook_.linked()) {
+    if (const rte_be32_t ip = std::exchange(user.neighbour_, 0); ip != 0) {
         user.hook_.unlink();
         if (const auto entry = entries_.find(ip); entry->second.users.empty()) {
             entries_.erase(entry);

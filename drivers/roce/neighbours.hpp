@@ -24,6 +24,7 @@ protected:
 private:
     friend Neighbours;
     soft::ListHook<NeighbourUser> hook_{this};
+    rte_be32_t neighbour_ = 0;
 };
 
 /// ARP. It keeps only the hosts that QPs are connected to, so strangers cannot fill it.
@@ -33,9 +34,10 @@ public:
         : environment_(environment), self_(self)
     {}
 
-    /// Gives the address if it is known. Otherwise it asks until there is an answer.
+    /// Moves the user to this neighbour, or throws and leaves it where it was. Gives the address if
+    /// it is known, and otherwise asks until there is an answer.
     std::optional<rte_ether_addr> join(rte_be32_t ip, NeighbourUser &user);
-    void leave(rte_be32_t ip, NeighbourUser &user) noexcept;
+    void leave(NeighbourUser &user) noexcept;
 
     /// Asks once more, at a limited rate, for a host that may have changed its address.
     void doubt(rte_be32_t ip) noexcept;

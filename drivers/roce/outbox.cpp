@@ -72,7 +72,10 @@ void Outbox::stock(uint32_t wanted) noexcept
             return;
         }
     }
-    counters_->tx_no_mbuf.add(missing != 0 && stocked_ == built_ ? 1 : 0);
+    if (missing != 0 && stocked_ == built_) {
+        counters_->tx_no_mbuf.add();
+        link_->reclaim();
+    }
 }
 
 bool Outbox::add(std::span<const std::byte> frame) noexcept

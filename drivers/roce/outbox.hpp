@@ -2,6 +2,7 @@
 #pragma once
 
 #include "counters.hpp"
+#include "link.hpp"
 #include "packet.hpp"
 
 #include <rte_mbuf.h>
@@ -135,8 +136,8 @@ public:
         rte_mbuf *mbuf_ = nullptr;
     };
 
-    Outbox(rte_mempool &pool, core::WorkerCounters &counters) noexcept
-        : pool_(&pool), counters_(&counters)
+    Outbox(rte_mempool &pool, Link &link, core::WorkerCounters &counters) noexcept
+        : pool_(&pool), link_(&link), counters_(&counters)
     {}
     Outbox(const Outbox &) = delete;
     Outbox &operator=(const Outbox &) = delete;
@@ -191,6 +192,7 @@ private:
     uint32_t built_ = 0;
     uint32_t stocked_ = 0;
     rte_mempool *pool_;
+    Link *link_;
     core::WorkerCounters *counters_;
     std::array<rte_mbuf *, kCapacity> frames_{};
     std::array<rdmadev_roce_packet, kCapacity> packets_{};

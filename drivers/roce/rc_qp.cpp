@@ -31,6 +31,7 @@ void RcQp::configure(const rdmadev_qp_attr &attr, uint32_t mask)
     if ((mask & RDMADEV_QP_PATH) != 0) {
         set_path(attr);
     }
+    path_.environment.forget_time();
     requester_.configure(attr, mask);
     responder_.configure(attr, mask);
 }
@@ -50,11 +51,11 @@ void RcQp::set_path(const rdmadev_qp_attr &attr)
             std::popcount(config.netmask));
     }
 
-    path_.neighbours.leave(path_.peer, *this);
     if (by_arp) {
         mac = path_.neighbours.join(peer, *this);
-    } else if (to_self) {
-        mac = config.self.mac;
+    } else {
+        path_.neighbours.leave(*this);
+        mac = to_self ? config.self.mac : mac;
     }
     path_.peer = peer;
     path_.mtu = Mtu{attr.path_mtu};
@@ -83,7 +84,8 @@ void RcQp::disconnect() noexcept
 {
     requester_.disconnect();
     responder_.disconnect();
-    path_.neighbours.leave(std::exchange(path_.peer, 0), *this);
+    path_.neighbours.leave(*this);
+    path_.peer = 0;
     path_.outbox = nullptr;
 }
 

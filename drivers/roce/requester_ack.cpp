@@ -32,6 +32,9 @@ void Requester::configure(const rdmadev_qp_attr &attr, uint32_t mask) noexcept
     timeout_ = attr.timeout == 0 ? soft::Time{} : ack_timeout(attr.timeout);
     max_fetches_ = attr.max_rd_atomic;
     left_ = allowed_ = {attr.retry_cnt, attr.retry_cnt, attr.rnr_retry};
+    if ((mask & RDMADEV_QP_TIMEOUT) != 0 && unacked_ != unsent_ && !rnr_pause_) {
+        restart_timer();
+    }
 }
 
 void Requester::disconnect() noexcept
@@ -198,73 +201,72 @@ void Requester::on_acknowledge(const Packet &packet) noexcept
 /// READ responses are told apart by their PSN and length alone, since responders differ on whether
 /// the answer to a repeated request starts with a First packet.
 template <Opcode kOpcode>
+[[gnu::always_inline]] inline rdmadev_wc_status
+Requester::place_fetched(const Packet &packet, uint32_t payload_size) noexcept
+{
+    constexpr bool kAtomic = kOpcode == Opcode::atomic_acknowledge;
+    soft::SendQueue &sends = qp_.sends();
+    const Request request{sends.ring(), sends.finished()};
+    const uint32_t index = unacked_ - oldest_psn_;
+    const uint32_t offset = index * path_.mtu.bytes();
+    const uint32_t left = request.header().length - offset;
+    const uint32_t size = kAtomic ? kAtomicSize : std::min(left, path_.mtu.bytes());
+    if (kAtomic ? !core::kAtomics.has(request.opcode())
+                : request.opcode() != RDMADEV_WR_RDMA_READ || payload_size != size) [[unlikely]] {
+        return RDMADEV_WC_BAD_RESP_ERR;
+    }
+    const uint64_t original = kAtomic ? packet.original_value() : 0;
+    const std::byte *data = kAtomic ? reinterpret_cast<const std::byte *>(&original)
+                                    : packet.payload(describe(kOpcode));
+    if (!qp_.memory().scatter(request.segments(), scattered_, offset, data, size)) [[unlikely]] {
+        return RDMADEV_WC_LOC_PROT_ERR;
+    }
+    ++unacked_;
+    fetches_done_ += size == left || (index + 1) % kReadPart == 0 ? 1 : 0;
+    if (size == left) {
+        oldest_psn_ = unacked_;
+        sends.finish_up_to(request.end());
+        if (request.end() != sends.started() && core::kKeyChanges.has(request.next().opcode()))
+            [[unlikely]] {
+            acknowledge(unacked_);
+        }
+    }
+    return RDMADEV_WC_SUCCESS;
+}
+
+template <Opcode kOpcode>
 const rdmadev_roce_packet *Requester::receive_fetched(Packets packets) noexcept
 {
     constexpr OpcodeInfo kInfo = describe(kOpcode);
-    constexpr bool kAtomic = kInfo.operation == Operation::atomic_acknowledge;
-    soft::SendQueue &sends = qp_.sends();
+    // Some responders refuse an atomic with the opcode that would have answered it.
+    const auto is_nak = [](const Packet &packet) {
+        return describe(kOpcode).has_aeth() && (packet.syndrome() & kSyndromeKind) != 0;
+    };
     Run run{packets, kInfo};
     const Psn before = unacked_;
-    std::optional<Psn> beyond_gap;
-    std::optional<Packet> nak;
     rdmadev_wc_status status = RDMADEV_WC_SUCCESS;
+    bool taken = true;
     do {
         const Packet packet = run.packet();
-        const Psn psn = packet.psn();
-        if (!outstanding(psn)) [[unlikely]] {
-            continue;
+        if (outstanding(packet.psn())) [[likely]] {
+            taken = !is_nak(packet) && (packet.psn() == unacked_ || acknowledge(packet.psn()));
+            status = taken ? place_fetched<kOpcode>(packet, run.payload_size()) : status;
         }
-        // Some responders refuse an atomic with the opcode that would have answered it.
-        if (kInfo.has_aeth() && (packet.syndrome() & kSyndromeKind) != 0) [[unlikely]] {
-            nak = packet;
-            run.stop();
-            break;
-        }
-        if (psn != unacked_ && !acknowledge(psn)) [[unlikely]] {
-            beyond_gap = psn;
-            run.stop();
-            break;
-        }
-        const Request request{sends.ring(), sends.finished()};
-        const uint32_t index = psn - oldest_psn_;
-        const uint32_t offset = index * path_.mtu.bytes();
-        const uint32_t left = request.header().length - offset;
-        const uint32_t size = std::min(left, path_.mtu.bytes());
-        const uint64_t original = kAtomic ? packet.original_value() : 0;
-        const std::byte *data =
-            kAtomic ? reinterpret_cast<const std::byte *>(&original) : packet.payload(kInfo);
-        const bool fits =
-            kAtomic ? core::kAtomics.has(request.opcode())
-                    : request.opcode() == RDMADEV_WR_RDMA_READ && run.payload_size() == size;
-        if (!fits || !qp_.memory().scatter(request.segments(), scattered_, offset, data,
-                                           kAtomic ? kAtomicSize : size)) [[unlikely]] {
-            status = fits ? RDMADEV_WC_LOC_PROT_ERR : RDMADEV_WC_BAD_RESP_ERR;
-            run.stop();
-            break;
-        }
-        unacked_ = psn + 1;
-        fetches_done_ += size == left || (index + 1) % kReadPart == 0 ? 1 : 0;
-        if (size == left) {
-            oldest_psn_ = unacked_;
-            sends.finish_up_to(request.end());
-            if (request.end() != sends.started() &&
-                core::kKeyChanges.has(sends.ring().control(request.end()).opcode())) [[unlikely]] {
-                acknowledge(unacked_);
-            }
-        }
-    } while (run.next());
+    } while (taken && status == RDMADEV_WC_SUCCESS && run.next());
 
     if (unacked_ != before) {
         on_progress();
     }
     if (status != RDMADEV_WC_SUCCESS) {
         qp_.fail_send(status);
-    } else if (beyond_gap) {
-        on_gap(*beyond_gap);
-    } else if (nak) {
-        on_acknowledge(*nak);
+    } else if (taken) {
+        return run.position();
+    } else if (is_nak(run.packet())) {
+        on_acknowledge(run.packet());
+    } else {
+        on_gap(run.packet().psn());
     }
-    return run.position();
+    return run.position() + 1;
 }
 
 const rdmadev_roce_packet *Requester::receive(Packets packets) noexcept

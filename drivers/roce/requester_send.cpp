@@ -31,6 +31,27 @@ constexpr core::Opcodes kWithTrailer{RDMADEV_WR_RDMA_WRITE_WITH_IMM, RDMADEV_WR_
     store32(to + 8, header.remote_key);
 }
 
+template <rdmadev_wr_opcode kOpcode>
+[[gnu::always_inline]] inline void
+write_fetch(const Request &request, uint32_t offset, uint32_t size, Psn psn,
+            const HeaderTemplate &headers, Outbox::Batch &batch) noexcept
+{
+    std::byte *const at = batch.start(headers);
+    write_target(at, request.header(), offset);
+    if constexpr (kOpcode == RDMADEV_WR_RDMA_READ) {
+        store32(at + 12, size);
+        batch.describe(Opcode::read_request, psn, kRethSize, true);
+    } else {
+        constexpr bool kSwaps = kOpcode == RDMADEV_WR_ATOMIC_CMP_AND_SWP;
+        const soft::Operands &operands = request.operands();
+        store64(at + 12, kSwaps ? operands.second : operands.first);
+        store64(at + 20, kSwaps ? operands.first : 0);
+        batch.describe(kSwaps ? Opcode::compare_swap : Opcode::fetch_add, psn, kAtomicEthSize,
+                       true);
+    }
+    batch.finish();
+}
+
 /// Finds a bad buffer late in a list before any of the message has left.
 bool buffers_are_readable(const soft::MemoryAccess &memory, Request request) noexcept
 {
@@ -130,7 +151,7 @@ template <rdmadev_wr_opcode kOpcode>
 [[gnu::noinline]] Requester::Attempt Requester::fetch(uint32_t room, bool alone) noexcept
 {
     constexpr bool kRead = kOpcode == RDMADEV_WR_RDMA_READ;
-    constexpr bool kSwaps = kOpcode == RDMADEV_WR_ATOMIC_CMP_AND_SWP;
+
     Request request{qp_.sends().ring(), cursor_.position};
     Outbox::Batch batch = path_.outbox->open(alone ? 1 : room);
     do {
@@ -156,19 +177,7 @@ template <rdmadev_wr_opcode kOpcode>
             return Attempt::waiting;
         }
 
-        std::byte *const at = batch.start(path_.headers);
-        write_target(at, header, offset);
-        if constexpr (kRead) {
-            store32(at + 12, size);
-            batch.describe(Opcode::read_request, psn, kRethSize, true);
-        } else {
-            const soft::Operands &operands = request.operands();
-            store64(at + 12, kSwaps ? operands.second : operands.first);
-            store64(at + 20, kSwaps ? operands.first : 0);
-            batch.describe(kSwaps ? Opcode::compare_swap : Opcode::fetch_add, psn, kAtomicEthSize,
-                           true);
-        }
-        batch.finish();
+        write_fetch<kOpcode>(request, offset, size, psn, path_.headers, batch);
         ++fetches_sent_;
         if (size != left) {
             cursor_ = {request.position, offset + size, psn + packets};
@@ -306,17 +315,16 @@ soft::Turn Requester::transmit(uint32_t quantum) noexcept
     Attempt attempt = Attempt::sent;
     while (attempt == Attempt::sent) {
         const Request request{ring, cursor_.position};
+        const bool changes_key = core::kKeyChanges.has(request.opcode());
         if (!request.control.valid()) {
             attempt = Attempt::nothing_posted;
-        } else if ((draining || request.control.has(soft::Fence::normal)) && !may_start(request))
-            [[unlikely]] {
+        } else if (((draining || request.control.has(soft::Fence::normal)) &&
+                    !may_start(request)) ||
+                   (!changes_key && (window_end <= cursor_.psn || path_.outbox == nullptr))) {
             attempt = Attempt::waiting;
-        } else if (core::kKeyChanges.has(request.opcode())) [[unlikely]] {
+        } else if (changes_key) {
             attempt = ++key_changes <= kQuantum ? change_key(request) : Attempt::again;
             cursor_.position = attempt == Attempt::sent ? request.end() : cursor_.position;
-        } else if (window_end <= cursor_.psn ||
-                   path_.outbox == nullptr) { // NOLINT(bugprone-branch-clone)
-            attempt = Attempt::waiting;
         } else if (sent == room) {
             attempt = Attempt::no_room;
         } else {

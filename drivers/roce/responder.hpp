@@ -47,9 +47,6 @@ private:
         bool repeated;
     };
 
-    /// Its responses must take less than half of the PSNs, at the smallest path MTU.
-    static constexpr uint32_t kLongestRead = 1U << 30U;
-
     /// By precedence.
     enum class Reply : uint8_t { none, ack, sequence_nak, rnr_nak, fatal_nak };
 
@@ -61,6 +58,9 @@ private:
     template <Opcode kOpcode>
     soft::Fault execute_write(const Packet &packet, uint32_t size) noexcept;
     template <Opcode kOpcode> soft::Fault accept_fetch(const Packet &packet) noexcept;
+    /// What is done once for a whole run.
+    void end_fetches(OpcodeInfo info, uint32_t accepted) noexcept;
+    void end_pushes(OpcodeInfo info, uint32_t executed, bool ack_requested) noexcept;
     void on_out_of_order(Packet packet) noexcept;
     void on_repeated_fetch(const Packet &packet) noexcept;
     void refuse(soft::Fault fault, OpcodeInfo info) noexcept;

@@ -10,6 +10,9 @@ namespace rdmadev::roce {
 
 using soft::Fault;
 
+static_assert(Mtu{}.packets_for(soft::kMaxMessageSize) < 1U << 23U,
+              "a message must take less than half of the PSNs");
+
 template <Opcode kOpcode>
 [[gnu::always_inline]] inline Fault Responder::execute_send(const Packet &packet,
                                                             uint32_t size) noexcept
@@ -91,7 +94,7 @@ template <Opcode kOpcode>
         if (!qp_.permits(RDMADEV_ACCESS_REMOTE_READ)) [[unlikely]] {
             return Fault::not_allowed;
         }
-        if (source.length > kLongestRead) [[unlikely]] {
+        if (source.length > soft::kMaxMessageSize) [[unlikely]] {
             return Fault::malformed;
         }
         if (source.length != 0 && !qp_.memory().allows(source, RDMADEV_ACCESS_REMOTE_READ))
@@ -136,9 +139,7 @@ template <Opcode kOpcode>
         return size == 0 ? accept_fetch<kOpcode>(packet) : Fault::malformed;
     } else if constexpr (kInfo.operation == Operation::send ||
                          kInfo.operation == Operation::write) {
-        // All packets but the last are full, and the last is empty only if it is the first too.
-        const uint32_t mtu = path_.mtu.bytes();
-        if (kInfo.last ? size > mtu || (size == 0 && !kInfo.first) : size != mtu) [[unlikely]] {
+        if (!kInfo.can_carry(size, path_.mtu.bytes())) [[unlikely]] {
             return Fault::malformed;
         }
         const Fault fault = kInfo.operation == Operation::send
@@ -153,6 +154,39 @@ template <Opcode kOpcode>
         return fault;
     } else {
         return Fault::malformed;
+    }
+}
+
+[[gnu::always_inline]] inline void Responder::end_fetches(OpcodeInfo info,
+                                                          uint32_t accepted) noexcept
+{
+    core::QpCounters &counters = qp_.counters();
+    (info.operation == Operation::read ? counters.rx_read_requests : counters.rx_atomic_requests)
+        .add(accepted);
+    if (accepted != 0 && reply_ == Reply::ack) {
+        reply_ = Reply::none; // A response acknowledges too.
+    }
+    // Left far behind, it would come round to look like the PSN of a later request.
+    constexpr uint32_t kOldest = 1U << 22U;
+    acknowledged_ = expected_ - std::min(expected_ - acknowledged_, kOldest);
+}
+
+[[gnu::always_inline]] inline void Responder::end_pushes(OpcodeInfo info, uint32_t executed,
+                                                         bool ack_requested) noexcept
+{
+    if (executed == 0) {
+        return;
+    }
+    acknowledged_ = expected_ - 1;
+    owe(ack_requested ? Reply::ack : Reply::none);
+    if (info.last) {
+        msn_ += executed;
+        if (info.operation == Operation::write) {
+            qp_.counters().rx_write_requests.add(executed);
+        }
+        if (info.operation == Operation::send || info.trailer != Trailer::none) {
+            qp_.schedule_delivery();
+        }
     }
 }
 
@@ -183,30 +217,10 @@ const rdmadev_roce_packet *Responder::receive_run(Packets packets) noexcept
         }
     } while (run.next());
 
-    if (!kFetches && expected_ != first_psn) {
-        acknowledged_ = expected_ - 1;
-        msn_ += kInfo.last ? expected_ - first_psn : 0;
-    }
-    const uint32_t messages = msn_ - first_msn;
-    core::QpCounters &counters = qp_.counters();
     if constexpr (kFetches) {
-        (kInfo.operation == Operation::read ? counters.rx_read_requests
-                                            : counters.rx_atomic_requests)
-            .add(messages);
-        reply_ = messages != 0 && reply_ == Reply::ack ? Reply::none
-                                                       : reply_; // A response acknowledges too.
-        // Left far behind, it would come round to look like the PSN of a later request.
-        constexpr uint32_t kOldest = 1U << 22U;
-        acknowledged_ = expected_ - std::min(expected_ - acknowledged_, kOldest);
+        end_fetches(kInfo, msn_ - first_msn);
     } else {
-        owe(ack_requested ? Reply::ack : Reply::none);
-        if constexpr (kInfo.operation == Operation::write) {
-            counters.rx_write_requests.add(messages);
-        }
-        if constexpr (kInfo.last &&
-                      (kInfo.operation == Operation::send || kInfo.trailer != Trailer::none)) {
-            qp_.schedule_delivery();
-        }
+        end_pushes(kInfo, expected_ - first_psn, ack_requested);
     }
     return run.position();
 }

@@ -70,7 +70,7 @@ uint32_t Worker::poll() noexcept
 
 soft::Step Worker::step() noexcept
 {
-    environment_.begin_step();
+    environment_.forget_time();
     answer_doorbell();
     const std::span<rte_mbuf *> frames = receive();
     auto work = static_cast<uint32_t>(frames.size());

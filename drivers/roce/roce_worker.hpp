@@ -61,7 +61,7 @@ private:
     std::minstd_rand loss_random_; // NOLINT(cert-msc*): seeded with the loss
     std::array<rte_mbuf *, kReceiveBurst> received_{};
     std::array<rdmadev_roce_packet, kReceiveBurst> packets_{};
-    std::array<std::byte, Mtu::kLargest + RDMADEV_FRAME_OVERHEAD> flat_frame_{};
+    std::array<std::byte, core::kLargestMtu + RDMADEV_FRAME_OVERHEAD> flat_frame_{};
 };
 
 } // namespace rdmadev::roce

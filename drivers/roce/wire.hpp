@@ -2,6 +2,7 @@
 #pragma once
 
 #include "copy.hpp"
+#include "driver.hpp"
 
 #include <rdmadev.h>
 
@@ -121,7 +122,11 @@ struct OpcodeInfo {
                (operation == Operation::atomic_acknowledge ? kAtomicSize : 0);
     }
 
-    bool operator==(const OpcodeInfo &) const = default;
+    /// All packets but the last are full, and the last is empty only if it is the first too.
+    [[nodiscard]] constexpr bool can_carry(uint32_t size, uint32_t mtu) const noexcept
+    {
+        return last ? size <= mtu && (size != 0 || first) : size == mtu;
+    }
 };
 
 inline constexpr auto kOpcodeTable = [] {
@@ -262,10 +267,7 @@ inline void store64(std::byte *to, uint64_t value) noexcept
 /// A path MTU, which is a power of two.
 class Mtu {
 public:
-    static constexpr uint32_t kSmallest = 256;
-    static constexpr uint32_t kLargest = 4096;
-
-    constexpr Mtu() noexcept : Mtu(kSmallest) {}
+    constexpr Mtu() noexcept : Mtu(core::kSmallestMtu) {}
     constexpr explicit Mtu(uint32_t bytes) noexcept
         : bytes_(bytes), shift_(static_cast<uint32_t>(std::countr_zero(bytes)))
     {}

@@ -3,7 +3,7 @@
 
 #include "driver.hpp"
 
-using namespace rdmadev::core;
+using namespace rdmadev::core; // NOLINT(google-build-using-namespace): this is its C face.
 
 namespace {
 

@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <ranges>
 
-using namespace rdmadev::core;
+using namespace rdmadev::core; // NOLINT(google-build-using-namespace): this is its C face.
 
 namespace {
 

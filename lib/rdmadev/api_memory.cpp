@@ -5,7 +5,7 @@
 
 #include <rte_mbuf.h>
 
-using namespace rdmadev::core;
+using namespace rdmadev::core; // NOLINT(google-build-using-namespace): this is its C face.
 
 namespace {
 
@@ -69,8 +69,8 @@ int rdmadev_mr_deregister(rdmadev_mr *mr)
             fail(EINVAL, "this region is part of a pool; use rdmadev_pool_unregister()");
         }
         if (self != nullptr && !self->close_to_binds()) {
-            fail(EBUSY,
-                 "a window or a fast registration lies over the region; invalidate it first");
+            fail(EBUSY, "a window or a fast registration lies over the region; invalidate or "
+                        "destroy that first");
         }
         return destroy<Mr>(mr);
     });

@@ -13,7 +13,7 @@
 #include <cstring>
 #include <limits>
 
-using namespace rdmadev::core;
+using namespace rdmadev::core; // NOLINT(google-build-using-namespace): this is its C face.
 
 namespace {
 

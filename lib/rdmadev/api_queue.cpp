@@ -7,7 +7,7 @@
 
 #include <algorithm>
 
-using namespace rdmadev::core;
+using namespace rdmadev::core; // NOLINT(google-build-using-namespace): this is its C face.
 
 namespace {
 

@@ -32,6 +32,9 @@ struct rdmadev_worker {};
 
 namespace rdmadev::core {
 
+inline constexpr uint32_t kSmallestMtu = 256;
+inline constexpr uint32_t kLargestMtu = 4096;
+
 inline constexpr uint32_t kRemoteAccess =
     RDMADEV_ACCESS_REMOTE_WRITE | RDMADEV_ACCESS_REMOTE_READ | RDMADEV_ACCESS_REMOTE_ATOMIC;
 /// The rights that let a peer change memory, which therefore need LOCAL_WRITE.

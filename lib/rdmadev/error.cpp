@@ -31,6 +31,7 @@ void report_static(int code, const char *text) noexcept
     last_error = text;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): format strings are checked at compile time.
 void report(int code, fmt::string_view format, fmt::format_args args) noexcept
 {
     *fmt::vformat_to_n(formatted_error.data(), formatted_error.size() - 1, format, args).out = '\0';

@@ -37,7 +37,7 @@ std::optional<rte_be32_t> ipv4_of(const rdmadev_gid &gid) noexcept
 
 } // namespace rdmadev::core
 
-using namespace rdmadev::core;
+using namespace rdmadev::core; // NOLINT(google-build-using-namespace): this is its C face.
 
 int rdmadev_gid_parse(const char *text, rdmadev_gid *gid)
 {

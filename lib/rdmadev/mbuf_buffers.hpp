@@ -22,6 +22,12 @@ inline uint32_t receive_room(const rte_mbuf &segment) noexcept
     return segment.buf_len - segment.data_off;
 }
 
+inline bool shares_data(const rte_mbuf &segment) noexcept
+{
+    return RTE_MBUF_CLONED(&segment) || rte_mbuf_refcnt_read(&segment) != 1 ||
+           (RTE_MBUF_HAS_EXTBUF(&segment) && rte_mbuf_ext_refcnt_read(segment.shinfo) != 1);
+}
+
 /// Finds the buffers of mbuf segments. It remembers the last region, so it must not outlive the
 /// posting call.
 class MbufBuffers {
@@ -32,8 +38,7 @@ public:
     [[gnu::always_inline]] bool find(const rte_mbuf &segment, MbufUse use,
                                      rdmadev_sge &buffer) noexcept
     {
-        if (use >= MbufUse::write &&
-            (RTE_MBUF_CLONED(&segment) || rte_mbuf_refcnt_read(&segment) != 1)) [[unlikely]] {
+        if (use >= MbufUse::write && shares_data(segment)) [[unlikely]] {
             return refuse("an mbuf that shares its data cannot be received or read into");
         }
         const uint64_t address = address_of(segment.buf_addr) + segment.data_off;

@@ -6,6 +6,7 @@
 #include <rte_mempool.h>
 
 #include <algorithm>
+#include <atomic>
 #include <exception>
 
 namespace rdmadev::core {
@@ -13,6 +14,16 @@ namespace {
 
 /// No page is smaller, so a shorter gap between two mapped buffers is mapped too.
 constexpr uint64_t kSmallestPage = 4096;
+
+/// A clone of a pinned buffer looks like any external one, but for this callback. DPDK keeps the
+/// function to itself, so it is learnt from the first pinned pool that is registered.
+std::atomic<rte_mbuf_extbuf_free_callback_t> frees_pinned{nullptr};
+
+bool is_pinned(rte_mempool &pool)
+{
+    return holds_mbufs(pool) &&
+           (rte_pktmbuf_priv_flags(&pool) & RTE_PKTMBUF_POOL_F_PINNED_EXT_BUF) != 0;
+}
 
 template <class Visit> void for_each_object(rte_mempool &pool, Visit visit)
 {
@@ -57,6 +68,7 @@ std::vector<AddressRange> pinned_ranges(rte_mempool &pool)
     for_each_object(pool, [&](void *object) {
         const auto *mbuf = static_cast<const rte_mbuf *>(object);
         buffers.push_back({address_of(mbuf->buf_addr), mbuf->buf_len});
+        frees_pinned.store(mbuf->shinfo->free_cb, std::memory_order_relaxed);
     });
     sort(buffers);
     uint64_t padding = kSmallestPage;
@@ -78,8 +90,8 @@ void add_headers(rte_mempool &pool, const AddressRange &range, std::vector<Addre
     if (std::ranges::none_of(chunks_of(pool), [&](auto &chunk) { return chunk.overlaps(range); })) {
         return;
     }
-    const uint64_t own_part =
-        holds_mbufs(pool) ? sizeof(rte_mbuf) + rte_pktmbuf_priv_size(&pool) : 0;
+    uint64_t own_part = holds_mbufs(pool) ? sizeof(rte_mbuf) + rte_pktmbuf_priv_size(&pool) : 0;
+    own_part = is_pinned(pool) ? pool.elt_size : own_part; // With the buffer's shared information.
     for_each_object(pool, [&](void *object) {
         add({address_of(object) - pool.header_size, pool.header_size + own_part});
     });
@@ -104,8 +116,7 @@ bool Exposable::contains(const AddressRange &range) const noexcept
 
 std::vector<AddressRange> data_ranges(rte_mempool &pool)
 {
-    if (holds_mbufs(pool) &&
-        (rte_pktmbuf_priv_flags(&pool) & RTE_PKTMBUF_POOL_F_PINNED_EXT_BUF) != 0) {
+    if (is_pinned(pool)) {
         return pinned_ranges(pool);
     }
     auto chunks = chunks_of(pool);
@@ -145,6 +156,10 @@ std::unique_ptr<const Exposable> find_headers(const AddressRange &range)
 
 const rte_mempool *data_pool(const rte_mbuf &segment) noexcept
 {
+    if (RTE_MBUF_HAS_EXTBUF(&segment) && segment.shinfo->free_cb != nullptr &&
+        segment.shinfo->free_cb == frees_pinned.load(std::memory_order_relaxed)) {
+        return static_cast<const rte_mbuf *>(segment.shinfo->fcb_opaque)->pool;
+    }
     // rte_mbuf_from_indirect() only reads, but takes no const.
     return RTE_MBUF_CLONED(&segment)
                ? rte_mbuf_from_indirect(const_cast<rte_mbuf *>(&segment))->pool

@@ -68,8 +68,10 @@ void PoolTable::erase(const rte_mempool &pool)
     const auto busy = std::ranges::find_if_not(regions, &Mr::close_to_binds);
     if (busy != regions.end()) {
         std::for_each(regions.begin(), busy, std::mem_fn(&Mr::reopen_to_binds));
-        fail(EBUSY, "a window or a fast registration lies over pool '{}'; invalidate it first",
-             pool.name);
+        fail(
+            EBUSY,
+            "a window or a fast registration lies over pool '{}'; invalidate or destroy that first",
+            pool.name);
     }
     slots_[index].pool.store(nullptr, std::memory_order_relaxed);
     regions.clear();

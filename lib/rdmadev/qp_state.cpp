@@ -12,7 +12,7 @@ namespace rdmadev::core {
 namespace {
 
 constexpr uint32_t kMax24Bits = 0xffffff;
-constexpr uint32_t kSmallestMtu = 256;
+
 constexpr uint32_t kMaxTimerCode = 31;
 constexpr uint32_t kMaxRetries = 7;
 
@@ -208,7 +208,7 @@ void connect(Qp &qp, const rdmadev_endpoint &local, const rdmadev_endpoint &remo
                                                .min_rnr_timer = param.min_rnr_timer},
                                               kToInit | kToRtr | kToRts);
     if (from == RDMADEV_QPS_RESET) {
-        move_to(qp, RDMADEV_QPS_INIT, attr, kToInit);
+        move_to(qp, RDMADEV_QPS_INIT, qp.attr(), kToInit);
     }
     try {
         move_to(qp, RDMADEV_QPS_RTR, attr, kToInit | kToRtr);

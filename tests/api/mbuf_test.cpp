@@ -138,6 +138,22 @@ TEST_P(Mbufs, AClonesDataIsFoundInThePoolThatHoldsIt)
     EXPECT_EQ(rte_mbuf_refcnt_read(original.get()), 1);
 }
 
+TEST_P(Mbufs, ACloneOfAPinnedBufferCanBeSentAndItsDataIsNotReceivedInto)
+{
+    const Pool pinned("pinned_clones", 3, 0, 0, 512, SOCKET_ID_ANY);
+    const PoolRegistration registration(near.pd, pinned, RDMADEV_ACCESS_LOCAL_WRITE);
+    const GuardedPool clones(7, 0);
+    const auto original = make_chain(pinned, {200}, 1);
+    rte_mbuf *clone = rte_pktmbuf_clone(original.get(), clones);
+    for (rte_mbuf *shared : {original.get(), clone}) {
+        const rdmadev_recv_wr receive{.mbuf = shared};
+        EXPECT_EQ(rdmadev_post_recv(a.qp, &receive, 1), 0U);
+    }
+    a.complete(wr::write(clone, b.memory.remote()));
+    EXPECT_TRUE(has_pattern(b.memory.bytes(0, 200), 1));
+    EXPECT_EQ(clones.in_use(), 0U);
+}
+
 TEST_P(Mbufs, EachPostTakesOneReference)
 {
     const auto shared = make_chain(pool, {64}, 1);

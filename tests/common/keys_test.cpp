@@ -49,6 +49,18 @@ TEST_F(Keys, BoundsCannotBeWrappedAround)
     EXPECT_FALSE(allows(UINT64_MAX, start + 2));
 }
 
+TEST_F(Keys, AGatherThatFailedInMidListCanBeTriedAgain)
+{
+    const std::array list{soft::Segment{4, mr.lkey(), start}, soft::Segment{4, mr.lkey(), start},
+                          soft::Segment{4, 0, start}};
+    const auto segment_at = [&](size_t number) -> const soft::Segment & { return list.at(number); };
+    std::array<std::byte, 6> packet{};
+    soft::SegmentCursor cursor;
+    EXPECT_TRUE(first.memory().gather(segment_at, cursor, 0, packet.data(), 6));
+    EXPECT_FALSE(first.memory().gather(segment_at, cursor, 6, packet.data(), 6));
+    EXPECT_FALSE(first.memory().gather(segment_at, cursor, 6, packet.data(), 6));
+}
+
 TEST_F(Keys, EveryBitOfAKeyCounts)
 {
     for (unsigned bit = 0; bit < 32; ++bit) {

@@ -8,6 +8,7 @@
 
 #include <gtest/gtest.h>
 
+#include <bit>
 #include <cstring>
 #include <map>
 #include <numeric>
@@ -46,9 +47,11 @@ public:
         }
         for (; position_ != request.end(); ++position_) {
             if (const auto copy = copies_.extract(position_)) {
-                // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the bytes are the point
+                using Bytes = std::array<std::byte, sizeof(Block)>;
                 stale_ +=
-                    std::memcmp(&copy.mapped(), &ring_[position_], sizeof(Block)) != 0 ? 1 : 0;
+                    std::bit_cast<Bytes>(copy.mapped()) != std::bit_cast<Bytes>(ring_[position_])
+                        ? 1
+                        : 0;
                 later_blocks_ += position_ != request.position ? 1 : 0;
             }
         }

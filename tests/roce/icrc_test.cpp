@@ -94,6 +94,25 @@ TEST_P(Icrc, IsRightAtEveryLengthAndAlignment)
     }
 }
 
+TEST(IcrcCopy, CopiesExactlyThePayloadAndIsRightAtEverySize)
+{
+    const Mapping source(8192);
+    fill_pattern(source.bytes(), kOwnSeed);
+    source.protect(PROT_READ);
+    for (const uint32_t offset : {40U, 44U, 56U, 60U, 128U, 132U}) {
+        for (uint32_t size = 0; size <= 4096; size += size < 600 ? 1 : 23) {
+            const auto payload = source.bytes().last(size);
+            Bytes packet = pattern((offset + size + 3) / 4 * 4, size);
+            Bytes expected = packet;
+            std::ranges::copy(payload, expected.begin() + offset);
+            ASSERT_EQ(rdmadev_roce_icrc_copy(packet.data(), offset, payload.data(), size),
+                      icrc(expected))
+                << size << " bytes at " << offset;
+            ASSERT_EQ(packet, expected) << size << " bytes at " << offset;
+        }
+    }
+}
+
 TEST_P(Icrc, WritesNothingAndReadsNothingOutsideThePacket)
 {
     const Mapping memory(8192);

@@ -100,6 +100,13 @@ public:
         return count;
     }
 
+    void reclaim() noexcept override
+    {
+        if (station_.cleans_when_asked) {
+            station_.held.clear();
+        }
+    }
+
     uint16_t transmit(std::span<rte_mbuf *> frames) noexcept override
     {
         const size_t count = std::min(frames.size(), station_.tx_budget);

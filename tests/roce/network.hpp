@@ -63,6 +63,7 @@ struct Station {
     size_t tx_budget = kUnlimited;
     /// Keeps the mbufs that it has sent in `held`, as a NIC does until it cleans its ring.
     bool hold = false;
+    bool cleans_when_asked = false;
     /// Frames arrive as chains of segments of this size.
     size_t rx_segment = kUnlimited;
     size_t rx_burst = kUnlimited;

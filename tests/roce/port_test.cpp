@@ -128,6 +128,49 @@ TEST(PacketPool, ThatIsEmptyAtEitherEndIsBackPressure)
     }
 }
 
+TEST(PacketPool, ThatThePortHoldsIsAskedBack)
+{
+    Couple c(kPatient);
+    c.own_node.station.hold = c.own_node.station.cleans_when_asked = true;
+    auto hoard = take_all(c.own_node.packets);
+    hoard.pop_back();
+    start_exchange(c);
+    expect_exchanged_without_resending(c);
+    c.own_node.station.held.clear();
+}
+
+TEST(PacketPool, ThatIsEmptyDelaysNoOtherQpsRevocation)
+{
+    Dialogue d;
+    Side other(d.node.host);
+    connect_to(other, kPeer, kPeerQp + 1, d.settings);
+    auto hoard = take_all(d.node.packets);
+    d.side.post(d.send(8));
+    EXPECT_EQ(d.sends(), "");
+
+    FastReg region(d.node.host.worker, d.node.host.pd, 1);
+    const rdmadev_reg_info info{.region = region, .key = region.next_key()};
+    const std::array requests{rdmadev_send_wr{.opcode = RDMADEV_WR_REG_MR, .reg = &info},
+                              rdmadev_send_wr{.wr_id = 2,
+                                              .opcode = RDMADEV_WR_LOCAL_INV,
+                                              .flags = RDMADEV_SEND_SIGNALED,
+                                              .invalidate_rkey = info.key}};
+    ASSERT_EQ(other.qp.post(requests), 2U);
+    d.net.settle();
+    EXPECT_EQ(outcomes(other.send_cq), "2 SUCCESS");
+}
+
+TEST(Port, ATimeoutThatIsSetInSqdAppliesToWhatIsOutstanding)
+{
+    Dialogue d({.timeout = 0});
+    d.side.post(d.send(8));
+    EXPECT_EQ(d.heard(), "SendOnly 0");
+    d.side.qp.modify({.state = RDMADEV_QPS_SQD}, RDMADEV_QP_STATE);
+    d.net.run_for(1s);
+    d.side.qp.modify({.timeout = kTimeoutCode}, RDMADEV_QP_TIMEOUT);
+    EXPECT_TRUE(is_about(d.wait_for_frame(), kTimeout));
+}
+
 TEST(PacketPool, WithOneMbufLeftStillCarriesEverything)
 {
     Couple c(kPatient);

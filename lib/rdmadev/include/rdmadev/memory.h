@@ -96,7 +96,10 @@ RDMADEV_API int rdmadev_pool_free(struct rte_mempool *pool);
 RDMADEV_ENUM(rdmadev_mw_type) {
     /** Reached through any QP of the domain. Binding again replaces it; a length of 0 unbinds. */
     RDMADEV_MW_TYPE_1 = 1,
-    /** Reached only through the QP that bound it. Invalidate it before binding again. */
+    /**
+     * Reached only through the QP that bound it. Invalidate it before binding again. It stays bound
+     * when that QP is reset, and once the QP is destroyed the window can only be destroyed too.
+     */
     RDMADEV_MW_TYPE_2 = 2,
 };
 
