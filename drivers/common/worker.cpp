@@ -117,6 +117,7 @@ void Worker::serve_ready(uint32_t budget) noexcept
     uint32_t sent = 0;
     uint32_t lingering = 0;
     bool from_starved = true;
+    bool wants_more = false;
     const auto give_turn = [&](QueuePair &qp) {
         const Turn turn = qp.take_turn();
         sent += turn.sent;
@@ -127,6 +128,7 @@ void Worker::serve_ready(uint32_t budget) noexcept
         case Turn::Ending::no_room:
             if (turn.sent != 0) {
                 qp.schedule();
+                wants_more = true;
             } else if (from_starved) {
                 starved_.push_front(qp.ready_hook_); // It keeps its place.
                 return false;
@@ -149,8 +151,9 @@ void Worker::serve_ready(uint32_t budget) noexcept
     };
     starved_.take_each(kQpsPerStep, give_turn);
     from_starved = false;
-    // Even with no room, the others may have requests that need none.
-    if (sent < budget) {
+    // Even with no room, the others may have requests that need none. Then go round again, if a
+    // QP's turn was too short for it.
+    for (wants_more = true; sent < budget && std::exchange(wants_more, false);) {
         ready_.take_each(kQpsPerStep, give_turn);
     }
 }

@@ -44,7 +44,7 @@ private:
 ///     | sealed: complete | built: no ICRC yet | stock: raw mbufs, until the step ends |
 class Outbox {
 public:
-    static constexpr uint32_t kCapacity = 192;
+    static constexpr uint32_t kCapacity = 256;
 
     /// Room for a few packets, to be built one after another. It keeps its place in registers.
     class Batch {
@@ -61,8 +61,7 @@ public:
         [[gnu::always_inline]] std::byte *start(const HeaderTemplate &headers) noexcept
         {
             mbuf_ = *frame_;
-            // Found a packet early, so that its stores need not wait for two loads.
-            next_ip_ = ip_of(*frame_[at_last() ? 0 : 1]);
+            ip_ = static_cast<std::byte *>(mbuf_->buf_addr) + RTE_PKTMBUF_HEADROOM + kEthernetSize;
             headers.copy_to(ip_ - kEthernetSize);
             return ip_ + kExtensionOffset;
         }
@@ -107,20 +106,14 @@ public:
         {
             ++frame_;
             ++packet_;
-            ip_ = next_ip_;
         }
 
     private:
         friend Outbox;
         Batch(Outbox &outbox, uint32_t room) noexcept
             : outbox_(outbox), frame_(outbox.frames_.data() + outbox.built_), end_(frame_ + room),
-              packet_(outbox.packets_.data() + outbox.built_), ip_(ip_of(**frame_))
+              packet_(outbox.packets_.data() + outbox.built_)
         {}
-
-        static std::byte *ip_of(const rte_mbuf &mbuf) noexcept
-        {
-            return static_cast<std::byte *>(mbuf.buf_addr) + RTE_PKTMBUF_HEADROOM + kEthernetSize;
-        }
 
         void close() noexcept
         {
@@ -131,8 +124,7 @@ public:
         rte_mbuf **frame_;
         rte_mbuf **end_;
         rdmadev_roce_packet *packet_;
-        std::byte *ip_;
-        std::byte *next_ip_ = nullptr;
+        std::byte *ip_ = nullptr;
         rte_mbuf *mbuf_ = nullptr;
     };
 

@@ -110,17 +110,19 @@ template <rdmadev_wr_opcode kOpcode>
 {
     Outbox::Batch batch = path_.outbox->open(alone ? 1 : room);
     Request request{qp_.sends().ring(), cursor_.position};
+    Attempt attempt = Attempt::sent;
     do {
         if (!push_packet(request, kOpcode, cursor_.psn, {0, request.header().length, true}, batch))
             [[unlikely]] {
-            return Attempt::bad_buffer;
+            attempt = Attempt::bad_buffer;
+            break;
         }
         ++cursor_.psn;
-        cursor_.position = request.end();
         request = request.next();
     } while (!batch.full() && request.control.is_unfenced(kOpcode) &&
              request.header().length <= path_.mtu.bytes());
-    return Attempt::sent;
+    cursor_.position = request.position;
+    return attempt;
 }
 
 [[gnu::noinline]] Requester::Attempt Requester::push_long(uint32_t room) noexcept

@@ -83,7 +83,7 @@ soft::Step Worker::step() noexcept
         if (timer_due) { // After the burst, which may hold the ACK that a timer was waiting for.
             timers().expire(environment_.now());
         }
-        serve_ready(kQuantum);
+        serve_ready(kTransmitBudget);
         work += deliver();
     }
     work += transmit();

@@ -28,8 +28,10 @@ public:
     QpTable &qps() noexcept { return qps_; }
 
 private:
+    /// Under a backlog, two turns share the fixed costs of a step: the clock, the port and an ACK.
+    static constexpr uint32_t kTransmitBudget = 2 * kQuantum;
     /// More than a peer sends in one step, so that no backlog builds between equals.
-    static constexpr uint32_t kReceiveBurst = 2 * kQuantum;
+    static constexpr uint32_t kReceiveBurst = 2 * kTransmitBudget;
 
     soft::Step step() noexcept override;
 

@@ -12,7 +12,7 @@ struct rdmadev_worker_attr {
     /**
      * Where outgoing packets come from. Its mbufs must hold the device's MTU and
      * RDMADEV_FRAME_OVERHEAD after their headroom. It need not be registered. Give it more mbufs
-     * than the port's queues and the lcore caches can hold, by 200 or so: a NIC may free none until
+     * than the port's queues and the lcore caches can hold, by 300 or so: a NIC may free none until
      * its TX ring is nearly full. The port may keep packets after the worker is gone, so free it
      * only once the port is stopped.
      */
