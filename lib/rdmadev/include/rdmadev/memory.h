@@ -70,7 +70,7 @@ RDMADEV_API int rdmadev_pool_unregister(struct rdmadev_pd *pd, struct rte_mempoo
 
 /**
  * The region of a registered pool that holds these bytes, or NULL. It belongs to the pool's
- * registration. Takes no lock, and no longer with more pools or larger ones.
+ * registration. Takes no lock, and the same time however many pools and mbufs there are.
  */
 RDMADEV_API struct rdmadev_mr *rdmadev_pool_mr(const struct rdmadev_pd *pd,
                                                const struct rte_mempool *pool, const void *addr,
