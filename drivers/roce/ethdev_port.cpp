@@ -11,6 +11,8 @@
 
 #include <map>
 #include <mutex>
+#include <set>
+#include <tuple>
 #include <vector>
 
 namespace rdmadev::roce {
@@ -46,10 +48,45 @@ private:
     int socket_id_;
 };
 
+/// Keeps two workers off one queue of a port.
+class QueueClaim {
+public:
+    QueueClaim(uint16_t port, std::string_view direction, uint16_t queue)
+        : key_{port, direction, queue}
+    {
+        const std::scoped_lock lock{mutex};
+        if (!claimed.insert(key_).second) {
+            core::fail(EBUSY, "another worker has {} queue {} of port {}", direction, queue, port);
+        }
+    }
+    QueueClaim(const QueueClaim &) = delete;
+    QueueClaim &operator=(const QueueClaim &) = delete;
+    ~QueueClaim()
+    {
+        const std::scoped_lock lock{mutex};
+        claimed.erase(key_);
+    }
+
+private:
+    using Key = std::tuple<uint16_t, std::string_view, uint16_t>;
+    static inline std::mutex mutex;
+    static inline std::set<Key> claimed;
+    Key key_;
+};
+
+/// Ethdev has no call for this, but gives a stopped port the same burst function as an absent one.
+bool is_stopped(uint16_t port) noexcept
+{
+    constexpr uint16_t kLast = RTE_MAX_ETHPORTS - 1;
+    return rte_eth_dev_is_valid_port(kLast) == 0 &&
+           rte_eth_fp_ops[port].rx_pkt_burst == rte_eth_fp_ops[kLast].rx_pkt_burst;
+}
+
 class EthdevLink final : public Link {
 public:
-    EthdevLink(uint16_t port, const rdmadev_worker_attr &attr) noexcept
-        : port_(port), rx_queue_(attr.rx_queue), tx_queue_(attr.tx_queue),
+    EthdevLink(uint16_t port, const rdmadev_worker_attr &attr)
+        : rx_claim_(port, "RX", attr.rx_queue), tx_claim_(port, "TX", attr.tx_queue), port_(port),
+          rx_queue_(attr.rx_queue), tx_queue_(attr.tx_queue),
           ns_per_cycle_((uint64_t{NS_PER_S} << kFractionBits) / rte_get_tsc_hz())
     {}
 
@@ -83,6 +120,8 @@ public:
 private:
     static constexpr unsigned kFractionBits = 32;
 
+    QueueClaim rx_claim_;
+    QueueClaim tx_claim_;
     uint16_t port_;
     uint16_t rx_queue_;
     uint16_t tx_queue_;
@@ -103,12 +142,16 @@ public:
 
     std::unique_ptr<Link> attach(const rdmadev_worker_attr &attr) override
     {
+        if (is_stopped(id_)) {
+            core::fail(EINVAL,
+                       "port {} is not started; configure it and call rte_eth_dev_start() first",
+                       id_);
+        }
         rte_eth_dev_info info{};
         check(rte_eth_dev_info_get(id_, &info));
         if (attr.rx_queue >= info.nb_rx_queues || attr.tx_queue >= info.nb_tx_queues) {
             core::fail(EINVAL,
-                       "port {} has {} RX and {} TX queues, so not RX queue {} and TX queue {}; "
-                       "configure and start it first",
+                       "port {} has {} RX and {} TX queues, so not RX queue {} and TX queue {}",
                        id_, info.nb_rx_queues, info.nb_tx_queues, attr.rx_queue, attr.tx_queue);
         }
         return std::make_unique<EthdevLink>(id_, attr);

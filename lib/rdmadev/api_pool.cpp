@@ -10,6 +10,7 @@
 #include <rte_mbuf.h>
 #include <rte_memzone.h>
 
+#include <algorithm>
 #include <cstring>
 #include <limits>
 
@@ -38,6 +39,15 @@ int rdmadev_pool_create(const char *name, uint32_t count, uint32_t cache_size, u
                  "the name's length");
         in_range(count, 1, std::numeric_limits<uint32_t>::max(), "count");
         in_range(data_room_size, 1, UINT16_MAX - RTE_CACHE_LINE_MASK, "data_room_size");
+
+        // DPDK lets a cache grow by half before it flushes it.
+        in_range(cache_size, 0,
+                 std::min<uint64_t>(uint64_t{count} * 2 / 3, RTE_MEMPOOL_CACHE_MAX_SIZE),
+                 "cache_size");
+        if (priv_size % RTE_MBUF_PRIV_ALIGN != 0) {
+            fail(EINVAL, "priv_size is {}, and must be a multiple of {}", priv_size,
+                 RTE_MBUF_PRIV_ALIGN);
+        }
 
         const auto stride = static_cast<uint16_t>(RTE_CACHE_LINE_ROUNDUP(data_room_size));
         const rte_memzone *zone =

@@ -58,7 +58,7 @@ int rdmadev_cq_create(rdmadev_worker *worker, uint32_t size, rdmadev_cq **cq)
 
 int rdmadev_cq_destroy(rdmadev_cq *cq)
 {
-    return destroy<Cq>(cq, "work queues still complete into the CQ; destroy their QPs first");
+    return destroy<Cq>(cq, "the CQ still serves send or receive queues of QPs");
 }
 
 int rdmadev_cq_resize(rdmadev_cq *cq, uint32_t size)

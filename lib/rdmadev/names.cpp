@@ -32,8 +32,8 @@ constexpr StatusText describe(rdmadev_wc_status status)
     case RDMADEV_WC_MW_BIND_ERR:
         return {"MW_BIND_ERR",
                 "A bind, fast registration or invalidation was refused: check the key, that it is "
-                "not bound already, the region's bounds and rights, and that no mbuf header is "
-                "covered."};
+                "not bound already, the region's bounds, its MW_BIND and LOCAL_WRITE rights, and "
+                "that no mbuf header is covered."};
     case RDMADEV_WC_BAD_RESP_ERR:
         return {"BAD_RESP_ERR", "The peer's answer does not fit the request: check that both ends "
                                 "use the same path MTU and each other's PSN."};

@@ -103,7 +103,14 @@ std::optional<BufferList> list_buffers(const Qp &qp, const rdmadev_send_wr &wr,
         return BufferList{};
     }
     MbufUse use = (wr.flags & RDMADEV_SEND_INLINE) != 0 ? MbufUse::copy : MbufUse::read;
-    use = kFetches.has(wr.opcode) ? MbufUse::write : use;
+    if (kFetches.has(wr.opcode)) {
+        if (wr.mbuf != nullptr && wr.mbuf->pkt_len == 0) {
+            refuse("a READ or an atomic fills the data that an mbuf has, and this one has none; "
+                   "call rte_pktmbuf_append() first");
+            return std::nullopt;
+        }
+        use = MbufUse::write;
+    }
     return list_either(qp, wr, wr.mbuf, use, scratch);
 }
 

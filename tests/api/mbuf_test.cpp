@@ -106,6 +106,12 @@ TEST_P(Mbufs, OneThatIsReadIntoComesBackEvenUnsignalled)
     EXPECT_TRUE(has_pattern(contents(posted), 1));
 }
 
+TEST_P(Mbufs, AnEmptyOneIsNotReadInto)
+{
+    const Mbuf empty{rte_pktmbuf_alloc(pool)};
+    EXPECT_TRUE(invalid(a.try_post(wr::read(empty.get(), b.memory.remote())), "append"));
+}
+
 TEST_P(Mbufs, OneThatTakesAnAtomicsResultComesBackEvenUnsignalled)
 {
     fill_pattern(b.memory.bytes(0, 8), 1);

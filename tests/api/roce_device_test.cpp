@@ -129,6 +129,25 @@ TEST_F(RoceDevice, AWorkerNeedsALargeEnoughPoolAndQueuesThatExist)
     EXPECT_EQ(try_worker(device, {enough}), 0);
 }
 
+TEST_F(RoceDevice, AWorkerNeedsAStartedPort)
+{
+    const auto device = open();
+    ASSERT_EQ(rte_eth_dev_stop(port), 0);
+    EXPECT_TRUE(refused(try_worker(device, ports.worker_attr()), EINVAL, "not started"));
+    ASSERT_EQ(rte_eth_dev_start(port), 0);
+    EXPECT_EQ(try_worker(device, ports.worker_attr()), 0);
+}
+
+TEST_F(RoceDevice, TwoWorkersCannotShareAQueue)
+{
+    const auto first = open();
+    const auto second = open();
+    Worker worker(first, ports.worker_attr());
+    EXPECT_TRUE(refused(try_worker(second, ports.worker_attr()), EBUSY, "RX queue 0"));
+    worker.reset();
+    EXPECT_EQ(try_worker(second, ports.worker_attr()), 0);
+}
+
 TEST_F(RoceDevice, AServiceEngineNeedsAServiceLcore)
 {
     const auto device = open(",engine=service");

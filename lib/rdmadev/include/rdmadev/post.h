@@ -98,7 +98,10 @@ struct rdmadev_send_wr {
     uint16_t flags; /**< RDMADEV_SEND_* */
     uint16_t num_sge;
     const struct rdmadev_sge *sg_list;
-    /** In place of the list: the data_len bytes of each segment, from registered pools. */
+    /**
+     * In place of the list: the data_len bytes of each segment, from registered pools. To read into
+     * one, give it its length first with rte_pktmbuf_append().
+     */
     struct rte_mbuf *mbuf;
     /** For WRITE, READ and atomics. Neither is checked if the length is 0. */
     uint64_t remote_addr;
