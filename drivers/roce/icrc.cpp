@@ -244,8 +244,6 @@ RDMADEV_WIDE void wide_icrc(std::span<rdmadev_roce_packet> packets) noexcept
 
 #endif
 
-} // namespace
-
 void portable_icrc(std::span<rdmadev_roce_packet> packets) noexcept
 {
     for (rdmadev_roce_packet &packet : packets) {
@@ -261,23 +259,29 @@ void portable_icrc(std::span<rdmadev_roce_packet> packets) noexcept
     }
 }
 
-IcrcRoutine best_icrc_routine() noexcept
+} // namespace
+
+std::span<const IcrcRoutine> icrc_routines() noexcept
 {
 #ifdef __x86_64__
+    static constexpr std::array<IcrcRoutine, 3> kWithAvx512{wide_icrc<long_icrc_by_isal>,
+                                                            wide_icrc<long_icrc>, portable_icrc};
+    static constexpr std::array<IcrcRoutine, 3> kWithAvx2{
+        wide_icrc<long_icrc>, wide_icrc<long_icrc_by_isal>, portable_icrc};
     __builtin_cpu_init();
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("vpclmulqdq")) {
-        return __builtin_cpu_supports("avx512f") ? wide_icrc<long_icrc_by_isal>
-                                                 : wide_icrc<long_icrc>;
+        return __builtin_cpu_supports("avx512f") ? kWithAvx512 : kWithAvx2;
     }
 #endif
-    return portable_icrc;
+    static constexpr std::array kPortable{portable_icrc};
+    return kPortable;
 }
 
 } // namespace rdmadev::roce
 
 namespace {
 
-const rdmadev::roce::IcrcRoutine kRoutine = rdmadev::roce::best_icrc_routine();
+const rdmadev::roce::IcrcRoutine kRoutine = rdmadev::roce::icrc_routines().front();
 
 } // namespace
 

@@ -11,10 +11,7 @@ namespace rdmadev::roce {
 
 using IcrcRoutine = void (*)(std::span<rdmadev_roce_packet> packets) noexcept;
 
-/// The fastest one that this CPU can run.
-IcrcRoutine best_icrc_routine() noexcept;
-
-/// The one that runs everywhere, on ISA-L alone.
-void portable_icrc(std::span<rdmadev_roce_packet> packets) noexcept;
+/// Those that this CPU can run, the fastest first. The last needs nothing but ISA-L.
+std::span<const IcrcRoutine> icrc_routines() noexcept;
 
 } // namespace rdmadev::roce

@@ -75,11 +75,6 @@ rdmadev_roce_packet receive(const Frame &frame)
     return packet;
 }
 
-std::array<IcrcRoutine, 2> icrc_routines()
-{
-    return {best_icrc_routine(), portable_icrc};
-}
-
 /// Checks every frame of every capture, and returns how many there were.
 size_t check_folder(const fs::path &path)
 {

@@ -37,7 +37,7 @@ void public_icrc(std::span<rdmadev_roce_packet> packets) noexcept
     rdmadev_roce_icrc(packets.data(), static_cast<uint32_t>(packets.size()));
 }
 
-/// Runs on the routine that this CPU gets, and on the one that others may get.
+/// Runs on the routine that this CPU gets, and on those that others may get.
 class Icrc : public testing::TestWithParam<roce::IcrcRoutine> {
 protected:
     static uint32_t library_icrc(std::span<const std::byte> bytes)
@@ -49,10 +49,10 @@ protected:
     }
 };
 
-INSTANTIATE_TEST_SUITE_P(Each, Icrc, testing::Values(public_icrc, roce::portable_icrc),
-                         [](const auto &routine) {
-                             return routine.index == 0 ? "Public" : "Portable";
-                         });
+INSTANTIATE_TEST_SUITE_P(Public, Icrc, testing::Values(public_icrc));
+INSTANTIATE_TEST_SUITE_P(Each, Icrc,
+                         testing::ValuesIn(roce::icrc_routines().begin(),
+                                           roce::icrc_routines().end()));
 
 TEST(Codec, GivesTheCheckValueOfCrc32)
 {
