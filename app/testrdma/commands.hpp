@@ -18,8 +18,13 @@ CommandGroup counter_commands();
 /// Runs one line, and then lets the engines catch up. Throws if it fails.
 void execute(Session &session, std::string_view line);
 
-/// Ends a script: stops the traffic, and throws if a failed completion was left unpolled.
+/// Ends a script: stops the traffic and waits for the signalled sends. Throws if one does not
+/// finish, or if a failed completion was left unpolled.
 void conclude(Session &session);
+
+/// Runs @p discard, which resets or destroys @p qp, or every QP if that is null. Then throws if a
+/// failure other than a flush was among the completions that went with it.
+void discard_requests(Session &session, const Qp *qp, const std::function<void()> &discard);
 
 /// How long a command waits for what should happen, unless it is told otherwise.
 inline constexpr std::chrono::seconds kPatience{10};

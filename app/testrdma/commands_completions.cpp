@@ -115,6 +115,26 @@ void poll_events(Session &session, const Arguments &arguments)
     }
 }
 
+/// Throws for the first failure that is not a flush.
+void require_no_fault(const std::vector<Completion> &completions)
+{
+    for (const Completion &completion : completions) {
+        if (completion.wc.status != RDMADEV_WC_WR_FLUSH_ERR) {
+            require_status(completion, RDMADEV_WC_SUCCESS);
+        }
+    }
+}
+
+/// Empties the QP's CQs into their backlogs, and returns whether more is known to be on its way.
+bool collect_due(Session &session, Qp &qp)
+{
+    session.collect(qp.send_cq);
+    session.collect(qp.recv_cq);
+    return !qp.worker.paused &&
+           (!qp.sends_due.empty() ||
+            (qp.handle.query().state == RDMADEV_QPS_ERR && !qp.handle.drained()));
+}
+
 void drain(Session &session, const Arguments &arguments)
 {
     auto &qp = arguments.object<Qp>("QP");
@@ -137,11 +157,7 @@ void drain(Session &session, const Arguments &arguments)
     }
     std::ranges::for_each(own, print);
     fmt::print("{}: drained, with {} completions\n", qp.name, own.size());
-    for (const Completion &completion : own) {
-        if (completion.wc.status != RDMADEV_WC_WR_FLUSH_ERR) {
-            require_status(completion, RDMADEV_WC_SUCCESS);
-        }
-    }
+    require_no_fault(own);
 }
 
 } // namespace
@@ -150,11 +166,61 @@ void conclude(Session &session)
 {
     session.stop_flows(nullptr, kPatience);
     session.wait_until([&] { return !session.advance(); }, kPatience);
-    session.objects.for_each<Cq>([&](Cq &cq) {
-        while (const auto completion = session.next_completion(cq)) {
-            require_status(*completion, RDMADEV_WC_SUCCESS);
+    const auto settled = [&] {
+        bool due = false;
+        session.objects.for_each<Qp>([&](Qp &qp) { due |= collect_due(session, qp); });
+        session.objects.for_each<Cq>([&](Cq &cq) {
+            while (const auto completion = session.next_completion(cq)) {
+                require_status(*completion, RDMADEV_WC_SUCCESS);
+            }
+        });
+        return !due;
+    };
+    session.wait_until(settled, kPatience);
+
+    Words unfinished;
+    session.objects.for_each<Qp>([&](const Qp &qp) {
+        if (qp.sends_due.empty()) {
+            return;
         }
+        const size_t others = qp.sends_due.size() - 1;
+        unfinished.push_back(fmt::format(
+            "request id {}{} on {} did not finish: {}", qp.sends_due.front(),
+            others != 0 ? fmt::format(" and {} more", others) : "", qp.name,
+            qp.worker.paused
+                ? qp.worker.name + " is paused"
+                : fmt::format(
+                      "waited {}s in {}; does the peer answer, and has it a receive for each SEND?",
+                      kPatience.count(), rdmadev_qp_state_name(qp.handle.query().state))));
     });
+    if (!unfinished.empty()) {
+        fail("{}", join(unfinished, "\n"));
+    }
+}
+
+void discard_requests(Session &session, const Qp *qp, const std::function<void()> &discard)
+{
+    // Lets a service engine get as far as an inline one does after each command.
+    constexpr std::chrono::milliseconds kGrace{100};
+    const auto settled = [&] {
+        bool due = false;
+        session.objects.for_each<Qp>([&](Qp &other) {
+            due |= (qp == nullptr || qp == &other) && collect_due(session, other);
+        });
+        return !due;
+    };
+    session.wait_until(settled, kGrace);
+
+    const std::string name = qp != nullptr ? qp->name : "";
+    const auto goes = [&](const Completion &completion) {
+        return name.empty() || completion.qp == name;
+    };
+    std::vector<Completion> lost;
+    session.objects.for_each<Cq>(
+        [&](const Cq &cq) { std::ranges::copy_if(cq.backlog, std::back_inserter(lost), goes); });
+    discard();
+    session.objects.for_each<Cq>([&](Cq &cq) { std::erase_if(cq.backlog, goes); });
+    require_no_fault(lost);
 }
 
 CommandGroup completion_commands()

@@ -150,14 +150,17 @@ void modify(Session &session, const Arguments &arguments)
                                .retry_cnt = param.retry_cnt,
                                .rnr_retry = param.rnr_retry,
                                .min_rnr_timer = param.min_rnr_timer};
-    if (attr.state == RDMADEV_QPS_RESET) {
-        session.require_no_flow(qp);
+    if (attr.state != RDMADEV_QPS_RESET) {
+        qp.handle.modify(attr, modify_mask(arguments));
+        return;
     }
-    qp.handle.modify(attr, modify_mask(arguments));
-    if (attr.state == RDMADEV_QPS_RESET) {
+    session.require_no_flow(qp);
+    discard_requests(session, &qp, [&] {
+        qp.handle.modify(attr, modify_mask(arguments));
         qp.endpoint = qp.handle.endpoint();
         qp.receives_posted = 0;
-    }
+        qp.sends_due.clear();
+    });
 }
 
 void check_state(Session &session, const Arguments &arguments)

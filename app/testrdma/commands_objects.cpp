@@ -137,7 +137,12 @@ void destroy(Session &session, const Arguments &arguments)
 {
     Object &object = arguments.object("OBJECT");
     session.require_no_flow(object);
-    session.objects.destroy(object);
+    if (object.kind == Kind::kQp) {
+        discard_requests(session, static_cast<Qp *>(&object),
+                         [&] { session.objects.destroy(object); });
+    } else {
+        session.objects.destroy(object);
+    }
 }
 
 } // namespace
@@ -212,7 +217,7 @@ CommandGroup object_commands()
              {},
              [](Session &session, const Arguments &) {
                  session.stop_flows(nullptr, kPatience);
-                 session.clear();
+                 discard_requests(session, nullptr, [&] { session.clear(); });
              }},
         }};
 }

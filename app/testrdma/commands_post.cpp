@@ -76,7 +76,13 @@ void submit(Session &session, const Arguments &arguments, const Buffers &buffers
 
     const uint32_t accepted = qp.handle.post(burst);
     session.next_request_id += arguments.has("id") ? 0 : accepted;
-    qp.receives_posted += std::is_same_v<Request, rdmadev_recv_wr> ? accepted : 0;
+    if constexpr (std::is_same_v<Request, rdmadev_recv_wr>) {
+        qp.receives_posted += accepted;
+    } else if (qp.signals_all || (request.flags & RDMADEV_SEND_SIGNALED) != 0) {
+        for (const Request &posted : std::span{burst}.first(accepted)) {
+            qp.sends_due.push_back(posted.wr_id);
+        }
+    }
     if (accepted < burst.size()) {
         fail("{} accepted {} of {} requests: {}", qp.name, accepted, burst.size(),
              rdmadev_last_error());

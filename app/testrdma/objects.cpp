@@ -274,11 +274,12 @@ std::string Window::describe() const
                        keyed ? "last bound to " + format_extent(latest) : "never bound");
 }
 
-Qp::Qp(Worker &worker, Pd &domain, Cq &sends, Cq &receives, const rdmadev_qp_cap &cap,
+Qp::Qp(Worker &owner, Pd &domain, Cq &sends, Cq &receives, const rdmadev_qp_cap &cap,
        bool signal_all)
-    : Owner({worker.handle, {domain.handle, sends.handle, receives.handle, cap, signal_all, this}},
-            {&worker, &domain, &sends, &receives}),
-      pd(domain), send_cq(sends), recv_cq(receives), endpoint(handle.endpoint())
+    : Owner({owner.handle, {domain.handle, sends.handle, receives.handle, cap, signal_all, this}},
+            {&owner, &domain, &sends, &receives}),
+      worker(owner), pd(domain), send_cq(sends), recv_cq(receives), endpoint(handle.endpoint()),
+      signals_all(signal_all)
 {}
 
 std::string Qp::describe() const

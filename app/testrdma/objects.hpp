@@ -188,10 +188,11 @@ struct Window final : Keyed<Kind::kWindow, rdmadev::Window> {
 };
 
 struct Qp final : Owner<Kind::kQp, rdmadev::Qp> {
-    Qp(Worker &worker, Pd &domain, Cq &sends, Cq &receives, const rdmadev_qp_cap &cap,
+    Qp(Worker &owner, Pd &domain, Cq &sends, Cq &receives, const rdmadev_qp_cap &cap,
        bool signal_all);
     [[nodiscard]] std::string describe() const override;
 
+    Worker &worker;
     Pd &pd;
     Cq &send_cq;
     Cq &recv_cq;
@@ -199,6 +200,9 @@ struct Qp final : Owner<Kind::kQp, rdmadev::Qp> {
     rdmadev_endpoint endpoint;
     /// The user's receives whose completions have not left the CQ.
     uint32_t receives_posted = 0;
+    /// The ids of the user's signalled sends of which the same is true, oldest first.
+    std::deque<uint64_t> sends_due;
+    bool signals_all;
 };
 
 class Objects {

@@ -111,7 +111,11 @@ Completion Session::settle(const rdmadev_wc &wc) const
 {
     auto &qp = *static_cast<Qp *>(rdmadev_qp_context(wc.qp));
     Completion completion{wc, qp.name};
-    qp.receives_posted -= (wc.opcode & RDMADEV_WC_RECV) != 0 ? 1 : 0;
+    if ((wc.opcode & RDMADEV_WC_RECV) != 0) {
+        --qp.receives_posted;
+    } else if (!qp.sends_due.empty() && qp.sends_due.front() == wc.wr_id) {
+        qp.sends_due.pop_front();
+    }
     if (wc.mbuf != nullptr) {
         objects.for_each<Mbuf>([&](Mbuf &mbuf) {
             if (mbuf.take_back(wc.mbuf)) {

@@ -57,6 +57,32 @@ END
 run 1 <<<'post write qp0 mr0:8 mr1 lkey 1'
 has err "<stdin>:1: at the end of the script," "LOC_PROT_ERR"
 
+# The end of a script waits for what is in flight.
+run 1 --service <<<'post write qp0 mr0:8 mr1 rkey 1'
+has err "at the end of the script," "REM_ACCESS_ERR"
+run 0 --service <<<'post write qp0 mr0 mr1 repeat 8'
+run 1 <<<$'inject loss worker0 100%\npost write qp0 mr0:8 mr1'
+has err "RETRY_EXC_ERR"
+run 1 <<<'post send qp0 mr0:8 repeat 3'
+has err "request id 1 and 2 more on qp0 did not finish: waited"
+run 1 <<<$'pause worker0\npost write qp0 mr0:8 mr1'
+has err "request id 1 on qp0 did not finish: worker0 is paused"
+
+# Giving up a QP's requests hides no failure, and is not one.
+for ending in 'destroy all' 'destroy qp0' 'modify qp0 reset'; do
+    fails "post write qp0 mr0:8 mr1 rkey 1\n$ending" "bad:2:" "REM_ACCESS_ERR"
+    run 1 --service <<<$'post write qp0 mr0:8 mr1 rkey 1\ncheck state qp0 err within 30\n'"$ending"
+    has err "<stdin>:3:" "REM_ACCESS_ERR"
+    run 0 <<<$'post send qp0 mr0:8\n'"$ending"
+    run 0 <<<$'post send qp0 mr0:8\nmodify qp0 err\n'"$ending"
+done
+run 0 <<'END'
+create qp other worker0 pd0 cq0
+post write qp0 mr0:8 mr1 rkey 1
+destroy other
+poll cq0 status rem_access_err
+END
+
 run 1 --script absent
 has err "cannot open absent: No such file"
 run 2 --script
