@@ -30,7 +30,7 @@ Spans covered(const Place &place)
         wanted -= segment.size();
         spans.push_back(segment);
     }
-    if (skip != 0 || (place.length && wanted != 0)) {
+    if (skip != 0 || (place.length ? wanted != 0 : place.offset != 0 && place.offset == size)) {
         fail("that goes past the end of {}, which has {} bytes", place.object->name, size);
     }
     return spans;
@@ -110,6 +110,9 @@ Bytes pattern_bytes(const Session &session, const Arguments &arguments)
         fail("VALUE is empty");
     }
     place.length = place.length.value_or(unit.size());
+    if (*place.length < unit.size()) {
+        fail("{} takes {} bytes, but MEMORY has only {}", quote(word), unit.size(), *place.length);
+    }
     Bytes bytes(size_of(place));
     for (size_t at = 0; at < bytes.size(); at += unit.size()) {
         std::copy_n(unit.data(), std::min(unit.size(), bytes.size() - at), &bytes[at]);

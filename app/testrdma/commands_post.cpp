@@ -49,7 +49,7 @@ Buffers local_buffers(const Arguments &arguments, std::optional<uint64_t> usual_
         if (arguments.has("inline")) {
             require_readable(place);
         }
-        const Extent extent = place.extent();
+        const Extent extent = place.sized_extent();
         buffers.list.push_back({extent.addr, static_cast<uint32_t>(extent.length),
                                 arguments.number("lkey", extent.lkey)});
         buffers.length += extent.length;
@@ -184,7 +184,7 @@ void post_register(Session &session, const Arguments &arguments)
 void post_bind(Session &session, const Arguments &arguments)
 {
     auto &window = arguments.object<Window>("WINDOW");
-    const Extent extent = arguments.get<Place>("MEMORY").extent();
+    const Extent extent = arguments.get<Place>("MEMORY").sized_extent();
     const rdmadev_bind_info info{.window = window.handle,
                                  .key = window.handle.next_key(),
                                  .access = arguments.number("access"),

@@ -24,6 +24,18 @@ Extent Place::extent() const
     return extent;
 }
 
+Extent Place::sized_extent() const
+{
+    if (!length && object == nullptr) {
+        fail("an address needs a length here, as in ADDRESS@KEY:LENGTH");
+    }
+    if (!length && offset != 0 && offset >= object->extent().length) {
+        fail("offset {} is past the end of {}, which has {} bytes", offset, object->name,
+             object->extent().length);
+    }
+    return extent();
+}
+
 namespace types {
 namespace {
 

@@ -27,6 +27,8 @@ struct Type {
 struct Place {
     /// Not checked against the object's bounds, so that bad requests can be tried.
     [[nodiscard]] Extent extent() const;
+    /// Where the length matters: throws if none is given and there is no rest to stand for it.
+    [[nodiscard]] Extent sized_extent() const;
 
     Object *object = nullptr;
     uint64_t offset = 0; ///< Without an object, the address.
