@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cctype>
 #include <charconv>
 #include <functional>
 #include <initializer_list>
@@ -27,6 +28,9 @@ constexpr const char *kDescription =
     "  rdmadev-perf [EAL options --] [TEST...] [options]\n\n"
     "With no TEST it takes a short tour of them all. With no EAL options and no --device it needs\n"
     "no root, hugepages or NIC: both ends run on one lcore, over roce on a pair of ring ports.\n";
+
+constexpr const char *kEalHint =
+    "\nEAL options go first and end with --, as in: rdmadev-perf -l 0 --no-huge -- write_bw";
 
 constexpr const char *kExamples =
     "Examples:\n"
@@ -92,6 +96,15 @@ public:
     /// False if it has answered --help or --version.
     bool parse(std::vector<std::string> arguments)
     {
+        const std::string hint = options_.eal.empty() ? kEalHint : "";
+        for (std::string &argument : arguments) {
+            if (!recognise(argument)) {
+                throw std::invalid_argument(fmt::format("'{}' is not an option{}", argument, hint));
+            }
+        }
+        // EAL's command lines often start with one of these letters, which are ours too.
+        const bool like_eal = !arguments.empty() && (arguments[0] == "-l" || arguments[0] == "-m" ||
+                                                     arguments[0] == "-a");
         std::ranges::reverse(arguments);
         try {
             app_.parse(arguments);
@@ -99,7 +112,7 @@ public:
             app_.exit(request);
             return false;
         } catch (const CLI::ParseError &error) {
-            throw std::invalid_argument(error.what());
+            throw std::invalid_argument(error.what() + (like_eal ? hint : ""));
         }
         return true;
     }
@@ -107,8 +120,28 @@ public:
 private:
     using Text = const std::string &;
 
+    /// Puts a long option's name in lower case, and notes how it was typed. False for an unknown
+    /// option, which CLI11 would report only after it had taken the value for a test.
+    bool recognise(std::string &argument)
+    {
+        const bool is_long = argument.starts_with("--");
+        if (!is_long &&
+            !(argument.starts_with('-') && std::isalpha(static_cast<unsigned char>(argument[1])))) {
+            return true;
+        }
+        const std::string typed = argument.substr(0, is_long ? argument.find('=') : 2);
+        const std::string name = is_long ? CLI::detail::to_lower(typed) : typed;
+        const CLI::Option *option = app_.get_option_no_throw(name);
+        if (option == nullptr) {
+            return false;
+        }
+        options_.spellings[option->get_name()] = typed;
+        argument.replace(0, name.size(), name);
+        return true;
+    }
+
     /// Calls @p take for each time that the option is given.
-    CLI::Option *add(const char *names, const char *type, const char *help,
+    CLI::Option *add(const char *names, const char *type, Text help,
                      const std::function<void(Text)> &take)
     {
         CLI::Option *option = app_.add_option(names)->description(help)->type_name(type);
@@ -162,7 +195,8 @@ private:
             [this](Text text) {
                 options_.signal_every = parse_count<uint32_t>(text, 1, kMaxDepth);
             });
-        add("-I,--inline,--inline_size", "BYTES", "Post messages up to this size inline (64)",
+        add("-I,--inline,--inline_size", "BYTES",
+            fmt::format("Post messages up to this size inline ({})", kDefaultInline),
             [this](Text text) {
                 options_.inline_limit = parse_count<uint32_t>(text, 0, kMaxInline);
             });

@@ -75,6 +75,9 @@ void run_plan(const Options &options, std::vector<Case> plan, const Output &outp
 {
     const app::Eal eal("rdmadev-perf", eal_options(options, plan));
     const Testbed testbed(options);
+    for (const Station &station : testbed.stations()) {
+        check_limits(plan, options, station.device.info());
+    }
     const Setup &setup = report.setup.emplace(setup_of(testbed));
     // The tour does without bare where there is no port for it.
     if (!setup.crosses_port && std::erase_if(plan, std::mem_fn(&Case::is_bare)) > 0 &&
@@ -118,6 +121,8 @@ int run(const Options &options)
     Report report;
     try {
         run_plan(options, plan, output, report);
+    } catch (const std::invalid_argument &) {
+        throw; // Wrong arguments leave standard output empty.
     } catch (const std::exception &error) {
         report.error = error.what();
     }

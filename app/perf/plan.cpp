@@ -245,6 +245,31 @@ std::vector<Case> make_plan(const Options &options)
     return plan;
 }
 
+void check_limits(const std::vector<Case> &plan, const Options &options,
+                  const rdmadev_device_info &device)
+{
+    const auto require = [&](const std::string &option, uint32_t value, uint32_t limit,
+                             const char *what) {
+        if (value > limit) {
+            const auto typed = options.spellings.find(option);
+            throw std::invalid_argument(fmt::format(
+                "{}: the device allows at most {} {}, not {}",
+                typed != options.spellings.end() ? typed->second : option, limit, what, value));
+        }
+    };
+    for (const Case &c : plan) {
+        // A depth that was not given grows to hold the burst and the signalling interval.
+        const char *cause = "--depth";
+        if (!options.depth && options.burst == c.depth) {
+            cause = "--burst";
+        } else if (!options.depth && options.signal_every == c.depth) {
+            cause = "--signal-every";
+        }
+        require(cause, c.depth, device.max_wr, "requests in flight on a QP");
+        require("--inline", c.inline_size, device.max_inline_data, "bytes inline");
+    }
+}
+
 unsigned eal_memory_mib(const std::vector<Case> &plan)
 {
     // Generous guesses cost nothing: EAL touches only what is used.

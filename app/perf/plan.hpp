@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <limits>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -36,6 +37,8 @@ inline constexpr std::array<std::string_view, 3> kMemoryNames{"pool", "range", "
 inline constexpr uint32_t kMaxSize = 1U << 30U;
 inline constexpr uint32_t kMaxQps = 1U << 15U;
 inline constexpr uint32_t kBareBurst = 32;
+/// What fits in the request's own block. Past it, gathering is faster.
+inline constexpr uint32_t kDefaultInline = 28;
 /// More messages than any run sends.
 inline constexpr uint64_t kUnlimited = uint64_t{1} << 46U;
 
@@ -54,8 +57,7 @@ struct Options {
     std::optional<uint32_t> depth;
     std::optional<uint32_t> burst;
     std::optional<uint32_t> signal_every;
-    uint32_t inline_limit =
-        28; ///< What fits in the request's own block. Past it, gathering is faster.
+    uint32_t inline_limit = kDefaultInline;
     std::optional<Memory> memory;
     rdmadev_wr_opcode atomic = RDMADEV_WR_ATOMIC_FETCH_AND_ADD;
     std::optional<uint8_t> timeout;
@@ -64,6 +66,9 @@ struct Options {
     bool verify = false;
     bool beside_bare = true;
     bool json = false;
+
+    /// For messages: the name that each option was given by, under its first long name.
+    std::map<std::string, std::string> spellings;
 };
 
 /// One measurement, with every setting decided.
@@ -114,6 +119,10 @@ std::vector<uint32_t> parse_sizes(std::string_view text);
 
 /// Each test at each size, or the tour if no test is named.
 std::vector<Case> make_plan(const Options &options);
+
+/// Refuses a plan that asks more of a QP than the device allows.
+void check_limits(const std::vector<Case> &plan, const Options &options,
+                  const rdmadev_device_info &device);
 
 /// Enough EAL memory for the ports and for any one of the cases.
 unsigned eal_memory_mib(const std::vector<Case> &plan);

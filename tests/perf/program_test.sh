@@ -47,6 +47,7 @@ verified() {
 refuses() {
     exits "$1" "$perf" "${@:3}"
     says err "$2"
+    [[ $1 != 2 || ! -s $work/out ]] || fail "wrong arguments left something on standard output"
 }
 
 test_verify() {
@@ -168,7 +169,10 @@ test_failures() {
 test_arguments() {
     refuses 2 "'writ_bw' is not a test.* write_bw" writ_bw
     refuses 2 "'' is not a test" write_bw,
-    refuses 2 'not expected: --sise' write_bw --sise
+    refuses 2 "'--sise' is not an option" write_bw --sise 8
+    refuses 2 "'-z' is not an option" write_bw -z 8
+    refuses 2 'EAL options go first' --no-huge -m 256 write_bw
+    refuses 2 'EAL options go first' -l 0-1 write_bw
     refuses 2 'only those go before --' write_bw -- --size 8
     refuses 2 '--size' write_bw --size
     refuses 2 "--size: '8x' is not a whole number" write_bw --size 8x
@@ -188,7 +192,20 @@ test_arguments() {
     refuses 2 'only two ends' -d a -d b -d c
     refuses 2 'excludes' --engine service --device roce
     # Past a limit that only the device knows.
-    refuses 1 'max_inline_data' write_bw --size 32k --inline 32k
+    refuses 2 ' -I: .* at most 1024 bytes inline' write_bw -I 2k -s 2k
+    refuses 2 ' -t: .* at most 65536 requests' write_bw -t 128k
+    refuses 2 ' --tx-depth: .* at most' write_bw --tx-depth=128k --json
+    refuses 2 ' -l: .* at most' write_bw -l 128k
+
+    run write_bw --Size 8 --ENGINE service --Iters=10 --no-bare
+    holds '.engine == "service" and .results[0].size == 8'
+
+    # The default that the help states is the one that applies.
+    exits 0 "$perf" --help
+    local limit
+    limit=$(sed -nE 's/.*this size inline \(([0-9]+)\)/\1/p' "$work/out")
+    run write_bw --size "$limit,$((limit + 1))" --iters 10 --no-bare
+    holds "[.results[].inline_size] == [$limit, 0]"
 }
 
 "test_$2"
