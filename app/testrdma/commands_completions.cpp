@@ -269,7 +269,7 @@ CommandGroup completion_commands()
                  check_empty},
                 {"resize",
                  "Grow or shrink a CQ, also under traffic",
-                 {cq, required(types::number(1), "the completions that it will hold", "SIZE")},
+                 {cq, required(types::number(), "the completions that it will hold", "SIZE")},
                  [](Session &, const Arguments &arguments) {
                      arguments.object<Cq>("CQ").handle.resize(arguments.number("SIZE"));
                  }},

@@ -64,8 +64,9 @@ void create_mr(Session &session, const Arguments &arguments)
 
 void create_pool(Session &session, const Arguments &arguments)
 {
-    create<Pool>(session, arguments, arguments.object<Pd>("PD"), arguments.number("count"),
-                 arguments.number<uint16_t>("size"), arguments.number("access"));
+    create<Pool>(session, arguments, arguments.get<std::string>("NAME"), arguments.object<Pd>("PD"),
+                 arguments.number("count"), arguments.number<uint16_t>("size"),
+                 arguments.number("access"));
 }
 
 void create_mbuf(Session &session, const Arguments &arguments)

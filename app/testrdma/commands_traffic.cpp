@@ -96,6 +96,9 @@ void wait_traffic(Session &session, const Arguments &arguments)
         if (running(flow) && flow.plan().count == 0) {
             fail("the traffic from {} has no count, so it never ends", flow.qp().name);
         }
+        if (running(flow)) {
+            flow.require_unpaused();
+        }
     }
     if (!session.wait_until([&] { return std::ranges::none_of(session.flows(), running); },
                             arguments.time("timeout"))) {

@@ -150,6 +150,16 @@ void Flow::abort(const std::string &cause)
     }
 }
 
+void Flow::require_unpaused() const
+{
+    for (const Qp *end : {&qp_, peer_}) {
+        if (end != nullptr && end->worker.paused && !finished()) {
+            fail("traffic on {0} cannot finish while {1} is paused: use 'resume {1}' first",
+                 qp_.name, end->worker.name);
+        }
+    }
+}
+
 std::string Flow::report() const
 {
     const std::chrono::duration<double> time =

@@ -61,6 +61,8 @@ public:
     [[nodiscard]] const Plan &plan() const { return plan_; }
     [[nodiscard]] Qp &qp() const { return qp_; }
     [[nodiscard]] Qp *peer() const { return peer_; }
+    /// Throws if the flow cannot finish, because the worker of one of its ends is paused.
+    void require_unpaused() const;
     [[nodiscard]] std::string report() const;
 
 private:

@@ -26,8 +26,9 @@ public:
         if (const Parameter *const awaited = owed()) {
             return take(*awaited);
         }
+        const std::string name = fold(word) == "unsignalled" ? "unsignaled" : fold(word);
         for (const Parameter &parameter : parameters_) {
-            if (parameter.positional() || parameter.name != fold(word)) {
+            if (parameter.positional() || parameter.name != name) {
                 continue;
             }
             if (given_.contains(&parameter)) {

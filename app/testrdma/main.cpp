@@ -5,8 +5,10 @@
 
 #include "eal.hpp"
 
+#include <stdio_ext.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 
@@ -92,14 +94,33 @@ int attempt(const std::function<void()> &stage)
     }
 }
 
+/// Keeps standard output in its buffer while this lives, so that it can still be dropped.
+class HeldOutput {
+public:
+    HeldOutput()
+    {
+        static std::array<char, size_t{64} * 1024> buffer;
+        std::setvbuf(stdout, buffer.data(), _IOFBF, buffer.size());
+    }
+    HeldOutput(const HeldOutput &) = delete;
+    HeldOutput &operator=(const HeldOutput &) = delete;
+    ~HeldOutput()
+    {
+        std::fflush(stdout);
+        std::setvbuf(stdout, nullptr, isatty(STDOUT_FILENO) != 0 ? _IOLBF : _IOFBF, 0);
+    }
+};
+
 Eal start_eal(const char *program, const Options &options)
 {
     if (options.eal.empty()) {
         return {program, Eal::standalone_options({.service_core = options.service})};
     }
+    const HeldOutput held;
     try {
         return {program, options.eal};
     } catch (const std::runtime_error &error) {
+        __fpurge(stdout); // EAL's hundred lines of usage would bury the cause.
         throw std::invalid_argument(fmt::format("{}\nThese were taken as EAL's options: {}",
                                                 error.what(), join(options.eal, " ")));
     }

@@ -14,11 +14,18 @@ namespace {
 using rdmadev::check;
 using rdmadev::app::format_size;
 
-/// Mempools' names are global and short, so the user's will not do.
-std::string next_pool_name()
+/// The library's messages name the mempool, so it gets the user's name where that will do. Those
+/// names are global and short, and DPDK takes NAME_0, NAME_1 and so on for each pool's memory.
+std::string mempool_name(const std::string &name)
 {
+    constexpr size_t kStem = 16;
     static unsigned serial = 0;
-    return fmt::format("testrdma{}", serial++);
+    const bool like_memory = name[name.find_last_not_of("0123456789")] == '_';
+    if (name.size() < RTE_MEMPOOL_NAMESIZE && !like_memory &&
+        rte_mempool_lookup(name.c_str()) == nullptr) {
+        return name;
+    }
+    return fmt::format("{}~{}", name.substr(0, kStem), serial++);
 }
 
 /// Such as "on worker0, pd0".
@@ -131,8 +138,9 @@ std::string Cq::describe() const
     return fmt::format("{}, size {}", parents(*this), handle.size());
 }
 
-Pool::Pool(Pd &domain, uint32_t count, uint16_t data_size, uint32_t rights)
-    : Owner({next_pool_name().c_str(), count, 0, 0,
+Pool::Pool(const std::string &own_name, Pd &domain, uint32_t count, uint16_t data_size,
+           uint32_t rights)
+    : Owner({mempool_name(own_name).c_str(), count, 0, 0,
              static_cast<uint16_t>(RTE_PKTMBUF_HEADROOM + data_size), SOCKET_ID_ANY},
             {&domain}),
       pd(domain), access(rights)

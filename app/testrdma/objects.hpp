@@ -99,7 +99,8 @@ struct Cq final : Owner<Kind::kCq, rdmadev::Cq> {
 };
 
 struct Pool final : Owner<Kind::kPool, rdmadev::Pool> {
-    Pool(Pd &domain, uint32_t count, uint16_t data_size, uint32_t rights);
+    Pool(const std::string &own_name, Pd &domain, uint32_t count, uint16_t data_size,
+         uint32_t rights);
     ~Pool() override;
     [[nodiscard]] std::string describe() const override;
     void release() override;

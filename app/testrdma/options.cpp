@@ -23,6 +23,8 @@ and starts with two connected devices inside the process. Type 'help' there.
                   of one on each port; may be repeated
   --service       run the engines on a service core
   --empty         start with no objects
+  -i, --interactive
+                  accepted as in testpmd; on a terminal the prompt is the default
   --help, --version
 )";
 
@@ -63,10 +65,27 @@ std::span<char *> eal_part(std::span<char *> arguments)
     return arguments;
 }
 
+/// testpmd needs -i for its prompt. Here it changes nothing, on either side of "--".
+std::vector<char *> without_interactive(std::span<char *> arguments)
+{
+    std::vector<char *> kept;
+    std::string_view previous;
+    for (char *const argument : arguments) {
+        const bool is_value = previous == "--script" || previous == "--device";
+        previous = argument;
+        if (is_value || (previous != "-i" && previous != "--interactive")) {
+            kept.push_back(argument);
+        }
+    }
+    return kept;
+}
+
 } // namespace
 
 std::optional<Options> parse_options(std::span<char *> arguments)
 {
+    std::vector<char *> kept = without_interactive(arguments);
+    arguments = kept;
     const auto eal = eal_part(arguments.subspan(1));
     Options options{.eal = {eal.begin(), eal.end()}};
     // getopt skips the first argument, which is now the program's name or the separator.

@@ -177,6 +177,7 @@ void Session::stop_flows(const Qp *qp, std::chrono::nanoseconds timeout)
     const auto running = [&](const Flow &flow) { return flow.is_from(qp) && !flow.finished(); };
     for (Flow &flow : flows_) {
         if (flow.is_from(qp)) {
+            flow.require_unpaused();
             flow.stop();
         }
     }
@@ -185,7 +186,7 @@ void Session::stop_flows(const Qp *qp, std::chrono::nanoseconds timeout)
         const std::string name = stuck.qp().name;
         stuck.abort("its last messages did not finish in time");
         wait_until([] { return false; }, timeout); // Throws that failure once it is flushed.
-        fail("traffic on {} does not end: is a worker paused?", name);
+        fail("traffic on {} does not end", name);
     }
     advance(); // Throws if the last completion was a failure.
     flows_.remove_if([&](const Flow &flow) {

@@ -54,6 +54,13 @@ uint64_t parse_number(const std::string &word, uint64_t least, uint64_t most)
     } catch (const std::invalid_argument &) {
         fail("{} is not a whole number of up to 64 bits, such as 64, 4k or 0x1000", quote(word));
     }
+    // A bound that is only the width of the field is not the limit: the device may allow less.
+    if (most >= UINT32_MAX && value < least) {
+        fail("{} is less than {}", quote(word), least);
+    }
+    if (most == UINT32_MAX && value > most) {
+        fail("{} does not fit in 32 bits", quote(word));
+    }
     if (value < least || value > most) {
         fail("{} is not from {} to {}", quote(word), least, rdmadev::app::format_size(most));
     }

@@ -22,6 +22,11 @@ fails 'create cq c worker0 size' "the value of 'size' is missing"
 fails 'create cq c worker0 size 1 size 2' "'size' is given twice"
 fails 'create cq MR0 worker0' "there is already a mr named 'MR0'"
 fails 'resize cq0 4q' "'4q' is not a whole number"
+fails 'resize cq0 0' "the CQ's size"
+fails 'create cq c worker0 size 0' "'0' is less than 1"
+fails 'resize cq0 8G' "'8G' does not fit in 32 bits"
+fails 'create mbuf m pool1\npost send qp0 m' "'pool1'"
+fails 'pause worker1\nstart traffic qp0 count 99\nwait traffic' "while worker1 is paused"
 fails 'modify qp0 retries 8' "'8' is not from 0 to 7"
 fails 'fill mr0 text "open' "the quote before 'open' is not closed"
 fails 'dump mr0+1M:1' "past the end of mr0"
@@ -76,6 +81,8 @@ run 1 <<<'post send qp0 mr0:8 repeat 3'
 has err "request id 1 and 2 more on qp0 did not finish: waited"
 run 1 <<<$'pause worker0\npost write qp0 mr0:8 mr1'
 has err "request id 1 on qp0 did not finish: worker0 is paused"
+run 1 <<<$'pause worker1\nstart traffic qp0\nsleep 10ms'
+has err "traffic on qp0 cannot finish while worker1 is paused"
 
 # Giving up a QP's requests hides no failure, and is not one.
 for ending in 'destroy all' 'destroy qp0' 'modify qp0 reset'; do
@@ -100,6 +107,9 @@ run 2 --echo --scrpit x
 has err "'--scrpit' is not an option"
 run 2 --scrpit x
 has err "taken as EAL's options: --scrpit x"
+[[ ! -s out ]] || die "EAL's usage buries the message"
+run 0 -h --
+has out "--no-huge"
 run 2 -l 0 --script x
 has err "put '--' before '--script'"
 run 1 --device roce,port=0 </dev/null

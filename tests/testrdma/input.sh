@@ -36,8 +36,23 @@ same head -c -1
 run 0 <clean
 diff expected out || die "the result differs on standard input"
 
+eal='--no-pci --no-huge --no-shconf --no-telemetry -m 256'
+for line in '-i' '--echo --interactive' "$eal -i" "-i $eal --" "$eal -i -- --echo" "$eal -- -i"; do
+    read -ra arguments <<<"$line"
+    run 0 "${arguments[@]}" <clean
+    has out "id 10 SUCCESS"
+done
+
+run 0 <<<$'post write qp0 mr0:8 mr1 Unsignalled\ncheck empty cq0'
+
+# Names that a mempool cannot have, and one that it only just can.
+run 0 < <(printf 'create pool %s pd0\n' pool0_0 "p$(printf %024d 0)" "p$(printf %031d 0)" "p$(printf %031d 1)")
+
 run 0 --echo <<<"echo 'two  #words' Here"
 has out "testrdma> echo" "two  #words Here"
+
+run 0 <<<$'echo why? gr\xc3\xbcn\nfill mr0 text "?"\ncheck memory mr0 hex 3f'
+has out $'why? gr\xc3\xbcn'
 
 printf '\r\n\r\nnonsense\r\n' >crlf
 run 1 --script crlf
