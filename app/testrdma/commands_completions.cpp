@@ -135,6 +135,22 @@ bool collect_due(Session &session, Qp &qp)
             (qp.handle.query().state == RDMADEV_QPS_ERR && !qp.handle.drained()));
 }
 
+/// A short wait for the sends of @p qp, or of all if it is null, that need not or cannot be seen to
+/// finish. It lets a service engine get as far as an inline one does after each command.
+void allow_grace(Session &session, const Qp *qp)
+{
+    constexpr std::chrono::milliseconds kGrace{100};
+    const auto settled = [&] {
+        bool due = false;
+        session.objects.for_each<Qp>([&](Qp &other) {
+            due |= (qp == nullptr || qp == &other) &&
+                   (collect_due(session, other) || other.ends_unsignalled);
+        });
+        return !due;
+    };
+    session.wait_until(settled, kGrace);
+}
+
 void drain(Session &session, const Arguments &arguments)
 {
     auto &qp = arguments.object<Qp>("QP");
@@ -166,6 +182,7 @@ void conclude(Session &session)
 {
     session.stop_flows(nullptr, kPatience);
     session.wait_until([&] { return !session.advance(); }, kPatience);
+    allow_grace(session, nullptr);
     const auto settled = [&] {
         bool due = false;
         session.objects.for_each<Qp>([&](Qp &qp) { due |= collect_due(session, qp); });
@@ -200,17 +217,7 @@ void conclude(Session &session)
 
 void discard_requests(Session &session, const Qp *qp, const std::function<void()> &discard)
 {
-    // Lets a service engine get as far as an inline one does after each command.
-    constexpr std::chrono::milliseconds kGrace{100};
-    const auto settled = [&] {
-        bool due = false;
-        session.objects.for_each<Qp>([&](Qp &other) {
-            due |= (qp == nullptr || qp == &other) && collect_due(session, other);
-        });
-        return !due;
-    };
-    session.wait_until(settled, kGrace);
-
+    allow_grace(session, qp);
     const std::string name = qp != nullptr ? qp->name : "";
     const auto goes = [&](const Completion &completion) {
         return name.empty() || completion.qp == name;

@@ -160,6 +160,7 @@ void modify(Session &session, const Arguments &arguments)
         qp.endpoint = qp.handle.endpoint();
         qp.receives_posted = 0;
         qp.sends_due.clear();
+        qp.ends_unsignalled = false;
     });
 }
 

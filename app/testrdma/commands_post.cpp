@@ -78,9 +78,12 @@ void submit(Session &session, const Arguments &arguments, const Buffers &buffers
     session.next_request_id += arguments.has("id") ? 0 : accepted;
     if constexpr (std::is_same_v<Request, rdmadev_recv_wr>) {
         qp.receives_posted += accepted;
-    } else if (qp.signals_all || (request.flags & RDMADEV_SEND_SIGNALED) != 0) {
+    } else {
         for (const Request &posted : std::span{burst}.first(accepted)) {
-            qp.sends_due.push_back(posted.wr_id);
+            qp.ends_unsignalled = !qp.signals_all && (posted.flags & RDMADEV_SEND_SIGNALED) == 0;
+            if (!qp.ends_unsignalled) {
+                qp.sends_due.push_back(posted.wr_id);
+            }
         }
     }
     if (accepted < burst.size()) {

@@ -203,6 +203,8 @@ struct Qp final : Owner<Kind::kQp, rdmadev::Qp> {
     uint32_t receives_posted = 0;
     /// The ids of the user's signalled sends of which the same is true, oldest first.
     std::deque<uint64_t> sends_due;
+    /// The last send was unsignalled, so nothing will show that it has succeeded.
+    bool ends_unsignalled = false;
     bool signals_all;
 };
 

@@ -77,6 +77,14 @@ has err "at the end of the script," "REM_ACCESS_ERR"
 run 0 --service <<<'post write qp0 mr0 mr1 repeat 8'
 run 1 <<<$'inject loss worker0 100%\npost write qp0 mr0:8 mr1'
 has err "RETRY_EXC_ERR"
+run 1 <<'END'
+modify qp0 sqd
+modify qp0 ack-timeout 12 retries 0
+modify qp0 rts
+inject loss worker0 100%
+post write qp0 mr0:8 mr1 unsignaled
+END
+has err "RETRY_EXC_ERR"
 run 1 <<<'post send qp0 mr0:8 repeat 3'
 has err "request id 1 and 2 more on qp0 did not finish: waited"
 run 1 <<<$'pause worker0\npost write qp0 mr0:8 mr1'

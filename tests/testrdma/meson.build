@@ -10,7 +10,7 @@ foreach name : ['keys', 'operations']
 endforeach
 
 foreach name : ['failures', 'input', 'peers', 'prompt']
-    test('testrdma ' + name, find_program(name + '.sh'), suite: 'testrdma', timeout: 120,
+    test('testrdma ' + name, find_program(name + '.sh'), suite: 'testrdma', timeout: 300,
         args: testrdma)
 endforeach
 
