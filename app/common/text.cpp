@@ -17,6 +17,13 @@ constexpr unsigned kBitsPerUnit = 10;
 
 } // namespace
 
+std::string_view trim(std::string_view text)
+{
+    constexpr std::string_view kSpace = " \t\r\n";
+    text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
+    return text.substr(0, text.find_last_not_of(kSpace) + 1);
+}
+
 uint64_t parse_size(std::string_view text)
 {
     std::string upper{text};

@@ -8,6 +8,9 @@
 // Numbers as people type and read them. Parsers throw std::invalid_argument, quoting the text.
 namespace rdmadev::app {
 
+/// Without the white space at its ends.
+std::string_view trim(std::string_view text);
+
 /// Decimal or 0x hexadecimal. A decimal may end in k, m or g, with or without "b" or "ib", in any
 /// case: all are powers of 1024.
 uint64_t parse_size(std::string_view text);

@@ -35,19 +35,12 @@ constexpr size_t kShortPlan = 4;
 constexpr double kShortPlanSeconds = 1;
 constexpr double kLongPlanSeconds = 0.15;
 
-std::string_view trim(std::string_view text)
-{
-    constexpr std::string_view kSpace = " \t\r\n";
-    text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
-    return text.substr(0, text.find_last_not_of(kSpace) + 1);
-}
-
 std::vector<std::string_view> split_list(std::string_view text)
 {
     std::vector<std::string_view> items;
     for (size_t start = 0; start <= text.size();) {
         const size_t end = std::min(text.find(',', start), text.size());
-        items.push_back(trim(text.substr(start, end - start)));
+        items.push_back(app::trim(text.substr(start, end - start)));
         start = end + 1;
     }
     return items;

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "testbed.hpp"
 
+#include "text.hpp"
+
 #include <fmt/core.h>
 #include <rte_ethdev.h>
 #include <rte_kvargs.h>
@@ -25,8 +27,9 @@ std::string spec_value(const std::string &spec, const char *key)
         rte_kvargs_parse(spec.c_str(), nullptr), rte_kvargs_free};
     if (list) {
         for (const rte_kvargs_pair &pair : std::span{list->pairs}.first(list->count)) {
-            if (strcasecmp(pair.key, key) == 0 && pair.value != nullptr) {
-                return pair.value;
+            if (strcasecmp(std::string{app::trim(pair.key)}.c_str(), key) == 0 &&
+                pair.value != nullptr) {
+                return std::string{app::trim(pair.value)};
             }
         }
     }

@@ -100,6 +100,8 @@ test_devices() {
     local ring=("${eal[@]}" --vdev=net_ring0 --) spec=roce,port=net_ring0,ip=192.0.2.1
     verified "${ring[@]}" "bare,$verbs" -s 3001 -n 50 --device $spec,loopback=port
     holds '.path == "port" and .mtu == 1024'
+    verified "${ring[@]}" write_bw -s 3001 -n 50 --device 'roce, port = 0, ip=192.0.2.1, loopback=port '
+    holds '.path == "port"'
 
     verified "${ring[@]}" "$verbs" -s 3001 -n 50 --device roce,port=0,ip=192.0.2.1
     holds '.path == "internal"'
