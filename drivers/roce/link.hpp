@@ -7,6 +7,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <memory_resource>
 #include <span>
@@ -30,6 +31,13 @@ public:
     virtual void reclaim() noexcept = 0;
     /// Since any fixed moment. It never goes back.
     virtual std::chrono::nanoseconds now() noexcept = 0;
+
+    /// Whether all that it transmits must come from one pool, as with fast free.
+    [[nodiscard]] virtual bool takes_one_pool() const noexcept { return false; }
+    /// A descriptor on which an arrival makes an edge while interrupts are on, or -1.
+    [[nodiscard]] virtual int interrupt_fd() const noexcept { return -1; }
+    /// False if it failed.
+    virtual bool set_interrupts(bool /*on*/) noexcept { return false; }
 };
 
 /// A device's attachment to a network.
@@ -47,7 +55,15 @@ public:
     virtual ~Port() = default;
 
     [[nodiscard]] virtual Properties properties() const = 0;
+    /// Either queue may be RDMADEV_NO_QUEUE, and the link is then never asked to use it.
     virtual std::unique_ptr<Link> attach(const rdmadev_worker_attr &attr) = 0;
+    /// Calls @p report with whether the link is up: now, and then from any thread whenever that may
+    /// have changed, until the port is destroyed.
+    virtual void watch_link(const std::function<void(bool)> &report) { report(true); }
+    /// Lets multicast frames in, for neighbour discovery.
+    virtual void accept_multicast() {}
+    /// Lets a VLAN's frames through the port's filter, if it has one.
+    virtual void accept_vlan(uint16_t /*id*/) {}
     /// Where a worker on this socket keeps its queues. It outlives the device.
     virtual std::pmr::memory_resource &memory(int socket_id) = 0;
 };

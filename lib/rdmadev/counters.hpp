@@ -30,6 +30,7 @@
     X(duplicate_request, "request packets that had arrived before")                                \
     X(out_of_sequence, "request packets that arrived after a gap")                                 \
     X(out_of_buffer, "requests turned away because no receive was posted")                         \
+    X(rx_discarded, "UC and UD packets dropped for a broken message, a key or their size")         \
     X(packet_seq_err, "sequence NAKs from the peer")                                               \
     X(implied_nak_seq_err, "gaps found in READ and atomic responses")                              \
     X(rnr_nak_retry_err, "RNR NAKs from the peer")                                                 \
@@ -43,15 +44,26 @@
     X(rx_not_for_us, "frames for another address or protocol")                                     \
     X(rx_malformed, "RoCE packets with a bad header or length")                                    \
     X(rx_icrc_errors, "packets with a wrong ICRC")                                                 \
-    X(rx_no_qp, "packets for a QP that is absent or not ready")                                    \
+    X(rx_no_qp, "packets for a QP that is absent, not ready or of another type")                   \
     X(rx_wrong_peer, "packets for a QP from another address than its peer's")                      \
     X(tx_no_mbuf, "times that the packet pool was empty")                                          \
     X(tx_port_full, "bursts that the port did not take whole")                                     \
     X(tx_port_stalled, "packets dropped because the port had long taken none")                     \
     X(injected_drops, "packets dropped on purpose")                                                \
-    X(arp_requests_sent, "ARP requests sent")                                                      \
-    X(arp_replies_sent, "ARP requests answered")                                                   \
-    X(arp_resolved, "peers' MAC addresses learnt or changed")
+    X(tx_no_neighbour, "datagrams dropped because their next hop does not answer")                 \
+    X(handed_off, "packets passed to the worker that has their QP")                                \
+    X(handoff_drops, "packets dropped because that worker had too many waiting")                   \
+    X(tx_relayed, "packets sent for workers that have no TX queue")                                \
+    X(arp_requests_sent, "ARP requests or neighbour solicitations sent")                           \
+    X(arp_replies_sent, "ARP requests or neighbour solicitations answered")                        \
+    X(arp_resolved, "next hops' MAC addresses learnt or changed")                                  \
+    X(pings_answered, "echo requests answered")                                                    \
+    X(cm_tx_messages, "connection manager messages sent")                                          \
+    X(cm_rx_messages, "connection manager messages received")                                      \
+    X(cm_retries, "those sent again for want of an answer")                                        \
+    X(cm_duplicates, "those that had arrived before")                                              \
+    X(cm_rx_dropped, "those that were unknown, out of place or beyond a backlog")                  \
+    X(cm_stale_connections, "connections ended because their peer had restarted")
 
 namespace rdmadev::core {
 

@@ -10,7 +10,8 @@
  *
  *     device ── protection domain ── registered ranges and mempools
  *        └───── worker ── completion queues (CQs), queue pairs (QPs),
- *                         memory windows, fast registrations
+ *                         shared receive queues (SRQs), address handles,
+ *                         listeners, memory windows, fast registrations
  *
  * Create them from the top and destroy them from the bottom. Destroying an object that another
  * still uses fails with -EBUSY and changes nothing. Destroying NULL succeeds.
@@ -19,8 +20,8 @@
  *
  * Start EAL and the port. Open a device, create a worker, a domain, a CQ and a QP, register
  * memory, and connect the QP. Then loop over the four calls of the data path: rdmadev_post_send(),
- * rdmadev_post_recv(), rdmadev_worker_poll() and rdmadev_cq_poll(). They take no lock, make no
- * system call, allocate nothing but mbufs and never block.
+ * rdmadev_post_recv(), rdmadev_worker_poll() and rdmadev_cq_poll(). For data they take no lock,
+ * make no system call but to wake a worker that waits, allocate nothing but mbufs and never block.
  *
  * Threads
  *
@@ -36,12 +37,15 @@
  * Statuses, opcodes, flags, events and states have the values that libibverbs gives them.
  */
 
+#include <rdmadev/cm.h>
 #include <rdmadev/counters.h>
 #include <rdmadev/cq.h>
+#include <rdmadev/datagram.h>
 #include <rdmadev/device.h>
 #include <rdmadev/memory.h>
 #include <rdmadev/post.h>
 #include <rdmadev/qp.h>
+#include <rdmadev/srq.h>
 #include <rdmadev/worker.h>
 
 #endif

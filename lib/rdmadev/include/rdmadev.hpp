@@ -92,6 +92,23 @@ public:
             rdmadev_worker_poll_events(get(), events.data(), static_cast<uint32_t>(events.size())));
     }
 
+    /// Returns the part of @p events that was filled.
+    [[nodiscard]] std::span<rdmadev_cm_event> poll_cm(std::span<rdmadev_cm_event> events) noexcept
+    {
+        return events.first(
+            rdmadev_cm_poll(get(), events.data(), static_cast<uint32_t>(events.size())));
+    }
+
+    /// Returns the part of @p burst that is left, which has at most 65,535 packets.
+    [[nodiscard]] std::span<rte_mbuf *> feed(std::span<rte_mbuf *> burst) noexcept
+    {
+        return burst.first(
+            rdmadev_worker_feed(get(), burst.data(), static_cast<uint16_t>(burst.size())));
+    }
+
+    /// False if the time ran out or a signal came.
+    bool wait(int timeout_ms = -1) { return check(rdmadev_worker_wait(get(), timeout_ms)) != 0; }
+
     void inject_loss(const rdmadev_loss &loss) { check(rdmadev_worker_inject_loss(get(), &loss)); }
 };
 
@@ -183,6 +200,39 @@ public:
     }
 };
 
+class Srq : public Handle<rdmadev_srq, rdmadev_srq_destroy> {
+public:
+    Srq() = default;
+    Srq(rdmadev_worker *worker, const rdmadev_srq_init_attr &attr)
+        : Handle(rdmadev_srq_create, worker, &attr)
+    {}
+
+    void arm(uint32_t limit) { check(rdmadev_srq_arm(get(), limit)); }
+
+    [[nodiscard]] uint32_t post(std::span<const rdmadev_recv_wr> wr) noexcept
+    {
+        return rdmadev_post_srq_recv(get(), wr.data(), static_cast<uint32_t>(wr.size()));
+    }
+};
+
+class Ah : public Handle<rdmadev_ah, rdmadev_ah_destroy> {
+public:
+    Ah() = default;
+    Ah(rdmadev_worker *worker, rdmadev_pd *pd, const rdmadev_path &path)
+        : Handle(rdmadev_ah_create, worker, pd, &path)
+    {}
+};
+
+class Listener : public Handle<rdmadev_listener, rdmadev_listener_destroy> {
+public:
+    Listener() = default;
+    Listener(rdmadev_worker *worker, const rdmadev_listen_attr &attr)
+        : Handle(rdmadev_listen, worker, &attr)
+    {}
+
+    [[nodiscard]] uint16_t port() const noexcept { return rdmadev_listener_port(get()); }
+};
+
 class Qp : public Handle<rdmadev_qp, rdmadev_qp_destroy> {
 public:
     Qp() = default;
@@ -204,6 +254,19 @@ public:
     {
         check(rdmadev_qp_connect(get(), &local, &remote, &param));
     }
+
+    void connect(const rdmadev_address &peer, const rdmadev_cm_param &param = {})
+    {
+        check(rdmadev_connect(get(), &peer, &param));
+    }
+
+    void accept(rdmadev_request *request, const rdmadev_cm_param &param = {})
+    {
+        check(rdmadev_accept(request, get(), &param));
+    }
+
+    void disconnect() { check(rdmadev_disconnect(get())); }
+    void enable(uint32_t qkey = RDMADEV_DEFAULT_QKEY) { check(rdmadev_qp_enable(get(), qkey)); }
 
     void modify(const rdmadev_qp_attr &attr, uint32_t mask)
     {

@@ -26,13 +26,17 @@ RDMADEV_BEGIN_DECLS
 struct rte_mbuf;
 struct rte_mempool;
 
+struct rdmadev_ah;
 struct rdmadev_cq;
 struct rdmadev_device;
 struct rdmadev_fastreg;
+struct rdmadev_listener;
 struct rdmadev_mr;
 struct rdmadev_mw;
 struct rdmadev_pd;
 struct rdmadev_qp;
+struct rdmadev_request;
+struct rdmadev_srq;
 struct rdmadev_worker;
 
 /** Why the calling thread's last failed call failed. Valid until its next one fails. */

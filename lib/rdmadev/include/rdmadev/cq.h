@@ -8,7 +8,10 @@
 
 RDMADEV_BEGIN_DECLS
 
-/** rdmadev_wc_status_advice() explains each. Any but SUCCESS means that the QP is in ERR. */
+/**
+ * rdmadev_wc_status_advice() explains each. Any but SUCCESS means that the QP is in ERR, or in SQE
+ * if a send of a UC or UD QP failed.
+ */
 RDMADEV_ENUM(rdmadev_wc_status) {
     RDMADEV_WC_SUCCESS = 0,
     RDMADEV_WC_LOC_LEN_ERR = 1,
@@ -40,6 +43,8 @@ RDMADEV_ENUM(rdmadev_wc_opcode) {
 };
 
 RDMADEV_ENUM(rdmadev_wc_flags) {
+    /** A UD receive: its first RDMADEV_GRH_SIZE bytes, which byte_len includes, are the header. */
+    RDMADEV_WC_GRH = 1U << 0U,
     RDMADEV_WC_WITH_IMM = 1U << 1U,
     RDMADEV_WC_WITH_INV = 1U << 3U,
 };
@@ -62,8 +67,9 @@ struct rdmadev_wc {
         uint32_t imm_data;         /**< With RDMADEV_WC_WITH_IMM. In host order. */
         uint32_t invalidated_rkey; /**< With RDMADEV_WC_WITH_INV. */
     };
-    uint32_t flags; /**< RDMADEV_WC_WITH_* */
+    uint32_t flags; /**< Those of rdmadev_wc_flags. */
     uint32_t qp_num;
+    uint32_t src_qp; /**< For a UD receive, the sender's QP number. Otherwise 0. */
 };
 
 /**

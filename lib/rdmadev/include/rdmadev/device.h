@@ -28,6 +28,10 @@ RDMADEV_ENUM(rdmadev_capability) {
     RDMADEV_CAP_FASTREG = 1U << 1U,
     RDMADEV_CAP_MW_TYPE_1 = 1U << 2U,
     RDMADEV_CAP_MW_TYPE_2 = 1U << 3U,
+    RDMADEV_CAP_UC = 1U << 4U,
+    RDMADEV_CAP_UD = 1U << 5U,
+    RDMADEV_CAP_SRQ = 1U << 6U,
+    RDMADEV_CAP_FEED = 1U << 7U, /**< rdmadev_worker_feed() */
 };
 
 /** What a device is, and its limits. Asking for more than a limit fails at once. */
@@ -47,7 +51,8 @@ struct rdmadev_device_info {
     uint32_t max_wr; /**< In a send or receive queue. */
     uint32_t max_sge;
     uint32_t max_inline_data;
-    uint32_t max_rd_atomic; /**< READs and atomics in flight on a QP, each way. */
+    uint32_t max_rd_atomic;  /**< READs and atomics in flight on a QP, each way. */
+    bool loops_through_port; /**< Packets for its own address go out of the port. */
 };
 
 /**
@@ -61,6 +66,19 @@ RDMADEV_API int rdmadev_close(struct rdmadev_device *device);
 /** The result lives as long as the device. */
 RDMADEV_API const struct rdmadev_device_info *
 rdmadev_device_get_info(const struct rdmadev_device *device);
+
+/** As of the latest RDMADEV_EVENT_PORT_ACTIVE or RDMADEV_EVENT_PORT_ERR, or of opening. */
+RDMADEV_API bool rdmadev_link_is_up(const struct rdmadev_device *device);
+
+/** How to reach a host. A field left at 0 gets the device's default. */
+struct rdmadev_path {
+    struct rdmadev_gid gid;
+    uint8_t mac[6];        /**< The next hop. All zeros leaves it to the device to find. */
+    uint8_t traffic_class; /**< The DSCP, times 4, and the ECN bits. */
+    uint8_t hop_limit;     /**< 64 by default. */
+    uint8_t priority;      /**< From 0 to 7, for the tag of a device on a VLAN. */
+    uint32_t flow_label;   /**< 20 bits. It also decides the UDP source port. */
+};
 
 RDMADEV_END_DECLS
 

@@ -92,6 +92,15 @@ struct rdmadev_atomic_operands {
     uint64_t swap;
 };
 
+/** Where a UD send goes. */
+struct rdmadev_ud_target {
+    /** Keep it until the request has finished, or that fails with RDMADEV_WC_LOC_QP_OP_ERR. */
+    const struct rdmadev_ah *ah;
+    uint32_t qp_num;
+    uint32_t qkey; /**< With its top bit set, the sending QP's own is used. */
+};
+
+/** An opcode that the QP's type lacks is accepted, and fails with RDMADEV_WC_LOC_QP_OP_ERR. */
 struct rdmadev_send_wr {
     uint64_t wr_id; /**< Comes back in the completion. */
     enum rdmadev_wr_opcode opcode;
@@ -114,6 +123,7 @@ struct rdmadev_send_wr {
         struct rdmadev_atomic_operands atomic;
         const struct rdmadev_reg_info *reg;
         const struct rdmadev_bind_info *bind;
+        struct rdmadev_ud_target ud;
     };
 };
 
@@ -126,7 +136,7 @@ struct rdmadev_recv_wr {
 };
 
 /**
- * Queues requests, in order, on a QP in RTS, SQD or ERR. A slot is free again when its request has
+ * Queues requests, in order, on a QP in RTS or later. A slot is free again when its request has
  * finished and any completion is in the CQ, so unsignalled requests cannot clog the queue.
  *
  * @return How many were accepted. If that is not all, rte_errno says why the next was not:
@@ -136,7 +146,7 @@ struct rdmadev_recv_wr {
 RDMADEV_API uint32_t rdmadev_post_send(struct rdmadev_qp *qp, const struct rdmadev_send_wr *wr,
                                        uint32_t count);
 
-/** As rdmadev_post_send(), in any state but RESET. */
+/** As rdmadev_post_send(), in any state but RESET, on a QP without an SRQ. */
 RDMADEV_API uint32_t rdmadev_post_recv(struct rdmadev_qp *qp, const struct rdmadev_recv_wr *wr,
                                        uint32_t count);
 

@@ -2,11 +2,24 @@
 #ifndef RDMADEV_QP_H
 #define RDMADEV_QP_H
 
-/** @file Reliable connected (RC) queue pairs: creating, connecting and draining them. */
+/** @file Queue pairs: creating them, connecting them by hand, and draining them. */
 
 #include <rdmadev/device.h>
 
 RDMADEV_BEGIN_DECLS
+
+RDMADEV_ENUM(rdmadev_qp_type) {
+    /** Reliable connected: every operation, in order, exactly once. 0 means this too. */
+    RDMADEV_QPT_RC = 2,
+    /**
+     * Unreliable connected: SEND and WRITE, with or without immediate. A request succeeds once it
+     * is sent. A message that loses a packet, finds no receive or names a bad key is dropped and
+     * counted; part of a WRITE may have landed.
+     */
+    RDMADEV_QPT_UC = 3,
+    /** Unreliable datagram: SENDs of up to the device's MTU, to and from any QP. */
+    RDMADEV_QPT_UD = 4,
+};
 
 RDMADEV_ENUM(rdmadev_qp_state) {
     RDMADEV_QPS_RESET = 0,
@@ -14,7 +27,7 @@ RDMADEV_ENUM(rdmadev_qp_state) {
     RDMADEV_QPS_RTR = 2,  /**< It answers the peer. */
     RDMADEV_QPS_RTS = 3,  /**< Sends may be posted. */
     RDMADEV_QPS_SQD = 4,  /**< Sends that have started finish; the rest wait for RTS. */
-    RDMADEV_QPS_SQE = 5,  /**< An RC QP never enters it. */
+    RDMADEV_QPS_SQE = 5,  /**< A UC or UD send failed. Sends are flushed, and receives go on. */
     RDMADEV_QPS_ERR = 6,  /**< All work, posted before or after, completes as flushed. */
 };
 
@@ -39,6 +52,9 @@ struct rdmadev_qp_init_attr {
     bool signal_all;
     /** Anything, for rdmadev_qp_context(). */
     void *context;
+    enum rdmadev_qp_type type;
+    /** Of the same worker. The QP then takes its receives from there, and has none of its own. */
+    struct rdmadev_srq *srq;
 };
 
 /** Creates a QP in RESET. */
@@ -47,11 +63,13 @@ RDMADEV_API int rdmadev_qp_create(struct rdmadev_worker *worker,
 
 /**
  * Works from any state. Its posted mbufs are freed, and its completions are removed from the CQs
- * unseen, as they are on a move to RESET. Drain it first to get them.
+ * unseen, as they are on a move to RESET. Drain it first to get them. Either also ends a connection
+ * that the connection manager made or is making, and tells the peer.
  */
 RDMADEV_API int rdmadev_qp_destroy(struct rdmadev_qp *qp);
 
 RDMADEV_API uint32_t rdmadev_qp_num(const struct rdmadev_qp *qp);
+RDMADEV_API enum rdmadev_qp_type rdmadev_qp_get_type(const struct rdmadev_qp *qp);
 RDMADEV_API void *rdmadev_qp_context(const struct rdmadev_qp *qp);
 
 /** What one end must know of the other. Exchange these by any means. */
@@ -61,12 +79,14 @@ struct rdmadev_endpoint {
     uint32_t psn;           /**< The packet sequence number of the first packet that it sends. */
     uint32_t mtu;           /**< The largest path MTU that it accepts, in bytes. */
     uint32_t max_rd_atomic; /**< How many READs and atomics it accepts at once. */
+    /** Its queue's depth, so that the peer keeps no room for more READs than that. 0 if unknown. */
+    uint32_t max_send_wr;
 };
 
 /** Describes a QP, with a new random PSN at each call. The PSN and the limits may be changed. */
 RDMADEV_API int rdmadev_qp_endpoint(const struct rdmadev_qp *qp, struct rdmadev_endpoint *endpoint);
 
-/** How a connection behaves. */
+/** How a connection behaves. For UC only the access counts. */
 struct rdmadev_conn_param {
     /** The RDMADEV_ACCESS_REMOTE_* operations that the peer may ask for. Keys still apply. */
     uint32_t access;
@@ -84,22 +104,15 @@ struct rdmadev_conn_param {
 RDMADEV_API struct rdmadev_conn_param rdmadev_conn_param_default(void);
 
 /**
- * Takes a QP from RESET or INIT to RTS. The peer does the same with the endpoints swapped. Nothing
- * is exchanged and nothing blocks: a peer that is absent shows when the first request fails.
+ * Takes an RC or UC QP from RESET or INIT to RTS. The peer does the same with the endpoints
+ * swapped. Nothing is exchanged and nothing blocks: a peer that is absent shows when the first
+ * request fails. To connect by address and port instead, see rdmadev_connect().
  *
  * @param param NULL for the defaults.
  */
 RDMADEV_API int rdmadev_qp_connect(struct rdmadev_qp *qp, const struct rdmadev_endpoint *local,
                                    const struct rdmadev_endpoint *remote,
                                    const struct rdmadev_conn_param *param);
-
-/** How to reach the peer. */
-struct rdmadev_path {
-    struct rdmadev_gid gid;
-    uint8_t mac[6];        /**< The next hop. All zeros asks for it with ARP. */
-    uint8_t traffic_class; /**< The DSCP and ECN bits. */
-    uint8_t hop_limit;     /**< 0 means 64. */
-};
 
 /** Fields that share a name with those of rdmadev_conn_param mean the same. */
 struct rdmadev_qp_attr {
@@ -119,6 +132,7 @@ struct rdmadev_qp_attr {
     uint8_t rnr_retry;
     uint8_t min_rnr_timer;
     struct rdmadev_qp_cap cap; /**< Only read. */
+    uint32_t qkey;             /**< For UD: datagrams must carry it. */
 };
 
 /** Which fields of rdmadev_qp_attr to apply. */
@@ -127,6 +141,7 @@ RDMADEV_ENUM(rdmadev_qp_attr_mask) {
     RDMADEV_QP_CUR_STATE = 1U << 1U,
     RDMADEV_QP_NOTIFY_SQ_DRAINED = 1U << 2U,
     RDMADEV_QP_ACCESS = 1U << 3U,
+    RDMADEV_QP_QKEY = 1U << 6U,
     RDMADEV_QP_PATH = 1U << 7U,
     RDMADEV_QP_PATH_MTU = 1U << 8U,
     RDMADEV_QP_TIMEOUT = 1U << 9U,
@@ -155,10 +170,15 @@ RDMADEV_ENUM(rdmadev_qp_attr_mask) {
  *     RTS to SQD                                          NOTIFY_SQ_DRAINED
  *     SQD to SQD                                          PATH, TIMEOUT, RETRY_CNT, RNR_RETRY,
  *                                                         both RD_ATOMICs, ACCESS, MIN_RNR_TIMER
+ *     SQE to RTS                                          CUR_STATE, ACCESS
  *     any to RESET
  *     any but RESET to ERR
  *
- * Anything else fails with -EINVAL, and the message names the move or the attribute.
+ * That is for RC. UC leaves out TIMEOUT, RETRY_CNT, RNR_RETRY, MIN_RNR_TIMER and the RD_ATOMICs. UD
+ * has QKEY in place of ACCESS, and beside it only SQ_PSN, CUR_STATE and NOTIFY_SQ_DRAINED.
+ *
+ * @retval -EINVAL Anything else. The message names the move or the attribute.
+ * @retval -EBUSY  SQE to RTS, while flushed sends still wait for room in the CQ.
  */
 RDMADEV_API int rdmadev_qp_modify(struct rdmadev_qp *qp, const struct rdmadev_qp_attr *attr,
                                   uint32_t mask);
@@ -175,6 +195,9 @@ RDMADEV_API int rdmadev_qp_drain(struct rdmadev_qp *qp);
 
 /** Whether the QP is in ERR or RESET and the last of its completions has been polled. */
 RDMADEV_API bool rdmadev_qp_drained(struct rdmadev_qp *qp);
+
+/** Such as "RC". */
+RDMADEV_API const char *rdmadev_qp_type_name(enum rdmadev_qp_type type);
 
 /** Such as "RTS". */
 RDMADEV_API const char *rdmadev_qp_state_name(enum rdmadev_qp_state state);

@@ -9,9 +9,9 @@
 RDMADEV_BEGIN_DECLS
 
 struct rdmadev_roce_packet {
-    /** An IPv4 header without options, followed by UDP, the BTH and the rest, in one piece. */
+    /** An IPv4 or IPv6 header without options, then UDP, the BTH and the rest, in one piece. */
     const void *ip;
-    /** From there to the end of the pad, without the ICRC: at least 40, and a multiple of 4. */
+    /** From there to the end of the pad, without the ICRC: past the BTH, and a multiple of 4. */
     uint32_t length;
     /** The result. It follows the pad on the wire, little-endian. */
     uint32_t icrc;
@@ -24,8 +24,8 @@ RDMADEV_API void rdmadev_roce_icrc(struct rdmadev_roce_packet *packets, uint32_t
  * Copies a payload into a packet and returns the packet's ICRC. For a long payload this is faster
  * than doing one after the other.
  *
- * @param offset From @p ip to the payload: at least 40, and a multiple of 4. The headers before it,
- *               and the pad after it, must be in place.
+ * @param offset From @p ip to the payload: past the BTH, and a multiple of 4. The headers before
+ * it, and the pad after it, must be in place.
  */
 RDMADEV_API uint32_t rdmadev_roce_icrc_copy(void *ip, uint32_t offset, const void *payload,
                                             uint32_t size);
