@@ -7,10 +7,14 @@
 #include <rte_errno.h>
 #include <rte_eth_ring.h>
 #include <rte_ethdev.h>
+#include <rte_log.h>
 
 #include <algorithm>
+#include <ranges>
 #include <stdexcept>
 #include <string>
+#include <string_view>
+#include <thread>
 
 namespace rdmadev::app {
 namespace {
@@ -18,6 +22,9 @@ namespace {
 constexpr unsigned kLargestPathMtu = 4096;
 constexpr unsigned kPoolCache = 256;
 constexpr uint16_t kDescriptors = 1024;
+/// What a worker may hold: its own bursts, and the packets that are handed to it.
+constexpr unsigned kPacketsPerWorker = 300 + 1024;
+constexpr std::chrono::milliseconds kRetryInterval{20};
 
 /// DPDK's names are global to the process.
 std::string unique_name(const char *prefix)
@@ -34,6 +41,19 @@ void check_port(int result, const char *action, uint16_t port_id)
     }
 }
 
+rte_eth_dev_info info_of(uint16_t port_id)
+{
+    rte_eth_dev_info info{};
+    check_port(rte_eth_dev_info_get(port_id, &info), "query", port_id);
+    return info;
+}
+
+uint16_t limit_queues(const rte_eth_dev_info &info, unsigned wanted)
+{
+    return static_cast<uint16_t>(
+        std::min<unsigned>({wanted, info.max_rx_queues, info.max_tx_queues}));
+}
+
 } // namespace
 
 Mempool create_packet_pool(unsigned count)
@@ -48,20 +68,78 @@ Mempool create_packet_pool(unsigned count)
     return pool;
 }
 
-StartedPort::StartedPort(uint16_t port_id, rte_mempool *rx_pool) : id_(port_id)
+unsigned packets_needed(unsigned queues, unsigned workers)
 {
-    const rte_eth_conf conf{};
+    // A cache is flushed only when it is half as large again as its nominal size.
+    return queues * 2 * kDescriptors + workers * (kPacketsPerWorker + kPoolCache * 3 / 2);
+}
+
+bool is_memif(uint16_t port_id)
+{
+    return std::string_view{info_of(port_id).driver_name} == "net_memif";
+}
+
+uint16_t queues_for(uint16_t port_id, unsigned workers)
+{
+    return is_memif(port_id) ? 1 : limit_queues(info_of(port_id), workers);
+}
+
+StartedPort::StartedPort(uint16_t port_id, rte_mempool *rx_pool, const PortOptions &options)
+    : id_(port_id)
+{
+    configure(rx_pool, options);
+    start(options.patience);
+}
+
+void StartedPort::configure(rte_mempool *rx_pool, const PortOptions &options)
+{
+    const rte_eth_dev_info info = info_of(id_);
+    queues_ = limit_queues(info, options.queues);
+
+    rte_eth_conf conf{};
+    conf.intr_conf.rxq = options.rx_interrupts ? 1 : 0;
+    const uint64_t hashes = info.flow_type_rss_offloads & (RTE_ETH_RSS_IP | RTE_ETH_RSS_UDP);
+    if (queues_ > 1 && hashes != 0) {
+        conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
+        conf.rx_adv_conf.rss_conf.rss_hf = hashes;
+    }
+    check_port(rte_eth_dev_configure(id_, queues_, queues_, &conf), "configure", id_);
+
     uint16_t rx_descriptors = kDescriptors;
     uint16_t tx_descriptors = kDescriptors;
-    check_port(rte_eth_dev_configure(id_, 1, 1, &conf), "configure", id_);
     check_port(rte_eth_dev_adjust_nb_rx_tx_desc(id_, &rx_descriptors, &tx_descriptors),
                "size the queues of", id_);
     const auto socket = static_cast<unsigned>(rte_eth_dev_socket_id(id_));
-    check_port(rte_eth_rx_queue_setup(id_, 0, rx_descriptors, socket, nullptr, rx_pool),
-               "set up the RX queue of", id_);
-    check_port(rte_eth_tx_queue_setup(id_, 0, tx_descriptors, socket, nullptr),
-               "set up the TX queue of", id_);
-    check_port(rte_eth_dev_start(id_), "start", id_);
+    for (uint16_t queue = 0; queue < queues_; ++queue) {
+        check_port(rte_eth_rx_queue_setup(id_, queue, rx_descriptors, socket, nullptr, rx_pool),
+                   "set up an RX queue of", id_);
+        check_port(rte_eth_tx_queue_setup(id_, queue, tx_descriptors, socket, nullptr),
+                   "set up a TX queue of", id_);
+    }
+}
+
+void StartedPort::start(std::chrono::milliseconds patience) const
+{
+    int result = rte_eth_dev_start(id_);
+    if (result == 0 || !is_memif(id_)) {
+        check_port(result, "start", id_);
+        return;
+    }
+    // The driver has said once which socket it tried, and would say so again for each attempt.
+    const int log = rte_log_register("pmd.net.memif");
+    const int level = rte_log_get_level(log);
+    rte_log_set_level(log, RTE_LOG_CRIT);
+    const auto deadline = std::chrono::steady_clock::now() + patience;
+    while (result < 0 && std::chrono::steady_clock::now() < deadline) {
+        std::this_thread::sleep_for(kRetryInterval);
+        result = rte_eth_dev_start(id_);
+    }
+    rte_log_set_level(log, level);
+    if (result < 0) {
+        throw std::runtime_error(
+            fmt::format("cannot start port {}: no memif server appeared on its socket in {:g} s",
+                        id_, std::chrono::duration<double>(patience).count()));
+    }
 }
 
 StartedPort::~StartedPort()
@@ -69,19 +147,22 @@ StartedPort::~StartedPort()
     rte_eth_dev_stop(id_);
 }
 
-RingPair::RingPair(unsigned slots)
+RingPair::RingPair(unsigned slots, uint16_t queues)
 {
-    for (auto &ring : rings_) {
-        ring = rte_ring_create(unique_name("wire").c_str(), slots, SOCKET_ID_ANY,
-                               RING_F_SP_ENQ | RING_F_SC_DEQ | RING_F_EXACT_SZ);
-        if (ring == nullptr) {
-            throw std::runtime_error(
-                fmt::format("cannot create a ring: {}", rte_strerror(rte_errno)));
+    for (auto &rings : rings_) {
+        while (rings.size() < queues) {
+            rings.push_back(rte_ring_create(unique_name("wire").c_str(), slots, SOCKET_ID_ANY,
+                                            RING_F_SP_ENQ | RING_F_SC_DEQ | RING_F_EXACT_SZ));
+            if (rings.back() == nullptr) {
+                throw std::runtime_error(
+                    fmt::format("cannot create a ring: {}", rte_strerror(rte_errno)));
+            }
         }
     }
     for (unsigned end = 0; end < 2; ++end) {
-        const int id = rte_eth_from_rings(unique_name("pair").c_str(), &rings_.at(end), 1,
-                                          &rings_.at(1 - end), 1, rte_socket_id());
+        const int id =
+            rte_eth_from_rings(unique_name("pair").c_str(), rings_.at(end).data(), queues,
+                               rings_.at(1 - end).data(), queues, rte_socket_id());
         if (id < 0) {
             throw std::runtime_error(
                 fmt::format("cannot create a ring port: {}", rte_strerror(rte_errno)));
@@ -98,7 +179,7 @@ RingPair::~RingPair()
             rte_dev_remove(info.device);
         }
     }
-    for (auto *ring : rings_) {
+    for (auto *ring : rings_ | std::views::join) {
         void *packet = nullptr;
         while (rte_ring_dequeue(ring, &packet) == 0) {
             rte_pktmbuf_free(static_cast<rte_mbuf *>(packet));

@@ -5,8 +5,10 @@
 #include <rte_ring.h>
 
 #include <array>
+#include <chrono>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 // Everything here throws std::runtime_error, naming the cause.
 namespace rdmadev::app {
@@ -19,24 +21,46 @@ using Mempool = std::unique_ptr<rte_mempool, MempoolDeleter>;
 /// A pool whose mbufs hold a frame at any path MTU, for a port's RX queue and a worker.
 Mempool create_packet_pool(unsigned count);
 
-/// Configures a port with one queue each way and keeps it started.
+/// How many mbufs keep a port's queues, its workers and their lcores' caches from running dry.
+unsigned packets_needed(unsigned queues, unsigned workers);
+
+bool is_memif(uint16_t port_id);
+
+/// One queue for each worker, as far as the port has them. A memif gets one whatever it offers:
+/// its two ends must have the same number, and neither can ask the other.
+uint16_t queues_for(uint16_t port_id, unsigned workers);
+
+struct PortOptions {
+    uint16_t queues = 1;        ///< Each way. A port that has fewer gets as many as it has.
+    bool rx_interrupts = false; ///< A port that has none ignores this.
+    /// How long a memif client waits for its server to appear.
+    std::chrono::milliseconds patience{5000};
+};
+
+/// Configures a port and keeps it started. Several queues get RSS on IP and UDP, if it has that.
 class StartedPort {
 public:
-    StartedPort(uint16_t port_id, rte_mempool *rx_pool);
+    StartedPort(uint16_t port_id, rte_mempool *rx_pool, const PortOptions &options = {});
     StartedPort(const StartedPort &) = delete;
     StartedPort &operator=(const StartedPort &) = delete;
     ~StartedPort();
 
     [[nodiscard]] uint16_t id() const noexcept { return id_; }
+    [[nodiscard]] uint16_t queues() const noexcept { return queues_; }
 
 private:
+    void configure(rte_mempool *rx_pool, const PortOptions &options);
+    void start(std::chrono::milliseconds patience) const;
+
     uint16_t id_;
+    uint16_t queues_ = 0;
 };
 
-/// Two new ring ports, not yet started, each of which receives what the other transmits.
+/// Two new ring ports, not yet started, each of which receives what the other transmits on
+/// the queue of the same number.
 class RingPair {
 public:
-    explicit RingPair(unsigned slots = 1024);
+    explicit RingPair(unsigned slots = 1024, uint16_t queues = 1);
     RingPair(const RingPair &) = delete;
     RingPair &operator=(const RingPair &) = delete;
     /// Frees the packets that are still on their way, so their pool must outlive it.
@@ -45,7 +69,7 @@ public:
     [[nodiscard]] uint16_t port(unsigned end) const { return ports_.at(end); }
 
 private:
-    std::array<rte_ring *, 2> rings_{};
+    std::array<std::vector<rte_ring *>, 2> rings_; ///< Those that each end reads.
     std::array<uint16_t, 2> ports_{};
 };
 
