@@ -30,6 +30,26 @@ template <class T> T *either(T *given, T *fallback)
     return given != nullptr ? given : fallback;
 }
 
+/// Takes all that waits in a CQ or an event queue.
+template <class Source, class Item>
+std::vector<Item> take_all(uint32_t (*poll)(Source *, Item *, uint32_t), Source *source)
+{
+    std::vector<Item> all;
+    for (Item item{}; poll(source, &item, 1) == 1;) {
+        all.push_back(item);
+    }
+    return all;
+}
+
+template <class Event>
+Event take_next(uint32_t (*poll)(rdmadev_worker *, Event *, uint32_t), const Host &host,
+                const char *what)
+{
+    Event event{};
+    host.await([&] { return event.type != 0 || poll(host.worker, &event, 1) == 1; }, what);
+    return event;
+}
+
 } // namespace
 
 bool poll_until(const std::function<bool()> &step, const Condition &done)
@@ -79,19 +99,22 @@ std::vector<rdmadev_wc> Host::take(rdmadev_cq *cq, size_t count) const
 
 std::vector<rdmadev_event> Host::events()
 {
-    std::vector<rdmadev_event> all;
-    for (rdmadev_event event{}; rdmadev_worker_poll_events(worker, &event, 1) == 1;) {
-        all.push_back(event);
-    }
-    return all;
+    return take_all(rdmadev_worker_poll_events, worker.get());
 }
 
 rdmadev_event Host::next_event()
 {
-    rdmadev_event event{};
-    await([&] { return event.qp != nullptr || rdmadev_worker_poll_events(worker, &event, 1) == 1; },
-          "an event");
-    return event;
+    return take_next(rdmadev_worker_poll_events, *this, "an event");
+}
+
+std::vector<rdmadev_cm_event> Host::cm_events()
+{
+    return take_all(rdmadev_cm_poll, worker.get());
+}
+
+rdmadev_cm_event Host::next_cm_event()
+{
+    return take_next(rdmadev_cm_poll, *this, "an event of the connection manager");
 }
 
 Side::Side(Host &owner, const SideOptions &options)
@@ -105,7 +128,9 @@ Side::Side(Host &owner, const SideOptions &options)
                        .recv_cq = recv_cq,
                        .cap = options.cap,
                        .signal_all = options.signal_all,
-                       .context = this})
+                       .context = this,
+                       .type = options.type,
+                       .srq = options.srq})
 {}
 
 Side::~Side() = default;
@@ -190,13 +215,15 @@ void connect(Side &a, Side &b, const ConnectOptions &options)
     b.qp.connect(end_b, end_a, options.param);
 }
 
+void post_recv(rdmadev_srq *srq, const Local &into, uint64_t wr_id)
+{
+    const auto request = into.recv_wr(wr_id);
+    require_accepted(rdmadev_post_srq_recv(srq, &request, 1) == 1);
+}
+
 std::vector<rdmadev_wc> poll_all(rdmadev_cq *cq)
 {
-    std::vector<rdmadev_wc> all;
-    for (rdmadev_wc wc{}; rdmadev_cq_poll(cq, &wc, 1) == 1;) {
-        all.push_back(wc);
-    }
-    return all;
+    return take_all(rdmadev_cq_poll, cq);
 }
 
 } // namespace rdmadev::test

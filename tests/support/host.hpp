@@ -40,6 +40,11 @@ public:
     /// The events that wait now.
     std::vector<rdmadev_event> events();
     rdmadev_event next_event();
+    /// The same for the connection manager's.
+    std::vector<rdmadev_cm_event> cm_events();
+    rdmadev_cm_event next_cm_event();
+
+    [[nodiscard]] const rdmadev_gid &gid() const { return rdmadev_device_get_info(device)->gid; }
 
     rdmadev_device *device;
     Worker worker;
@@ -58,6 +63,8 @@ struct SideOptions {
     rdmadev_cq *send_cq = nullptr;
     rdmadev_cq *recv_cq = nullptr;
     rdmadev_pd *pd = nullptr;
+    rdmadev_srq *srq = nullptr;
+    rdmadev_qp_type type = RDMADEV_QPT_RC;
 };
 
 /// A QP, at first in RESET, with its CQs and some memory that has every right.
@@ -106,6 +113,8 @@ struct ConnectOptions {
 
 /// Takes both sides to RTS.
 void connect(Side &a, Side &b, const ConnectOptions &options = {});
+
+void post_recv(rdmadev_srq *srq, const Local &into, uint64_t wr_id = 0);
 
 /// The completions that are in a CQ now. Nothing is made to move.
 std::vector<rdmadev_wc> poll_all(rdmadev_cq *cq);

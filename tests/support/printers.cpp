@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "printers.hpp"
 
+#include <array>
 #include <ostream>
 
 std::ostream &operator<<(std::ostream &out, rdmadev_wc_status status)
@@ -27,4 +28,26 @@ std::ostream &operator<<(std::ostream &out, const rdmadev_wc &wc)
 {
     return out << wc.opcode << ' ' << wc.wr_id << " of " << wc.byte_len << " bytes on QP "
                << wc.qp_num << ": " << wc.status;
+}
+
+std::ostream &operator<<(std::ostream &out, rdmadev_qp_type type)
+{
+    return out << rdmadev_qp_type_name(type);
+}
+
+std::ostream &operator<<(std::ostream &out, rdmadev_cm_event_type type)
+{
+    return out << rdmadev_cm_event_name(type);
+}
+
+std::ostream &operator<<(std::ostream &out, rdmadev_cm_cause cause)
+{
+    return out << rdmadev_cm_cause_name(cause);
+}
+
+std::ostream &operator<<(std::ostream &out, const rdmadev_cm_event &event)
+{
+    std::array<char, RDMADEV_CM_EVENT_STRLEN> text{};
+    return out << event.type << '/' << event.cause << " ("
+               << rdmadev_cm_event_format(&event, text.data()) << ')';
 }

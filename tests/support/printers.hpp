@@ -11,3 +11,7 @@ std::ostream &operator<<(std::ostream &out, rdmadev_wc_opcode opcode);
 std::ostream &operator<<(std::ostream &out, rdmadev_qp_state state);
 std::ostream &operator<<(std::ostream &out, rdmadev_event_type type);
 std::ostream &operator<<(std::ostream &out, const rdmadev_wc &wc);
+std::ostream &operator<<(std::ostream &out, rdmadev_qp_type type);
+std::ostream &operator<<(std::ostream &out, rdmadev_cm_event_type type);
+std::ostream &operator<<(std::ostream &out, rdmadev_cm_cause cause);
+std::ostream &operator<<(std::ostream &out, const rdmadev_cm_event &event);

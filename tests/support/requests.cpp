@@ -84,6 +84,12 @@ Request &Request::invalidating(uint32_t rkey)
     return *this;
 }
 
+Request &Request::to(const rdmadev_ah *ah, uint32_t qp_num, uint32_t qkey)
+{
+    fields_.ud = {ah, qp_num, qkey};
+    return *this;
+}
+
 rdmadev_send_wr Request::wr() const
 {
     rdmadev_send_wr result = fields_;

@@ -53,6 +53,8 @@ public:
     Request &imm(uint32_t data);
     /// Turns a SEND into a SEND_WITH_INV.
     Request &invalidating(uint32_t rkey);
+    /// Addresses a datagram.
+    Request &to(const rdmadev_ah *ah, uint32_t qp_num, uint32_t qkey = RDMADEV_DEFAULT_QKEY);
 
     /// Valid while this lives.
     [[nodiscard]] rdmadev_send_wr wr() const;
