@@ -3,7 +3,7 @@
 # Sourced by tests whose first argument is the program.
 set -euo pipefail
 
-testrdma=$(realpath "$1")
+program=$(realpath "$1")
 scratch=$(mktemp -d)
 cd "$scratch"
 export XDG_RUNTIME_DIR=$scratch
@@ -26,8 +26,8 @@ die() {
 run() {
     local wanted=$1 status=0
     shift
-    "$testrdma" "$@" >out 2>err || status=$?
-    ((status == wanted)) || die "testrdma $* exited with $status, not $wanted" "$(cat out err)"
+    "$program" "$@" >out 2>err || status=$?
+    ((status == wanted)) || die "${program##*/} $* exited with $status, not $wanted" "$(cat out err)"
 }
 
 # has FILE TEXT...
@@ -46,4 +46,23 @@ await() {
         sleep 0.02
     done
     has "$1" "$2"
+}
+
+# side_by_side FUNCTION...: runs each in a shell and a folder of its own. All must succeed.
+side_by_side() {
+    local name pid pids=() failed=0
+    for name; do
+        (
+            scratch=$scratch/$name
+            mkdir "$scratch"
+            cd "$scratch"
+            trap clean_up EXIT
+            "$name"
+        ) &
+        pids+=($!)
+    done
+    for pid in "${pids[@]}"; do
+        wait "$pid" || failed=1
+    done
+    return $failed
 }

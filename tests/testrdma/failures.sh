@@ -124,7 +124,7 @@ run 1 --device roce,port=0 </dev/null
 has err "ip"
 
 mkfifo commands
-"$testrdma" --script commands >out &
+"$program" --script commands >out &
 exec 3>commands
 printf 'start traffic qp0\necho started\n' >&3
 await out started

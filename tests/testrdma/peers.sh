@@ -8,14 +8,14 @@ eal=(--no-pci --no-huge --no-shconf --no-telemetry -m 128)
 memif="net_memif0,socket=$scratch/memif"
 
 mkfifo server.in client.in
-"$testrdma" "${eal[@]}" --vdev "$memif,role=server" -- \
+"$program" "${eal[@]}" --vdev "$memif,role=server" -- \
     --device roce,port=0,ip=192.0.2.1 <server.in >server &
 server=$!
 exec 3>server.in
 printf 'show qp0\nshow mr0\n' >&3
 await server "bytes at"
 
-"$testrdma" "${eal[@]}" --vdev "$memif,role=client" -- \
+"$program" "${eal[@]}" --vdev "$memif,role=client" -- \
     --device roce,port=net_memif0,ip=192.0.2.2 <client.in >client 3>&- &
 client=$!
 exec 4>client.in

@@ -8,7 +8,7 @@ start() {
     mkfifo keys
     # The shell outlives Ctrl-C, to report the status and the terminal's settings.
     # shellcheck disable=SC2016
-    TESTRDMA=$testrdma SHELL=/bin/sh script -qfc 'trap : INT; before=$(stty -g); "$TESTRDMA"
+    TESTRDMA=$program SHELL=/bin/sh script -qfc 'trap : INT; before=$(stty -g); "$TESTRDMA"
         echo "status $?"; [ "$before" = "$(stty -g)" ] && echo restored' /dev/null <keys >>screen &
     exec 3>keys
     await screen 'testrdma> '
