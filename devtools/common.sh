@@ -10,10 +10,11 @@
     build_packages=(g++ meson ninja-build pkgconf dpkg-dev libdpdk-dev libisal-dev libfmt-dev
         libcli11-dev nlohmann-json3-dev)
     # Linking DPDK statically takes libsystemd-dev, which its package does not ask for.
-    test_packages=(jq libgtest-dev libibverbs-dev libpcap-dev
+    test_packages=(iproute2 iputils-ping jq libgtest-dev libibverbs-dev libpcap-dev librdmacm-dev
         libsystemd-dev)
-    lint_packages=(clang-format-19 clang-tidy-19 shellcheck)
-    vm_packages=(qemu-system-x86 busybox-static cpio ibverbs-providers iproute2 kmod xz-utils)
+    # Earlier versions of clang-tidy spend most of their time in system headers.
+    lint_packages=(clang-format-19 clang-tidy-22 shellcheck)
+    vm_packages=(qemu-system-x86 busybox-static cpio ibverbs-providers kmod rdmacm-utils xz-utils)
 }
 
 say() { echo "${0##*/}: $*" >&2; }

@@ -3,6 +3,8 @@
 gtest_dep = dependency('gtest', include_type: 'system')
 # GoogleTest's own main, for tests that need no EAL.
 gtest_main_dep = dependency('gtest_main', include_type: 'system')
+# For cpp_pch. It takes as long to make as it saves on three files.
+test_pch = meson.current_source_dir() / 'pch/test_pch.hpp'
 
 subdir('support')
 subdir('api')
