@@ -8,7 +8,12 @@ namespace rdmadev::soft {
 
 class CompletionQueue final : public core::Cq, public Placed {
 public:
-    CompletionQueue(Worker &worker, uint32_t size) : Cq(worker), ring_(size, worker.memory()) {}
+    CompletionQueue(Worker &worker, uint32_t size, List<CompletionRing> &rings)
+        : Cq(worker), ring_(size, worker.memory())
+    {
+        rings.push_back(hook_);
+    }
+    ~CompletionQueue() override { hook_.unlink(); }
 
     uint32_t poll(std::span<rdmadev_wc> completions) noexcept override
     {
@@ -26,6 +31,7 @@ public:
     CompletionRing &ring() noexcept { return ring_; }
 
 private:
+    ListHook<CompletionRing> hook_{&ring_};
     CompletionRing ring_;
 };
 

@@ -37,6 +37,7 @@ public:
     // The owner's side.
 
     uint32_t poll(std::span<rdmadev_wc> completions) noexcept;
+    [[nodiscard]] bool empty() const noexcept { return !written(consumer_index_); }
     [[nodiscard]] bool holds(const rdmadev_qp *qp) const noexcept;
     /// Removes a stopped QP's completions and frees their mbufs. The rest keep their order.
     void clean(const rdmadev_qp *qp) noexcept;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <thread>
 #include <vector>
 
 namespace rdmadev::soft {
@@ -36,6 +37,11 @@ public:
         });
         return free != engines_.end() ? &*free : nullptr;
     }
+    /// The lowest that was free when it joined.
+    [[nodiscard]] uint32_t index_of(const Engine &engine) const noexcept
+    {
+        return static_cast<uint32_t>(&engine - engines_.data());
+    }
     static void quit(Engine &engine) noexcept
     {
         engine.taken_.store(false, std::memory_order_release);
@@ -60,6 +66,14 @@ public:
             const uint64_t entered = engine.entered_.load(std::memory_order_seq_cst);
             return entered == 0 || entered >= static_cast<uint64_t>(period) || &engine == self;
         });
+    }
+
+    /// Call after unpublishing, from outside any step.
+    void wait() noexcept
+    {
+        for (const Period period = begin(); !over(period);) {
+            std::this_thread::yield();
+        }
     }
 
 private:

@@ -5,7 +5,7 @@
 #include "random.hpp"
 
 #include <cstdlib>
-#include <thread>
+
 #include <utility>
 
 namespace rdmadev::soft {
@@ -69,9 +69,7 @@ void KeyTable::remove(uint32_t key) noexcept
         std::atomic_ref{slots_[slot_of(key)]}.store(nullptr, std::memory_order_seq_cst);
         --count_;
     }
-    for (const Grace::Period period = grace_.begin(); !grace_.over(period);) {
-        std::this_thread::yield();
-    }
+    grace_.wait();
 }
 
 uint32_t KeySequence::next() noexcept

@@ -71,6 +71,15 @@ public:
         }
     }
 
+    template <class Test> [[nodiscard]] bool any_of(Test test) const
+    {
+        const ListHook<T> *hook = ends_.next_;
+        while (hook != &ends_ && !test(*hook->owner_)) {
+            hook = hook->next_;
+        }
+        return hook != &ends_;
+    }
+
     template <class Visit> void for_each(Visit visit) const
     {
         for (const ListHook<T> *hook = ends_.next_; hook != &ends_; hook = hook->next_) {

@@ -4,6 +4,7 @@
 //                 remote_address   remote_key   immediate        operands
 //     WRITE, READ remote_addr      rkey         imm_data
 //     SEND                                      imm_data or key
+//     UD SEND     qkey, the handle qp_num       imm_data
 //     atomics     remote_addr      rkey                          compare_add, swap
 //     LOCAL_INV                                 the key
 //     REG_MR      iova             the new key  access
@@ -90,7 +91,7 @@ template <SendQueue::Layout kLayout, class Source>
     const uint64_t form = core::form_of(*wr);
     const uint32_t flags =
         (choose_flags(*wr) & ~RDMADEV_SEND_SIGNALED) | owner_.forced_flags | Source::kFlags;
-    SendRingWriter<> writer{ring_, owner_.position};
+    SendRingWriter<> writer{owner_.ring, owner_.position};
     do {
         const rdmadev_sge *buffer = source.take(*wr, writer.index());
         if (buffer == nullptr || !core::check_length(buffer->length, kLayout == Layout::inline_data,
@@ -119,10 +120,10 @@ bool SendQueue::post_one(const core::Qp &qp, const rdmadev_send_wr &wr,
     if (!core::check_length(length, layout == Layout::inline_data, owner_.limits)) {
         return false;
     }
-    SendRingWriter<> writer{ring_, owner_.position};
+    SendRingWriter<> writer{owner_.ring, owner_.position};
     uint32_t flags = choose_flags(wr);
     if (wr.mbuf != nullptr) {
-        mbufs_[writer.index()] = wr.mbuf;
+        owner_.mbufs[writer.index()] = wr.mbuf;
         flags |= Control::kHasMbuf | (core::kFetches.has(wr.opcode) ? RDMADEV_SEND_SIGNALED : 0U);
     }
     if (layout == Layout::inline_data) {
@@ -164,7 +165,7 @@ inline const rdmadev_send_wr *SendQueue::post_some(const core::Qp &qp, const rdm
     }
     if (from_mbuf) {
         return post_run<Layout::gather>(wr, end,
-                                        FromMbuf{core::MbufBuffers{qp.pd()}, mbufs_.data()});
+                                        FromMbuf{core::MbufBuffers{qp.pd()}, owner_.mbufs});
     }
     if (layout == Layout::gather) {
         return post_run<Layout::gather>(wr, end, FromList{});

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "queue_pair.hpp"
 
-#include "domain.hpp"
+#include "address_handle.hpp"
 
 #include <utility>
 
@@ -14,20 +14,30 @@ rdmadev_qp_init_attr rounded_up(rdmadev_qp_init_attr attr, const rdmadev_device_
     return attr;
 }
 
-MemoryAccess access_for(Worker &worker, const Domain &domain)
+RecvQueue::Size receive_size(const rdmadev_qp_init_attr &attr) noexcept
 {
-    return {domain.keys(), domain.id(), worker.engine(), worker.new_qp_serial()};
+    const auto *shared = static_cast<const SharedQueue *>(attr.srq);
+    return shared != nullptr ? RecvQueue::Size{SharedQueue::kHeldByQp, shared->attr().max_sge}
+                             : RecvQueue::Size{attr.cap.max_recv_wr, attr.cap.max_recv_sge};
 }
 
 } // namespace
 
-QueuePair::QueuePair(Worker &worker, const rdmadev_qp_init_attr &attr)
+size_t QueuePair::room_for(const rdmadev_qp_init_attr &attr) noexcept
+{
+    return SendQueue::room_for(attr.cap) + RecvQueue::room_for(receive_size(attr));
+}
+
+QueuePair::QueuePair(Worker &worker, const rdmadev_qp_init_attr &attr, Arena &arena)
     : Qp(worker, rounded_up(attr, worker.device().info())), engine_(worker),
       send_ring_(static_cast<CompletionQueue &>(send_cq()).ring()),
       recv_ring_(static_cast<CompletionQueue &>(recv_cq()).ring()),
-      sends_(this->attr().cap, attr.signal_all, worker.device().info().max_message_size,
-             worker.memory()),
-      receives_(attr.cap, worker.memory()), memory_(access_for(worker, static_cast<Domain &>(pd())))
+      is_datagram_(attr.type == RDMADEV_QPT_UD),
+      max_send_sge_(static_cast<uint16_t>(attr.cap.max_send_sge)),
+      max_recv_sge_(static_cast<uint16_t>(attr.cap.max_recv_sge)),
+      receive_memory_(srq() != nullptr ? &static_cast<SharedQueue *>(srq())->memory() : &memory_),
+      sends_(this->attr().cap, attr.signal_all, worker.device().info().max_message_size, arena),
+      receives_(receive_size(attr), arena), memory_(worker.new_access(pd()))
 {}
 
 uint32_t QueuePair::post_send(std::span<const rdmadev_send_wr> requests) noexcept
@@ -35,7 +45,9 @@ uint32_t QueuePair::post_send(std::span<const rdmadev_send_wr> requests) noexcep
     if (!core::check_state_for_send(state())) [[unlikely]] {
         return 0;
     }
-    const uint32_t count = sends_.post(*this, requests, engine_.scratch(attr().cap.max_send_sge));
+    const uint32_t count = is_datagram_
+                               ? post_datagrams(requests)
+                               : sends_.post(*this, requests, engine_.scratch(max_send_sge_));
     if (count != 0) {
         posting_counters().send_requests.add(count);
         engine_.order_with_other_side();
@@ -44,13 +56,40 @@ uint32_t QueuePair::post_send(std::span<const rdmadev_send_wr> requests) noexcep
     return count;
 }
 
+uint32_t QueuePair::post_datagrams(std::span<const rdmadev_send_wr> requests) noexcept
+{
+    std::array<rdmadev_send_wr, 32> encoded; // NOLINT(*-member-init)
+    uint32_t count = 0;
+    for (bool whole = true; whole && count != requests.size();) {
+        size_t size = 0;
+        for (; size != encoded.size() && count + size != requests.size(); ++size) {
+            rdmadev_send_wr &wr = encoded[size] = requests[count + size];
+            if (core::kDatagrams.has(wr.opcode)) {
+                if (!core::check_target(*this, wr.ud)) {
+                    break;
+                }
+                DatagramTarget::encode(wr);
+            }
+        }
+        // If this stops earlier than the check did, its reason replaces that one.
+        const uint32_t posted =
+            sends_.post(*this, {encoded.data(), size}, engine_.scratch(max_send_sge_));
+        count += posted;
+        whole = posted == encoded.size();
+    }
+    return count;
+}
+
 uint32_t QueuePair::post_recv(std::span<const rdmadev_recv_wr> requests) noexcept
 {
+    if (max_recv_sge_ == 0) [[unlikely]] {
+        core::refuse("this QP takes its receives from an SRQ; use rdmadev_post_srq_recv()");
+        return 0;
+    }
     if (!core::check_state_for_recv(state())) [[unlikely]] {
         return 0;
     }
-    const uint32_t count =
-        receives_.post(*this, requests, engine_.scratch(attr().cap.max_recv_sge));
+    const uint32_t count = receives_.post(pd(), requests, engine_.scratch(max_recv_sge_));
     posting_counters().recv_requests.add(count);
     engine_.order_with_other_side(); // Pairs with enter_error().
     if (state() == RDMADEV_QPS_ERR) [[unlikely]] {
@@ -67,6 +106,18 @@ inline void QueuePair::wake() noexcept
         posting_counters().doorbells.add();
         engine_.ring_doorbell(*this);
     }
+}
+
+bool QueuePair::borrow_receive() noexcept
+{
+    if (srq() == nullptr) {
+        return false;
+    }
+    if (receives_.full()) {
+        receives_.deliver({recv_ring_, this, num(), counters().resp_cqe_error}, false);
+        schedule_delivery(); // Which tells an owner that sleeps.
+    }
+    return !receives_.full() && static_cast<SharedQueue *>(srq())->lend_to(receives_);
 }
 
 bool QueuePair::may_linger() noexcept
@@ -97,12 +148,15 @@ Delivery QueuePair::deliver() noexcept
             ? receives_.deliver({recv_ring_, this, num(), counters().resp_cqe_error}, flush)
             : Delivery{};
     const Delivery sent =
-        flush || sends_.has_finished()
-            ? sends_.deliver({send_ring_, this, num(), counters().req_cqe_error}, flush)
+        flushes_sends() || sends_.has_finished()
+            ? sends_.deliver({send_ring_, this, num(), counters().req_cqe_error}, flushes_sends())
             : Delivery{};
     const bool cq_full = received.cq_full || sent.cq_full;
-    if (flush && !cq_full && !try_to_idle()) {
+    if (flushes_sends() && !cq_full && !try_to_idle()) {
         schedule_delivery();
+    }
+    if (flush && !received.cq_full && std::exchange(notify_last_receive_, false)) {
+        raise(RDMADEV_EVENT_QP_LAST_WQE_REACHED);
     }
     if (now == RDMADEV_QPS_SQD && sends_.finished() == sends_.started() &&
         std::exchange(notify_sq_drained_, false)) {
@@ -144,6 +198,9 @@ void QueuePair::change_state(const rdmadev_qp_attr &attr, uint32_t mask)
         core::fail(EINVAL, "the QP entered {} while it was being moved to {}",
                    rdmadev_qp_state_name(state()), rdmadev_qp_state_name(attr.state));
     }
+    if (attr.cur_state == RDMADEV_QPS_SQE) {
+        leave_sqe();
+    }
     configure(attr, mask);
     access_ = attr.access;
     if (attr.cur_state == RDMADEV_QPS_RTS && attr.state == RDMADEV_QPS_SQD) {
@@ -151,8 +208,16 @@ void QueuePair::change_state(const rdmadev_qp_attr &attr, uint32_t mask)
         schedule_delivery();
     }
     state_.store(attr.state, std::memory_order_release);
-    if (attr.cur_state == RDMADEV_QPS_SQD) {
+    if (attr.cur_state >= RDMADEV_QPS_SQD) {
         schedule(); // Whatever it was waiting for may have changed.
+    }
+}
+
+void QueuePair::leave_sqe()
+{
+    deliver();
+    if (!sends_.empty()) {
+        core::fail(EBUSY, "flushed sends still wait for room in the CQ; poll it first");
     }
 }
 
@@ -175,6 +240,9 @@ void QueuePair::clean_cqs() noexcept
 
 void QueuePair::enter_error() noexcept
 {
+    if (state() != RDMADEV_QPS_ERR) {
+        notify_last_receive_ = srq() != nullptr;
+    }
     state_.store(RDMADEV_QPS_ERR, std::memory_order_release);
     engine_.order_with_other_side(); // Pairs with post_recv().
     disconnect();
@@ -184,6 +252,9 @@ void QueuePair::enter_error() noexcept
 
 void QueuePair::enter_reset() noexcept
 {
+    if (connection_ != 0) {
+        engine_.connections_->on_reset(std::exchange(connection_, 0));
+    }
     state_.store(RDMADEV_QPS_RESET, std::memory_order_release);
     disconnect();
     sends_.reset();
@@ -199,7 +270,13 @@ void QueuePair::enter_reset() noexcept
 void QueuePair::fail_send(rdmadev_wc_status status) noexcept
 {
     sends_.fail(status);
-    enter_error();
+    if (type() == RDMADEV_QPT_RC) {
+        enter_error();
+    } else {
+        state_.store(RDMADEV_QPS_SQE, std::memory_order_release);
+        ready_hook_.unlink();
+        schedule_delivery();
+    }
 }
 
 void QueuePair::fail_request(Fault fault, bool uses_receive) noexcept
@@ -219,20 +296,24 @@ void QueuePair::establish() noexcept
     if (state() == RDMADEV_QPS_RTR) {
         raise(RDMADEV_EVENT_COMM_EST);
     }
+    if (connection_ != 0) {
+        engine_.connections_->on_first_request(connection_);
+    }
 }
 
 void QueuePair::raise(rdmadev_event_type type) noexcept
 {
     events_ |= 1U << type;
     engine_.eventful_.push_back(event_hook_);
-    engine_.events_waiting_.store(true, std::memory_order_relaxed);
+    engine_.announce(engine_.events_);
 }
 
 rdmadev_event QueuePair::take_event() noexcept
 {
     // The order in which they can happen.
     constexpr std::array kOrder{RDMADEV_EVENT_COMM_EST, RDMADEV_EVENT_SQ_DRAINED,
-                                RDMADEV_EVENT_QP_REQ_ERR, RDMADEV_EVENT_QP_ACCESS_ERR};
+                                RDMADEV_EVENT_QP_REQ_ERR, RDMADEV_EVENT_QP_ACCESS_ERR,
+                                RDMADEV_EVENT_QP_LAST_WQE_REACHED};
     const rdmadev_event_type type = *std::ranges::find_if(
         kOrder, [this](unsigned each) { return (events_ >> each & 1U) != 0; });
     events_ &= ~(1U << type);

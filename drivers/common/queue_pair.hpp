@@ -5,6 +5,7 @@
 #include "memory_access.hpp"
 #include "recv_queue.hpp"
 #include "send_queue.hpp"
+#include "shared_queue.hpp"
 
 namespace rdmadev::soft {
 
@@ -29,7 +30,10 @@ struct Turn {
 /// more. So one of them always sees the other.
 class QueuePair : public core::Qp, public Placed {
 public:
-    QueuePair(Worker &worker, const rdmadev_qp_init_attr &attr);
+    /// What its queues take from the arena.
+    static size_t room_for(const rdmadev_qp_init_attr &attr) noexcept;
+
+    QueuePair(Worker &worker, const rdmadev_qp_init_attr &attr, Arena &arena);
 
     // The owner's side.
 
@@ -47,16 +51,22 @@ public:
     SendQueue &sends() noexcept { return sends_; }
     RecvQueue &receives() noexcept { return receives_; }
     [[nodiscard]] const MemoryAccess &memory() const noexcept { return memory_; }
+    /// The way to the buffers of its receives.
+    [[nodiscard]] const MemoryAccess &receive_memory() const noexcept { return *receive_memory_; }
+    /// Whether there is a receive for a message that is beginning.
+    bool find_receive() noexcept { return receives_.available() || borrow_receive(); }
     /// Whether the peer may ask for an RDMADEV_ACCESS_REMOTE_* operation.
     [[nodiscard]] bool permits(uint32_t operation) const noexcept
     {
         return (access_ & operation) != 0;
     }
 
+    [[nodiscard]] bool flushes_sends() const noexcept { return state() >= RDMADEV_QPS_SQE; }
+
     /// Asks for a turn.
     void schedule() noexcept
     {
-        if (state() == RDMADEV_QPS_ERR) [[unlikely]] {
+        if (flushes_sends()) [[unlikely]] {
             schedule_delivery(); // Flushing must not wait for the transport to have room.
         } else {
             engine_.ready_.push_back(ready_hook_);
@@ -102,13 +112,19 @@ public:
         }
     }
 
-    /// Fails the oldest unfinished send, and the QP.
+    /// The number of its connection, if the connection manager has it, and otherwise 0.
+    [[nodiscard]] uint32_t connection() const noexcept { return connection_; }
+    void set_connection(uint32_t number) noexcept { connection_ = number; }
+
+    /// From any state but RESET.
+    void enter_error() noexcept;
+    /// Fails the oldest unfinished send. An RC QP enters ERR, and any other SQE.
     void fail_send(rdmadev_wc_status status) noexcept;
     /// Fails the QP for a request from the peer, once the peer has been told.
     void fail_request(Fault fault, bool uses_receive) noexcept;
 
 protected:
-    /// Sends a bounded amount, in any state but ERR.
+    /// Sends a bounded amount, in any state but SQE and ERR.
     virtual Turn take_turn() noexcept = 0;
     /// Applies a change of attributes or state. It may throw, having changed nothing.
     virtual void configure(const rdmadev_qp_attr &attr, uint32_t mask) = 0;
@@ -123,11 +139,13 @@ private:
 
     void apply(const rdmadev_qp_attr &attr, uint32_t mask) final;
     void change_state(const rdmadev_qp_attr &attr, uint32_t mask);
+    uint32_t post_datagrams(std::span<const rdmadev_send_wr> requests) noexcept;
     void wake() noexcept;
     void clean_cqs() noexcept;
 
-    void enter_error() noexcept;
+    bool borrow_receive() noexcept;
     void enter_reset() noexcept;
+    void leave_sqe();
     void establish() noexcept;
     void raise(rdmadev_event_type type) noexcept;
     rdmadev_event take_event() noexcept;
@@ -136,28 +154,36 @@ private:
     /// False if more work has come meanwhile.
     bool try_to_idle() noexcept;
 
-    Worker &engine_;
+    ListHook<QueuePair> event_hook_{this};
+    uint32_t events_ = 0; ///< A bit for each type that waits.
+    uint32_t connection_ = 0;
+
+    // What the owner reads at each post.
+    alignas(kCacheLine) Worker &engine_;
     CompletionRing &send_ring_;
     CompletionRing &recv_ring_;
+    QueuePair *next_rung_ = nullptr;
     /// Only the engine's side changes it. Release: ERR is set before the failure's completion.
     std::atomic<rdmadev_qp_state> state_{RDMADEV_QPS_RESET};
     /// The engine will look at the queues without a further doorbell.
     std::atomic<bool> active_{false};
-    QueuePair *next_rung_ = nullptr;
+    const bool is_datagram_;
+    const uint16_t max_send_sge_;
+    const uint16_t max_recv_sge_; ///< 0 with an SRQ.
+    uint32_t access_ = 0;
+    const MemoryAccess *receive_memory_;
 
     SendQueue sends_;
     RecvQueue receives_;
 
     MemoryAccess memory_;
-    uint32_t access_ = 0;
-    uint32_t events_ = 0; ///< A bit for each type that waits.
     uint32_t empty_looks_ = 0;
     bool watched_ = false; ///< The doorbell that set active_ has been answered.
     bool established_ = false;
     bool notify_sq_drained_ = false;
+    bool notify_last_receive_ = false;
     ListHook<QueuePair> ready_hook_{this};
     ListHook<QueuePair> completing_hook_{this};
-    ListHook<QueuePair> event_hook_{this};
 };
 
 } // namespace rdmadev::soft

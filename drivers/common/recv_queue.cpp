@@ -6,26 +6,47 @@
 
 namespace rdmadev::soft {
 
-RecvQueue::RecvQueue(const rdmadev_qp_cap &cap, std::pmr::memory_resource &memory)
-    : depth_(cap.max_recv_wr),
-      units_(size_t{std::bit_ceil(depth_)} * (kHeaderUnits + cap.max_recv_sge), &memory),
-      slots_{units_.data(), std::bit_ceil(depth_) - 1, kHeaderUnits + cap.max_recv_sge}
-{}
-
-template <size_t Extent>
-inline void RecvQueue::write(Unit *units, const rdmadev_recv_wr &wr,
-                             std::span<const rdmadev_sge, Extent> buffers) noexcept
+RecvQueue::Slots RecvQueue::shape_of(Size size) noexcept
 {
-    units[0].cookie = {wr.wr_id, wr.mbuf};
-    units[1].progress.capacity =
-        static_cast<uint32_t>(std::min(core::total_length(buffers), kMaxCapacity));
-    units += kHeaderUnits;
-    for (const rdmadev_sge &buffer : buffers) {
-        (units++)->segment = {buffer.length, buffer.lkey, buffer.addr};
-    }
+    const uint16_t first_segment = size.max_sge == 1 ? 1 : 2;
+    return {nullptr, std::bit_ceil(size.depth) - 1,
+            static_cast<uint16_t>(first_segment + size.max_sge), first_segment};
 }
 
-uint32_t RecvQueue::post(const core::Qp &qp, std::span<const rdmadev_recv_wr> requests,
+size_t RecvQueue::room_for(Size size) noexcept
+{
+    const Slots shape = shape_of(size);
+    return Arena::room_for<Unit>((size_t{shape.mask} + 1) * shape.stride);
+}
+
+RecvQueue::RecvQueue(Size size, Arena &arena)
+    : depth_(size.depth), owner_slots_(shape_of(size)), slots_(owner_slots_)
+{
+    slots_.units = owner_slots_.units = arena.take<Unit>(room_for(size) / sizeof(Unit)).data();
+}
+
+template <size_t Extent>
+inline void RecvQueue::write(Slots slots, uint32_t count, const rdmadev_recv_wr &wr,
+                             std::span<const rdmadev_sge, Extent> buffers) noexcept
+{
+    Unit *const units = slots[count];
+    const uint64_t capacity = std::min(core::total_length(buffers), kMaxCapacity);
+    Unit *next = units + slots.first_segment;
+    for (const rdmadev_sge &buffer : buffers) {
+        (next++)->segment = {buffer.length, buffer.lkey, buffer.addr};
+    }
+    units[0].cookie = {wr.wr_id, wr.mbuf};
+    units[1].segment.length = static_cast<uint32_t>(capacity);
+}
+
+void RecvQueue::take_from(RecvQueue &shared) noexcept
+{
+    std::copy_n(shared.slots_[shared.finished_], slots_.stride, slots_[known_posted_]);
+    posted_.store(++known_posted_, std::memory_order_relaxed);
+    shared.retired_.store(++shared.finished_, std::memory_order_release);
+}
+
+uint32_t RecvQueue::post(const core::Pd &pd, std::span<const rdmadev_recv_wr> requests,
                          std::span<rdmadev_sge> scratch) noexcept
 {
     const uint32_t first = posted_.load(std::memory_order_relaxed);
@@ -33,8 +54,8 @@ uint32_t RecvQueue::post(const core::Qp &qp, std::span<const rdmadev_recv_wr> re
         posted_limit_ = retired_.load(std::memory_order_acquire) + depth_;
     }
     const size_t fitting = std::min<size_t>(requests.size(), posted_limit_ - first);
-    const Slots slots = slots_;
-    core::MbufBuffers mbuf_buffers{qp.pd()};
+    const Slots slots = owner_slots_;
+    core::MbufBuffers mbuf_buffers{pd};
     const rdmadev_recv_wr *wr = requests.data();
     const rdmadev_recv_wr *const end = wr + fitting;
     uint32_t next = first;
@@ -42,7 +63,7 @@ uint32_t RecvQueue::post(const core::Qp &qp, std::span<const rdmadev_recv_wr> re
         // The same code, compiled for the usual cases of one buffer.
         for (; wr != end && wr->num_sge == 1 && wr->mbuf == nullptr && wr->sg_list != nullptr;
              ++wr) {
-            write(slots[next++], *wr, core::OneBuffer{wr->sg_list, 1});
+            write(slots, next++, *wr, core::OneBuffer{wr->sg_list, 1});
         }
         if (wr == end) {
             break;
@@ -52,9 +73,9 @@ uint32_t RecvQueue::post(const core::Qp &qp, std::span<const rdmadev_recv_wr> re
             if (!mbuf_buffers.find(*wr->mbuf, core::MbufUse::receive, buffer)) {
                 break;
             }
-            write(slots[next++], *wr++, core::OneBuffer{&buffer, 1});
-        } else if (const auto buffers = core::list_buffers(qp, *wr, scratch)) {
-            write(slots[next++], *wr++, *buffers);
+            write(slots, next++, *wr++, core::OneBuffer{&buffer, 1});
+        } else if (const auto buffers = core::list_buffers(pd, *wr, scratch)) {
+            write(slots, next++, *wr++, *buffers);
         } else {
             break;
         }
@@ -88,7 +109,8 @@ Delivery RecvQueue::deliver(Completer completer, bool flush) noexcept
                        .byte_len = message.length,
                        .imm_data = message.immediate,
                        .flags = message.flags,
-                       .qp_num = completer.qp_num};
+                       .qp_num = completer.qp_num,
+                       .src_qp = message.src_qp};
         if (status != RDMADEV_WC_SUCCESS) {
             completer.errors.add();
         } else if (cookie.mbuf != nullptr) {
@@ -101,7 +123,7 @@ Delivery RecvQueue::deliver(Completer completer, bool flush) noexcept
         return true;
     };
     for (const uint32_t finished = finished_; count != finished;) {
-        if (!complete(RDMADEV_WC_SUCCESS, slots[count][1].progress.message)) [[unlikely]] {
+        if (!complete(RDMADEV_WC_SUCCESS, slots[count][1].message)) [[unlikely]] {
             return {count - first, true};
         }
     }

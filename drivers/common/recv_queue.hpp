@@ -7,7 +7,8 @@
 
 namespace rdmadev::soft {
 
-/// A QP's receives. The engine does not read ahead here: it learns of them from a count.
+/// The receives of a QP or of an SRQ. The engine does not read ahead here: it learns of them from a
+/// count.
 class RecvQueue {
     union Unit;
 
@@ -17,13 +18,20 @@ public:
         uint32_t length;
         uint32_t immediate;
         uint8_t opcode; ///< An rdmadev_wc_opcode.
-        uint8_t flags;  ///< RDMADEV_WC_WITH_*
+        uint8_t flags;  ///< Those of rdmadev_wc_flags.
+        uint32_t src_qp;
     };
 
-    RecvQueue(const rdmadev_qp_cap &cap, std::pmr::memory_resource &memory);
+    struct Size {
+        uint32_t depth;
+        uint32_t max_sge;
+    };
+    static size_t room_for(Size size) noexcept;
 
-    /// For the owner. @p scratch has max_recv_sge entries.
-    uint32_t post(const core::Qp &qp, std::span<const rdmadev_recv_wr> requests,
+    RecvQueue(Size size, Arena &arena);
+
+    /// For the owner. @p scratch has max_sge entries.
+    uint32_t post(const core::Pd &pd, std::span<const rdmadev_recv_wr> requests,
                   std::span<rdmadev_sge> scratch) noexcept;
     /// For the owner: whether every request has left the queue.
     [[nodiscard]] bool empty() const noexcept
@@ -42,17 +50,35 @@ public:
         return finished_ != known_posted_;
     }
 
+    /// How many there are.
+    [[nodiscard]] uint32_t count_available() noexcept
+    {
+        known_posted_ = posted_.load(std::memory_order_acquire);
+        return known_posted_ - finished_;
+    }
+
+    /// For a queue that the engine fills from an SRQ's.
+    [[nodiscard]] bool full() const noexcept
+    {
+        return known_posted_ - retired_.load(std::memory_order_relaxed) > slots_.mask;
+    }
+    /// Takes over the oldest of @p shared, which has one available and the same max_sge.
+    void take_from(RecvQueue &shared) noexcept;
+
     /// The oldest unfinished receive, while one packet is worked on.
     class Receive {
     public:
+        [[nodiscard]] uint32_t capacity() const noexcept { return units_[1].segment.length; }
+
         [[gnu::always_inline]] Fault place(const MemoryAccess &memory, uint32_t offset,
                                            const std::byte *from, uint32_t size) const noexcept
         {
-            if (offset + size > units_[1].progress.capacity) [[unlikely]] {
+            if (offset + size > capacity()) [[unlikely]] {
                 return Fault::receive_too_small;
             }
-            const auto segment_at = [units = units_](size_t number) -> const Segment & {
-                return units[kHeaderUnits + number].segment;
+            const auto segment_at =
+                [units = units_ + queue_.slots_.first_segment](size_t number) -> const Segment & {
+                return units[number].segment;
             };
             return memory.scatter(segment_at, queue_.cursor_, offset, from, size)
                        ? Fault::none
@@ -61,12 +87,12 @@ public:
 
         [[gnu::always_inline]] void finish(const Message &message) const noexcept
         {
-            Message &kept =
-                units_[1].progress.message; // Field by field, so as to need no temporary.
+            Message &kept = units_[1].message; // Field by field, so as to need no temporary.
             kept.length = message.length;
             kept.immediate = message.immediate;
             kept.opcode = message.opcode;
             kept.flags = message.flags;
+            kept.src_qp = message.src_qp;
             ++queue_.finished_;
         }
 
@@ -97,19 +123,16 @@ public:
     void reset() noexcept;
 
 private:
-    /// A slot is a cookie, its progress, and max_recv_sge segments.
+    /// A slot is a cookie, its capacity in the length of a segment, and max_sge segments. A lone
+    /// segment is its own capacity. The message takes the capacity's place when it has arrived.
     union alignas(16) Unit {
         struct {
             uint64_t wr_id;
             rte_mbuf *mbuf;
         } cookie;
-        struct {
-            uint32_t capacity;
-            Message message;
-        } progress;
         Segment segment;
+        Message message;
     };
-    static constexpr uint32_t kHeaderUnits = 2;
     /// More than any message, and small enough that adding to it cannot wrap.
     static constexpr uint64_t kMaxCapacity = 1U << 31U;
 
@@ -117,27 +140,30 @@ private:
     struct Slots {
         Unit *units;
         uint32_t mask;
-        uint32_t stride;
+        uint16_t stride;
+        uint16_t first_segment;
         Unit *operator[](uint32_t count) const noexcept
         {
             return &units[size_t{count & mask} * stride];
         }
     };
 
+    static Slots shape_of(Size size) noexcept;
     template <size_t Extent>
-    static void write(Unit *units, const rdmadev_recv_wr &wr,
+    static void write(Slots slots, uint32_t count, const rdmadev_recv_wr &wr,
                       std::span<const rdmadev_sge, Extent> buffers) noexcept;
 
-    uint32_t depth_;
-    std::pmr::vector<Unit> units_;
-    Slots slots_;
+    // Each side has one cache line, with its own view of the slots.
 
     /// Release: the slots before it are written.
     alignas(kCacheLine) std::atomic<uint32_t> posted_{0};
     uint32_t posted_limit_ = 0;
+    uint32_t depth_;
+    Slots owner_slots_;
 
+    alignas(kCacheLine) Slots slots_;
     /// Release: the owner may write over the slots before it.
-    alignas(kCacheLine) std::atomic<uint32_t> retired_{0};
+    std::atomic<uint32_t> retired_{0};
     uint32_t finished_ = 0;
     uint32_t known_posted_ = 0;
     SegmentCursor cursor_;

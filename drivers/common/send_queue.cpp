@@ -3,7 +3,6 @@
 
 #include "send_queue.hpp"
 
-#include <bit>
 #include <utility>
 
 namespace rdmadev::soft {
@@ -15,6 +14,11 @@ uint32_t blocks_per_request(const rdmadev_qp_cap &cap) noexcept
                     SendRing::blocks_for_inline(cap.max_inline_data));
 }
 
+size_t blocks_for(const rdmadev_qp_cap &cap) noexcept
+{
+    return size_t{cap.max_send_wr} * blocks_per_request(cap) + SendRing::kReadAhead;
+}
+
 } // namespace
 
 void SendQueue::round_up(rdmadev_qp_cap &cap, uint32_t inline_limit) noexcept
@@ -22,15 +26,19 @@ void SendQueue::round_up(rdmadev_qp_cap &cap, uint32_t inline_limit) noexcept
     cap.max_inline_data = std::min(SendRing::inline_room(blocks_per_request(cap)), inline_limit);
 }
 
+size_t SendQueue::room_for(const rdmadev_qp_cap &cap) noexcept
+{
+    return Arena::room_for<Block>(blocks_for(cap)) + Arena::room_for<rte_mbuf *>(blocks_for(cap));
+}
+
 SendQueue::SendQueue(const rdmadev_qp_cap &cap, bool signal_all, uint32_t max_message_size,
-                     std::pmr::memory_resource &memory)
-    : blocks_(
-          std::bit_ceil(size_t{cap.max_send_wr} * blocks_per_request(cap) + SendRing::kReadAhead),
-          &memory),
-      mbufs_(blocks_.size(), &memory), ring_(blocks_),
-      owner_{.depth = cap.max_send_wr,
+                     Arena &arena)
+    : owner_{.ring = SendRing{arena.take<Block>(blocks_for(cap))},
+             .mbufs = arena.take<rte_mbuf *>(blocks_for(cap)).data(),
+             .depth = cap.max_send_wr,
              .forced_flags = signal_all ? RDMADEV_SEND_SIGNALED : 0U,
-             .limits = {max_message_size, cap.max_inline_data}}
+             .limits = {max_message_size, cap.max_inline_data}},
+      ring_(owner_.ring), mbufs_(owner_.mbufs)
 {
     SendRingWriter{ring_, 0}.start();
 }
@@ -83,7 +91,7 @@ Delivery SendQueue::deliver(const Completer &completer, bool flush) noexcept
         // Most requests are one block, and leave nothing to do.
         if (ring.control(position).is_one_block_without(RDMADEV_SEND_SIGNALED | Control::kHasMbuf))
             [[likely]] {
-            ++position;
+            position = ring.after(position, 1);
             continue;
         }
         const Request request{ring, position};

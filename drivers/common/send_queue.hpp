@@ -20,8 +20,9 @@ public:
     /// Raises max_inline_data to what fits at no cost.
     static void round_up(rdmadev_qp_cap &cap, uint32_t inline_limit) noexcept;
 
-    SendQueue(const rdmadev_qp_cap &cap, bool signal_all, uint32_t max_message_size,
-              std::pmr::memory_resource &memory);
+    static size_t room_for(const rdmadev_qp_cap &cap) noexcept;
+
+    SendQueue(const rdmadev_qp_cap &cap, bool signal_all, uint32_t max_message_size, Arena &arena);
 
     /// For the owner. @p scratch has max_send_sge entries.
     uint32_t post(const core::Qp &qp, std::span<const rdmadev_send_wr> requests,
@@ -51,7 +52,7 @@ public:
     }
     /// The requests before @p position have succeeded.
     void finish_up_to(uint32_t position) noexcept { finished_ = position; }
-    /// The oldest unfinished request has failed. Its QP is about to enter ERR.
+    /// The oldest unfinished request has failed. Its QP is about to enter ERR or SQE.
     void fail(rdmadev_wc_status status) noexcept { next_status_ = status; }
 
     /// Completes what has finished and, if @p flush, all the rest.
@@ -92,11 +93,10 @@ private:
                   uint32_t retired_count, SpentMbufs &spent) noexcept;
     [[nodiscard]] rte_mbuf *mbuf_of(const Request &request) const noexcept;
 
-    std::pmr::vector<Block> blocks_;
-    std::pmr::vector<rte_mbuf *> mbufs_; ///< By block, for requests with kHasMbuf.
-    SendRing ring_;
-
+    // Each side has one cache line, with its own view of the arrays.
     struct alignas(kCacheLine) {
+        SendRing ring;
+        rte_mbuf **mbufs; ///< By block, for requests with kHasMbuf.
         uint32_t position = 0;
         uint32_t posted = 0;
         uint32_t posted_limit = 0; ///< There was room up to here when retired_count_ was last read.
@@ -106,8 +106,10 @@ private:
         core::SendLimits limits;
     } owner_;
 
+    SendRing ring_;
+    rte_mbuf **mbufs_;
     /// Release: the owner may write over the requests that have retired.
-    alignas(kCacheLine) std::atomic<uint32_t> retired_count_{0};
+    std::atomic<uint32_t> retired_count_{0};
     uint32_t retired_ = 0;
     uint32_t finished_ = 0;
     uint32_t started_ = 0;

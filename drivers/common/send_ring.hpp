@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <span>
 
 // Rule 1: a work request is published back to front.
@@ -116,10 +117,11 @@ private:
     uint32_t word_;
 };
 
-/// A view of the blocks. A position counts blocks from the start, and wraps at 2^32.
+/// A view of the blocks. A position has a block's index in its low bits and the lap above them. So
+/// positions compare as counts do, modulo 2^32, and yet there may be any number of blocks.
 class SendRing {
 public:
-    static constexpr uint32_t kReadAhead = 4;
+    static constexpr uint32_t kReadAhead = 2;
     static constexpr uint32_t kFirstChunk = sizeof(Block::inline_head.chunk.data);
     static constexpr uint32_t kLaterChunk = sizeof(Block::chunk.data);
 
@@ -137,10 +139,21 @@ public:
         return kFirstChunk + (blocks - 1) * kLaterChunk;
     }
 
-    /// The number of blocks is a power of two.
     explicit SendRing(std::span<Block> blocks) noexcept
-        : blocks_(blocks.data()), mask_(static_cast<uint32_t>(blocks.size() - 1))
+        : blocks_(blocks.data()), size_(static_cast<uint32_t>(blocks.size())),
+          mask_(std::bit_ceil(size_) - 1)
     {}
+
+    /// @p blocks is less than a lap.
+    [[nodiscard, gnu::always_inline]] uint32_t after(uint32_t position,
+                                                     uint32_t blocks) const noexcept
+    {
+        if (index(position) + blocks >= size_) [[unlikely]] {
+            rte_compiler_barrier(); // As a branch, it is not in the way of the next address.
+            position += mask_ + 1 - size_;
+        }
+        return position + blocks;
+    }
 
     [[nodiscard]] uint32_t index(uint32_t position) const noexcept { return position & mask_; }
     Block &operator[](uint32_t position) const noexcept { return blocks_[index(position)]; }
@@ -155,13 +168,14 @@ public:
     [[nodiscard]] Segment &segment(uint32_t request, size_t number) const noexcept
     {
         const auto slot = static_cast<uint32_t>(kHeaderSlots + number);
-        return (*this)[request + slot / 4].segments[slot % 4];
+        return (*this)[slot < 4 ? request : after(request, slot / 4)].segments[slot % 4];
     }
 
 private:
     static constexpr size_t kHeaderSlots = sizeof(Header) / sizeof(Segment);
 
     Block *blocks_;
+    uint32_t size_;
     uint32_t mask_;
 };
 
@@ -181,7 +195,7 @@ public:
     [[nodiscard]] uint32_t index() const noexcept { return ring_.index(position_); }
 
     /// Prepares a ring in which nothing is posted.
-    void start() noexcept { invalidate(position_, SendRing::kReadAhead); }
+    void start() noexcept { invalidate(0, SendRing::kReadAhead); }
 
     /// For a request with at most one buffer, before its write_gather().
     void write_operands(const Operands &operands) noexcept
@@ -196,7 +210,7 @@ public:
                                              std::span<const rdmadev_sge, Extent> buffers) noexcept
     {
         const uint32_t blocks = SendRing::blocks_for_segments(buffers.size());
-        invalidate(position_ + SendRing::kReadAhead, blocks);
+        invalidate(SendRing::kReadAhead, blocks);
         for (size_t number = buffers.size(); number-- > 0;) {
             const rdmadev_sge buffer = buffers[number];
             Segment &segment = ring_.segment(position_, number);
@@ -215,7 +229,7 @@ public:
     {
         const uint32_t blocks = SendRing::blocks_for_inline(header.length);
         if (blocks == 1) [[likely]] {
-            invalidate(position_ + SendRing::kReadAhead, 1);
+            invalidate(SendRing::kReadAhead, 1);
             auto &chunk = ring_[position_].inline_head.chunk;
             std::byte *to = chunk.data.data();
             for (const rdmadev_sge &buffer : buffers) {
@@ -225,7 +239,7 @@ public:
             }
             chunk.length = header.length;
         } else {
-            invalidate(position_ + SendRing::kReadAhead, blocks);
+            invalidate(SendRing::kReadAhead, blocks);
             write_chunks(*this, buffers);
         }
         finish(Control{opcode, flags, blocks}, header);
@@ -245,11 +259,11 @@ private:
     }
 
     /// Relaxed: the engine looks at these only after it has acquired a later control word.
-    [[gnu::always_inline]] void invalidate(uint32_t from, uint32_t count) noexcept
+    [[gnu::always_inline]] void invalidate(uint32_t ahead, uint32_t count) noexcept
     {
         for (uint32_t i = 0; i < count; ++i) {
-            std::atomic_ref{ring_[from + i].first_word}.store(Control::kInvalid,
-                                                              std::memory_order_relaxed);
+            std::atomic_ref{ring_[ring_.after(position_, ahead + i)].first_word}.store(
+                Control::kInvalid, std::memory_order_relaxed);
             observe_();
         }
     }
@@ -267,7 +281,8 @@ private:
             for (uint32_t done = 0; done < buffer.length;) {
                 if (filled == data.size()) {
                     writer.publish(*length, filled);
-                    auto &next = writer.ring_[++position].chunk;
+                    position = writer.ring_.after(position, 1);
+                    auto &next = writer.ring_[position].chunk;
                     length = &next.length;
                     data = next.data;
                     filled = 0;
@@ -293,7 +308,7 @@ private:
         slot.immediate = header.immediate;
         observe_();
         publish(slot.control, control.word());
-        position_ += control.blocks();
+        position_ = ring_.after(position_, control.blocks());
     }
 
     SendRing ring_;
@@ -332,10 +347,10 @@ struct Request {
         // As a branch that the compiler cannot fold away, a walk need not wait for each control
         // word.
         if (control.blocks() == 1) [[likely]] {
-            return position + 1;
+            return ring.after(position, 1);
         }
         rte_compiler_barrier();
-        return position + control.blocks();
+        return ring.after(position, control.blocks());
     }
 
     /// It is not valid unless it has been published.
@@ -362,7 +377,7 @@ private:
     {
         for (uint32_t done = offset == 0 ? SendRing::kFirstChunk : 0; done < size;) {
             const uint32_t later = offset + done - SendRing::kFirstChunk;
-            const auto &chunk = ring[position + 1 + later / SendRing::kLaterChunk].chunk;
+            const auto &chunk = ring[ring.after(position, 1 + later / SendRing::kLaterChunk)].chunk;
             const uint32_t within = later % SendRing::kLaterChunk;
             const uint32_t part = std::min(size - done, chunk.length - within);
             copy_bytes(to + done, &chunk.data[within], part);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "worker.hpp"
 
-#include "domain.hpp"
+#include "device.hpp"
 #include "queue_pair.hpp"
 
 namespace rdmadev::soft {
@@ -9,12 +9,16 @@ namespace {
 
 /// How many QPs of each list a step visits at most.
 constexpr size_t kQpsPerStep = 64;
+/// Looking at a few empty queues costs less than their doorbells would. Looking at many does not.
+constexpr uint32_t kMaxLingering = 4;
 
 } // namespace
 
-Worker::Worker(core::Device &device, KeyTable &keys, std::pmr::memory_resource &memory)
-    : core::Worker(device), memory_(&memory), grace_(&keys.grace()),
-      scratch_(device.info().max_sge, &memory), engine_(grace_->join())
+Worker::Worker(Device &device, std::pmr::memory_resource &memory)
+    : core::Worker(device), memory_(&memory), grace_(&device.keys().grace()),
+      scratch_(device.info().max_sge, &memory), engine_(grace_->join()),
+      max_lingering_(kMaxLingering), link_changes_seen_(device.link_changes()),
+      link_changes_told_(link_changes_seen_)
 {
     if (engine_ == nullptr) {
         core::fail(ENOSPC, "the device has its limit of {} worker(s)", device.info().max_workers);
@@ -26,12 +30,25 @@ Worker::~Worker()
     Grace::quit(*engine_);
 }
 
+Device &Worker::soft_device() const noexcept
+{
+    return static_cast<Device &>(device());
+}
+
 void Worker::start_engine(bool on_service_core)
 {
     threaded_ = on_service_core;
     if (threaded_) {
         service_.emplace([this] { return step().work != 0; });
     }
+    soft_device().post_office().open(*this);
+    alert(); // The link may have changed meanwhile.
+}
+
+void Worker::stop_engine() noexcept
+{
+    soft_device().post_office().close(*this);
+    service_.reset();
 }
 
 uint32_t Worker::service_id() const
@@ -47,18 +64,33 @@ void Worker::on_engine(const std::function<void()> &action)
     // With the doorbell answered, the action may take any QP away.
     const auto command = [&] {
         answer_doorbell();
+        start_command();
         action();
     };
-    if (service_) {
-        service_->run(command);
-    } else {
+    if (!service_ || commanding_) {
         command();
+        return;
     }
+    const auto end = [](bool *flag) { *flag = false; };
+    const std::unique_ptr<bool, decltype(end)> inside{&(commanding_ = true)};
+    service_->run(command);
+}
+
+MemoryAccess Worker::new_access(core::Pd &pd) noexcept
+{
+    const auto &domain = static_cast<Domain &>(pd);
+    return {domain.keys(), domain.id(), engine(), ++qp_serials_};
 }
 
 std::unique_ptr<core::Cq> Worker::create_cq(uint32_t size)
 {
-    return std::unique_ptr<core::Cq>{new (memory()) CompletionQueue(*this, size)};
+    return place<CompletionQueue>(memory(), 0, *this, size, rings_);
+}
+
+std::unique_ptr<core::Srq> Worker::create_srq(const rdmadev_srq_init_attr &attr)
+{
+    return place<SharedQueue>(memory(), RecvQueue::room_for({attr.max_wr, attr.max_sge}), *this,
+                              attr);
 }
 
 std::unique_ptr<core::Bindable> Worker::create_window(core::Pd &pd, rdmadev_mw_type type)
@@ -71,21 +103,6 @@ std::unique_ptr<core::Bindable> Worker::create_fastreg(core::Pd &pd, uint32_t ma
 {
     return static_cast<Domain &>(pd).create_bindable(*this, engine(), Region::Kind::fastreg,
                                                      max_buffers);
-}
-
-uint32_t Worker::poll_events(std::span<rdmadev_event> events) noexcept
-{
-    if (!events_waiting_.load(std::memory_order_relaxed)) {
-        return 0;
-    }
-    std::span<rdmadev_event> unfilled = events;
-    on_engine([this, &unfilled] {
-        for (; !unfilled.empty() && !eventful_.empty(); unfilled = unfilled.subspan(1)) {
-            unfilled.front() = eventful_.front()->take_event();
-        }
-        events_waiting_.store(!eventful_.empty(), std::memory_order_relaxed);
-    });
-    return static_cast<uint32_t>(events.size() - unfilled.size());
 }
 
 void Worker::ring_doorbell(QueuePair &qp) noexcept
@@ -111,9 +128,6 @@ void Worker::collect_rung() noexcept
 
 void Worker::serve_ready(uint32_t budget) noexcept
 {
-    // Looking at a few empty queues costs less than their doorbells would. Looking at many does
-    // not.
-    constexpr uint32_t kMaxLingering = 4;
     uint32_t sent = 0;
     uint32_t lingering = 0;
     bool from_starved = true;
@@ -140,7 +154,7 @@ void Worker::serve_ready(uint32_t budget) noexcept
             qp.schedule();
             break;
         case Turn::Ending::empty:
-            if ((qp.may_linger() && ++lingering <= kMaxLingering) || !qp.try_to_idle()) {
+            if ((qp.may_linger() && ++lingering <= max_lingering_) || !qp.try_to_idle()) {
                 qp.schedule();
             }
             break;
@@ -160,6 +174,7 @@ void Worker::serve_ready(uint32_t budget) noexcept
 
 uint32_t Worker::deliver() noexcept
 {
+    const bool any_new = !completing_.empty();
     uint32_t retired = 0;
     const auto deliver_from = [&](List<QueuePair> &list) {
         list.take_each(kQpsPerStep, [&](QueuePair &qp) {
@@ -174,6 +189,9 @@ uint32_t Worker::deliver() noexcept
     };
     deliver_from(stalled_); // First, so that new completions do not take all the room.
     deliver_from(completing_);
+    if (threaded_ && (any_new || retired != 0)) {
+        wake_owner();
+    }
     return retired;
 }
 

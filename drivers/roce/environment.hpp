@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
-#include "link.hpp"
+#include "config.hpp"
 #include "outbox.hpp"
 #include "timer.hpp"
 
@@ -10,10 +10,10 @@ namespace rdmadev::roce {
 /// What the parts of one engine share: its clock, its timers and its ways out.
 class Environment {
 public:
-    Environment(Link &link, rte_mempool &pool, soft::TimerQueue &timer_queue,
-                core::WorkerCounters &worker_counters) noexcept
-        : timers(timer_queue), counters(worker_counters), to_port(pool, link, counters),
-          to_self(pool, link, counters), link_(link)
+    Environment(const Config &device_config, Link &link, rte_mempool &pool,
+                soft::TimerQueue &timer_queue, core::WorkerCounters &worker_counters) noexcept
+        : config(device_config), timers(timer_queue), counters(worker_counters),
+          to_port(pool, link, counters), to_self(pool, link, counters), link_(link)
     {}
 
     /// Reads the clock at most once in a step.
@@ -27,6 +27,12 @@ public:
     /// Each step and each command starts with this.
     void forget_time() noexcept { now_ = soft::kNever; }
 
+    Outbox &outbox_for(const IpAddress &peer) noexcept
+    {
+        return config.is_internal(peer) ? to_self : to_port;
+    }
+
+    const Config &config;
     soft::TimerQueue &timers;
     core::WorkerCounters &counters;
     Outbox to_port;

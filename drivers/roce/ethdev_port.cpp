@@ -5,6 +5,7 @@
 #include "options.hpp"
 
 #include <fmt/format.h>
+#include <rte_alarm.h>
 #include <rte_cycles.h>
 #include <rte_ethdev.h>
 #include <rte_malloc.h>
@@ -55,7 +56,7 @@ public:
         : key_{port, direction, queue}
     {
         const std::scoped_lock lock{mutex};
-        if (!claimed.insert(key_).second) {
+        if (queue != RDMADEV_NO_QUEUE && !claimed.insert(key_).second) {
             core::fail(EBUSY, "another worker has {} queue {} of port {}", direction, queue, port);
         }
     }
@@ -82,13 +83,62 @@ bool is_stopped(uint16_t port) noexcept
            rte_eth_fp_ops[port].rx_pkt_burst == rte_eth_fp_ops[kLast].rx_pkt_burst;
 }
 
+/// Reads a port's link state on EAL's own thread, since that takes some drivers a system call or
+/// milliseconds. Not every driver raises an interrupt for it, and only the application could turn
+/// that on.
+class LinkWatch {
+public:
+    LinkWatch(uint16_t port, std::function<void(bool)> report)
+        : port_(port), report_(std::move(report))
+    {
+        look(this);
+    }
+    LinkWatch(const LinkWatch &) = delete;
+    LinkWatch &operator=(const LinkWatch &) = delete;
+    ~LinkWatch()
+    {
+        rte_eal_alarm_cancel(look, this); // It waits for one that is running.
+        const std::scoped_lock lock{mutex};
+    }
+
+private:
+    static void look(void *argument) noexcept
+    {
+        constexpr uint64_t kPeriodUs = 100'000;
+        const std::scoped_lock lock{mutex};
+        auto &self = *static_cast<LinkWatch *>(argument);
+        if (rte_eth_link link{}; rte_eth_dev_is_valid_port(self.port_) != 0) {
+            // A driver that cannot tell counts as up.
+            self.report_(rte_eth_link_get_nowait(self.port_, &link) != 0 ||
+                         link.link_status == RTE_ETH_LINK_UP);
+            rte_eal_alarm_set(kPeriodUs, look, argument);
+        }
+    }
+
+    /// Two devices may share a port. It also shows ThreadSanitizer the order that EAL keeps.
+    static inline std::mutex mutex;
+    uint16_t port_;
+    std::function<void(bool)> report_;
+};
+
 class EthdevLink final : public Link {
 public:
-    EthdevLink(uint16_t port, const rdmadev_worker_attr &attr)
+    EthdevLink(uint16_t port, const rdmadev_worker_attr &attr, const rte_eth_conf &conf)
         : rx_claim_(port, "RX", attr.rx_queue), tx_claim_(port, "TX", attr.tx_queue), port_(port),
           rx_queue_(attr.rx_queue), tx_queue_(attr.tx_queue),
           ns_per_cycle_((uint64_t{NS_PER_S} << kFractionBits) / rte_get_tsc_hz())
-    {}
+    {
+        if (rx_queue_ != RDMADEV_NO_QUEUE && conf.intr_conf.rxq != 0) {
+            interrupt_fd_ = rte_eth_dev_rx_intr_ctl_q_get_fd(port, rx_queue_);
+        }
+        // Not every driver reports a queue's own settings.
+        rte_eth_txq_info queue{};
+        if (tx_queue_ != RDMADEV_NO_QUEUE) {
+            rte_eth_tx_queue_info_get(port, tx_queue_, &queue);
+        }
+        fast_free_ =
+            ((conf.txmode.offloads | queue.conf.offloads) & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE) != 0;
+    }
 
     uint16_t receive(std::span<rte_mbuf *> frames) noexcept override
     {
@@ -117,6 +167,19 @@ public:
         return std::chrono::nanoseconds{static_cast<int64_t>(scaled >> kFractionBits)};
     }
 
+    [[nodiscard]] bool takes_one_pool() const noexcept override { return fast_free_; }
+    [[nodiscard]] int interrupt_fd() const noexcept override { return interrupt_fd_; }
+
+    bool set_interrupts(bool on) noexcept override
+    {
+        if (interrupt_fd_ < 0) {
+            return false;
+        }
+        const int result = on ? rte_eth_dev_rx_intr_enable(port_, rx_queue_)
+                              : rte_eth_dev_rx_intr_disable(port_, rx_queue_);
+        return result == 0 || result == -ENOTSUP; // Those of net_tap are always on.
+    }
+
 private:
     static constexpr unsigned kFractionBits = 32;
 
@@ -126,6 +189,8 @@ private:
     uint16_t rx_queue_;
     uint16_t tx_queue_;
     uint64_t ns_per_cycle_;
+    int interrupt_fd_ = -1;
+    bool fast_free_;
 };
 
 class EthdevPort final : public Port {
@@ -149,12 +214,38 @@ public:
         }
         rte_eth_dev_info info{};
         check(rte_eth_dev_info_get(id_, &info));
-        if (attr.rx_queue >= info.nb_rx_queues || attr.tx_queue >= info.nb_tx_queues) {
-            core::fail(EINVAL,
-                       "port {} has {} RX and {} TX queues, so not RX queue {} and TX queue {}",
-                       id_, info.nb_rx_queues, info.nb_tx_queues, attr.rx_queue, attr.tx_queue);
+        const auto check_queue = [this](uint16_t queue, uint16_t count, const char *direction) {
+            if (queue >= count && queue != RDMADEV_NO_QUEUE) {
+                core::fail(EINVAL,
+                           "port {0} has {1} {2} queues, so not {2} queue {3}; a worker may do "
+                           "without one, with RDMADEV_NO_QUEUE",
+                           id_, count, direction, queue);
+            }
+        };
+        check_queue(attr.rx_queue, info.nb_rx_queues, "RX");
+        check_queue(attr.tx_queue, info.nb_tx_queues, "TX");
+        return std::make_unique<EthdevLink>(id_, attr, configuration());
+    }
+
+    void watch_link(const std::function<void(bool)> &report) override
+    {
+        watch_.emplace(id_, report);
+    }
+
+    /// Setting the list of groups would replace the application's. A driver without this mode has
+    /// no filter either.
+    void accept_multicast() override
+    {
+        if (const int result = rte_eth_allmulticast_enable(id_); result != -ENOTSUP) {
+            check(result, "let multicast into");
         }
-        return std::make_unique<EthdevLink>(id_, attr);
+    }
+
+    void accept_vlan(uint16_t id) override
+    {
+        if ((configuration().rxmode.offloads & RTE_ETH_RX_OFFLOAD_VLAN_FILTER) != 0) {
+            check(rte_eth_dev_vlan_filter(id_, id, 1), "add the VLAN to");
+        }
     }
 
     std::pmr::memory_resource &memory(int socket_id) override
@@ -170,16 +261,24 @@ public:
     }
 
 private:
-    void check(int result) const
+    [[nodiscard]] rte_eth_conf configuration() const
+    {
+        rte_eth_conf conf{};
+        check(rte_eth_dev_conf_get(id_, &conf));
+        return conf;
+    }
+
+    void check(int result, const char *action = "query") const
     {
         if (result < 0) {
-            core::fail(-result, "cannot query port {}: {}", id_, rte_strerror(-result));
+            core::fail(-result, "cannot {} port {}: {}", action, id_, rte_strerror(-result));
         }
     }
 
     uint16_t id_;
     std::mutex heaps_mutex_;
     std::map<int, SocketHeap> heaps_;
+    std::optional<LinkWatch> watch_;
 };
 
 } // namespace

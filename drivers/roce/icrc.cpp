@@ -8,6 +8,7 @@
 #include "wire.hpp"
 
 #include <isa-l/crc.h>
+#include <rte_atomic.h>
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -22,15 +23,35 @@ namespace {
 /// Packets up to this length are weighed piece by piece, in parallel. Longer ones are folded.
 constexpr uint32_t kShort = 256;
 
-/// All ones over TOS, TTL, the IP and UDP checksums, and the BTH's byte for FECN and BECN.
-alignas(64) constexpr auto kVariantBits = [] {
-    std::array<uint8_t, kShort> bits{};
-    for (const uint32_t offset :
-         {1U, 8U, 10U, 11U, kUdpOffset + 6, kUdpOffset + 7, kBthOffset + 4}) {
-        bits.at(offset) = 0xff;
+/// The fields that may change on the way, as ones: the traffic class, the hop limit, the flow label
+/// or the IP checksum, the UDP checksum, and the BTH's byte for FECN and BECN.
+struct alignas(64) Variant {
+    constexpr Variant(uint32_t extra, std::initializer_list<uint32_t> of_ip)
+        : headers(kExtensionOffset + extra)
+    {
+        for (const uint32_t offset : of_ip) {
+            bits.at(offset) = 0xff;
+        }
+        for (const uint32_t offset : {kUdpOffset + 6, kUdpOffset + 7, kBthOffset + 4}) {
+            bits.at(offset + extra) = 0xff;
+        }
+        bits.front() = extra != 0 ? 0x0f : 0;
     }
-    return bits;
-}();
+
+    std::array<uint8_t, kShort> bits{};
+    uint32_t headers; ///< Up to the end of the BTH.
+};
+constexpr Variant kIpv4Variant{0, {1, 8, 10, 11}};
+constexpr Variant kIpv6Variant{kIpv6Extra, {1, 2, 3, 7}};
+
+inline const Variant &variant_of(const uint8_t *ip) noexcept
+{
+    if (*ip >> 4U == 6) [[unlikely]] {
+        rte_compiler_barrier(); // As a branch, it keeps the masks from waiting for the packet.
+        return kIpv6Variant;
+    }
+    return kIpv4Variant;
+}
 
 constexpr uint32_t kStride = 128;
 
@@ -124,17 +145,6 @@ RDMADEV_WIDE inline uint32_t reduce(__m256i sums) noexcept
         _mm_extract_epi32(sum ^ _mm_clmulepi64_si128(quotient, constants, 0x10), 2));
 }
 
-RDMADEV_WIDE inline __m256i masked(const uint8_t *ip, uint32_t offset) noexcept
-{
-    return load(ip + offset) | load(&kVariantBits[offset]);
-}
-
-/// The first 32 bytes, with the CRC's state after the prefix added in.
-RDMADEV_WIDE inline __m256i first_piece(const uint8_t *ip) noexcept
-{
-    return masked(ip, 0) ^ _mm256_setr_epi32(static_cast<int>(~kPrefixCrc), 0, 0, 0, 0, 0, 0, 0);
-}
-
 /// Adds the pieces from @p offset to @p end, which @p following bytes come after. The last piece is
 /// read back from the end, without what it overlaps.
 template <class Piece>
@@ -149,7 +159,11 @@ RDMADEV_WIDE inline __m256i add_pieces(__m256i sum, uint32_t offset, uint32_t en
 
 struct MaskedPiece {
     const uint8_t *ip;
-    RDMADEV_WIDE __m256i operator()(uint32_t offset) const noexcept { return masked(ip, offset); }
+    const uint8_t *variant;
+    RDMADEV_WIDE __m256i operator()(uint32_t offset) const noexcept
+    {
+        return load(ip + offset) | load(variant + offset);
+    }
 };
 
 struct PlainPiece {
@@ -173,8 +187,11 @@ struct CopiedPiece {
 RDMADEV_WIDE inline __m256i sum_of_start(const uint8_t *ip, uint32_t end,
                                          uint32_t following) noexcept
 {
-    return add_pieces(weigh(first_piece(ip), end - 32 + following), 32, end, following,
-                      MaskedPiece{ip});
+    const MaskedPiece piece{ip, variant_of(ip).bits.data()};
+    // The CRC's state after the prefix is added to the first bytes.
+    const __m256i first =
+        piece(0) ^ _mm256_setr_epi32(static_cast<int>(~kPrefixCrc), 0, 0, 0, 0, 0, 0, 0);
+    return add_pieces(weigh(first, end - 32 + following), 32, end, following, piece);
 }
 
 RDMADEV_WIDE inline uint32_t short_icrc(const uint8_t *ip, uint32_t length) noexcept
@@ -211,7 +228,8 @@ RDMADEV_WIDE inline uint32_t fold(const uint8_t *ip, uint32_t length, uint32_t o
 
 RDMADEV_WIDE uint32_t long_icrc(const uint8_t *ip, uint32_t length) noexcept
 {
-    return fold(ip, length, kExtensionOffset, length - kExtensionOffset, PlainPiece{ip});
+    const uint32_t headers = variant_of(ip).headers;
+    return fold(ip, length, headers, length - headers, PlainPiece{ip});
 }
 
 /// The multiplier is the bottleneck, so the copy beside it is free.
@@ -249,9 +267,10 @@ void portable_icrc(std::span<rdmadev_roce_packet> packets) noexcept
     for (rdmadev_roce_packet &packet : packets) {
         const auto *ip = static_cast<const uint8_t *>(packet.ip);
         // A short packet goes in one call, which costs more than copying it.
-        const uint32_t head = packet.length <= kShort ? packet.length : kExtensionOffset;
+        const Variant &variant = variant_of(ip);
+        const uint32_t head = packet.length <= kShort ? packet.length : variant.headers;
         std::array<uint8_t, kShort> copy; // NOLINT(*-member-init)
-        std::transform(ip, ip + head, kVariantBits.begin(), copy.begin(), std::bit_or<uint8_t>{});
+        std::transform(ip, ip + head, variant.bits.begin(), copy.begin(), std::bit_or<uint8_t>{});
         packet.icrc = crc32_gzip_refl(kPrefixCrc, copy.data(), head);
         if (head != packet.length) {
             packet.icrc = crc32_gzip_refl(packet.icrc, ip + head, packet.length - head);

@@ -1,10 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "neighbours.hpp"
 
-#include "environment.hpp"
-
-#include <rte_arp.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -16,104 +12,120 @@ using namespace std::chrono_literals;
 constexpr soft::Time kShortestInterval = 500us;
 constexpr soft::Time kFirstInterval = 10ms;
 constexpr soft::Time kLongestInterval = 1s;
-constexpr rte_ether_addr kBroadcast{{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}};
+constexpr soft::Time kPatience = 1s;
+constexpr soft::Time kRefreshInterval = 30s;
 
 } // namespace
 
-Neighbours::Entry::Entry(Neighbours &owner, rte_be32_t address)
+Neighbours::Entry::Entry(Neighbours &owner, const IpAddress &address)
     : Timer(owner.environment_.timers), table(owner), ip(address), interval(kFirstInterval)
 {
     start(soft::Time{});
 }
 
+void Neighbours::Entry::tell_users() const noexcept
+{
+    users.for_each([this](NeighbourUser &user) { user.on_neighbour(mac); });
+}
+
 void Neighbours::Entry::on_timer() noexcept
 {
+    if (users.empty()) {
+        table.entries_.erase(IpAddress{ip});
+        return;
+    }
     const soft::Time now = table.environment_.now();
+    silent_from = std::min(silent_from, now + kPatience);
+    if (watched && !mac && now >= silent_from && !std::exchange(silent, true)) {
+        tell_users();
+    }
     // While the address is missing, a QP with a short timeout needs a request for each of its
     // tries.
     quiet_until = now + (mac ? kFirstInterval : kShortestInterval);
-    if (!table.send(RTE_ARP_OP_REQUEST, {{}, ip})) {
+    if (!table.host_.solicit(ip)) {
         start(quiet_until);
         return;
     }
     table.environment_.counters.arp_requests_sent.add();
     if (!mac) {
-        start(now + interval);
+        start(std::min(now + interval, watched && !silent ? silent_from : soft::kNever));
         interval = std::min(interval * 2, kLongestInterval);
+    } else if (watched) {
+        start(now + kRefreshInterval);
     }
 }
 
-std::optional<rte_ether_addr> Neighbours::join(rte_be32_t ip, NeighbourUser &user)
+Neighbours::Entry &Neighbours::find_or_add(const IpAddress &ip)
 {
-    Entry &entry = entries_.try_emplace(ip, *this, ip).first->second;
-    if (user.neighbour_ != ip) {
-        leave(user);
-        user.neighbour_ = ip;
-        entry.users.push_back(user.hook_);
-    }
-    return entry.mac;
+    return entries_.try_emplace(ip, *this, ip).first->second;
 }
 
-void Neighbours::leave(NeighbourUser &user) noexcept
+void Neighbours::learn(const IpAddress &ip, const rte_ether_addr &mac) noexcept
 {
-    if (const rte_be32_t ip = std::exchange(user.neighbour_, 0); ip != 0) {
-        user.hook_.unlink();
-        if (const auto entry = entries_.find(ip); entry->second.users.empty()) {
-            entries_.erase(entry);
-        }
-    }
-}
-
-void Neighbours::doubt(rte_be32_t ip) noexcept
-{
-    if (const auto entry = entries_.find(ip); entry != entries_.end()) {
-        entry->second.start(entry->second.quiet_until);
-    }
-}
-
-bool Neighbours::send(uint16_t opcode, const Station &target) noexcept
-{
-    std::array<std::byte, RTE_ETHER_MIN_LEN - RTE_ETHER_CRC_LEN> frame{};
-    soft::store(frame.data(), rte_ether_hdr{opcode == RTE_ARP_OP_REQUEST ? kBroadcast : target.mac,
-                                            self_.mac, RTE_BE16(RTE_ETHER_TYPE_ARP)});
-    soft::store(&frame[kEthernetSize], rte_arp_hdr{RTE_BE16(RTE_ARP_HRD_ETHER),
-                                                   RTE_BE16(RTE_ETHER_TYPE_IPV4),
-                                                   RTE_ETHER_ADDR_LEN,
-                                                   sizeof self_.ip,
-                                                   rte_cpu_to_be_16(opcode),
-                                                   {self_.mac, self_.ip, target.mac, target.ip}});
-    return environment_.to_port.add(frame);
-}
-
-void Neighbours::receive(std::span<const std::byte> frame) noexcept
-{
-    core::WorkerCounters &counters = environment_.counters;
-    const auto arp = frame.size() >= kEthernetSize + sizeof(rte_arp_hdr)
-                         ? soft::load<rte_arp_hdr>(&frame[kEthernetSize])
-                         : rte_arp_hdr{};
-    const Station sender{arp.arp_data.arp_sha, arp.arp_data.arp_sip};
-    if (arp.arp_hardware != RTE_BE16(RTE_ARP_HRD_ETHER) ||
-        arp.arp_protocol != RTE_BE16(RTE_ETHER_TYPE_IPV4) || arp.arp_hlen != RTE_ETHER_ADDR_LEN ||
-        arp.arp_plen != sizeof self_.ip || rte_is_valid_assigned_ether_addr(&sender.mac) == 0 ||
-        sender.ip == self_.ip) {
-        counters.rx_not_for_us.add();
-        return;
-    }
-    if (arp.arp_opcode == RTE_BE16(RTE_ARP_OP_REQUEST) && arp.arp_data.arp_tip == self_.ip &&
-        send(RTE_ARP_OP_REPLY, sender)) {
-        counters.arp_replies_sent.add();
-    }
-    // As RFC 826 has it, any ARP packet updates what is known of its sender.
-    const auto found = entries_.find(sender.ip);
+    const auto found = entries_.find(ip);
     if (found == entries_.end()) {
         return;
     }
     Entry &entry = found->second;
-    entry.stop();
-    if (!entry.mac || rte_is_same_ether_addr(&*entry.mac, &sender.mac) == 0) {
-        entry.mac = sender.mac;
-        counters.arp_resolved.add();
-        entry.users.for_each([&](NeighbourUser &user) { user.on_mac(sender.mac); });
+    if (!entry.users.empty()) { // Otherwise its timer is to remove it.
+        entry.start(entry.watched ? environment_.now() + kRefreshInterval : soft::kNever);
+    }
+    if (!entry.mac || rte_is_same_ether_addr(&*entry.mac, &mac) == 0) {
+        entry.mac = mac;
+        entry.silent = false;
+        environment_.counters.arp_resolved.add();
+        entry.tell_users();
+    }
+}
+
+void Neighbours::ask_again() noexcept
+{
+    for (auto &[ip, entry] : entries_) {
+        if (!entry.mac) {
+            entry.interval = kFirstInterval;
+            entry.start(soft::Time{});
+        }
+    }
+}
+
+std::optional<rte_ether_addr> NeighbourUser::follow(Neighbours &table, const Route &route,
+                                                    bool reliable)
+{
+    if (route.mac) {
+        leave();
+        return route.mac;
+    }
+    Neighbours::Entry &entry = table.find_or_add(route.next_hop);
+    join(entry);
+    if (!reliable && !std::exchange(entry.watched, true) && !entry.running()) {
+        entry.start(table.environment_.now() + kRefreshInterval);
+    }
+    return entry.mac;
+}
+
+void NeighbourUser::join(Neighbours::Entry &entry) noexcept
+{
+    if (entry_ != &entry) {
+        leave();
+        entry_ = &entry;
+        entry.users.push_back(hook_);
+    }
+}
+
+void NeighbourUser::leave() noexcept
+{
+    hook_.unlink();
+    // A watched one stays until its timer is due, for a server that makes a handle for each reply.
+    if (Neighbours::Entry *entry = std::exchange(entry_, nullptr);
+        entry != nullptr && entry->users.empty() && !(entry->watched && entry->mac)) {
+        entry->table.entries_.erase(IpAddress{entry->ip});
+    }
+}
+
+void NeighbourUser::doubt() const noexcept
+{
+    if (entry_ != nullptr) {
+        entry_->start(entry_->quiet_until);
     }
 }
 

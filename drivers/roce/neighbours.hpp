@@ -1,68 +1,83 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "ip_host.hpp"
 #include "list.hpp"
-#include "outbox.hpp"
-#include "timer.hpp"
 
 #include <map>
-#include <optional>
 
 namespace rdmadev::roce {
 
-class Environment;
-class Neighbours;
+class NeighbourUser;
 
-/// Whoever sends to a neighbour, and must hear when its MAC address is learnt or changes.
-class NeighbourUser {
-public:
-    virtual void on_mac(const rte_ether_addr &mac) noexcept = 0;
-
-protected:
-    ~NeighbourUser() = default;
-
-private:
-    friend Neighbours;
-    soft::ListHook<NeighbourUser> hook_{this};
-    rte_be32_t neighbour_ = 0;
-};
-
-/// ARP. It keeps only the hosts that QPs are connected to, so strangers cannot fill it.
+/// One worker's next hops. It keeps only those that the application sends to, so strangers cannot
+/// fill it.
 class Neighbours {
 public:
-    Neighbours(Environment &environment, const Station &self) noexcept
-        : environment_(environment), self_(self)
-    {}
-
-    /// Moves the user to this neighbour, or throws and leaves it where it was. Gives the address if
-    /// it is known, and otherwise asks until there is an answer.
-    std::optional<rte_ether_addr> join(rte_be32_t ip, NeighbourUser &user);
-    void leave(NeighbourUser &user) noexcept;
-
-    /// Asks once more, at a limited rate, for a host that may have changed its address.
-    void doubt(rte_be32_t ip) noexcept;
-
-    /// Takes any ARP frame.
-    void receive(std::span<const std::byte> frame) noexcept;
-
-private:
     struct Entry final : soft::Timer {
-        Entry(Neighbours &owner, rte_be32_t address);
+        Entry(Neighbours &owner, const IpAddress &address);
         void on_timer() noexcept override;
+        void tell_users() const noexcept;
 
         Neighbours &table;
-        rte_be32_t ip;
+        IpAddress ip;
         std::optional<rte_ether_addr> mac;
         soft::List<NeighbourUser> users;
         soft::Time interval; ///< Until the next request, while there is no answer.
         soft::Time quiet_until{};
+        soft::Time silent_from = soft::kNever;
+        /// An unreliable sender uses it. That gets no timeouts, so the table itself must find out
+        /// that a host is absent or has changed.
+        bool watched = false;
+        bool silent = false;
     };
 
-    bool send(uint16_t opcode, const Station &target) noexcept;
+    Neighbours(Environment &environment, IpHost &host) noexcept
+        : environment_(environment), host_(host)
+    {}
+
+    /// It asks until there is an answer. Someone must join it before the next step.
+    Entry &find_or_add(const IpAddress &ip);
+
+    void learn(const IpAddress &ip, const rte_ether_addr &mac) noexcept;
+    /// Asks at once for all that are missing.
+    void ask_again() noexcept;
+
+private:
+    friend NeighbourUser;
 
     Environment &environment_;
-    Station self_;
-    std::map<rte_be32_t, Entry> entries_;
+    IpHost &host_;
+    std::map<IpAddress, Entry> entries_;
+};
+
+/// Whoever sends to a next hop. On the engine's side, it must leave before it is destroyed.
+class NeighbourUser {
+public:
+    /// Moves to the route's next hop, or throws and stays where it was. Gives the MAC address if it
+    /// is known.
+    std::optional<rte_ether_addr> follow(Neighbours &table, const Route &route, bool reliable);
+    /// Moves to the next hop of another, which must have one.
+    void follow(const NeighbourUser &other) noexcept { join(*other.entry_); }
+    void leave() noexcept;
+
+    /// Asks once more, at a limited rate, for a host that may have changed its address.
+    void doubt() const noexcept;
+    /// For an unreliable user: whether it has waited long enough for the first answer.
+    [[nodiscard]] bool is_silent() const noexcept { return entry_ != nullptr && entry_->silent; }
+
+protected:
+    ~NeighbourUser() = default;
+
+    /// The address is learnt or has changed, or, with none, the host now counts as silent.
+    virtual void on_neighbour(std::optional<rte_ether_addr> mac) noexcept = 0;
+
+private:
+    friend Neighbours::Entry;
+    void join(Neighbours::Entry &entry) noexcept;
+
+    soft::ListHook<NeighbourUser> hook_{this};
+    Neighbours::Entry *entry_ = nullptr;
 };
 
 } // namespace rdmadev::roce

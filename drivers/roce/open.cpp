@@ -11,13 +11,16 @@ namespace {
 rdmadev_device_info describe_device(const Config &config, int port_id)
 {
     rdmadev_device_info info{.driver = "roce",
-                             .gid = config.gid,
+                             .gid = config.self.ip.gid(),
                              .port_id = port_id,
                              .service_engine = config.service_engine,
+                             .capabilities = RDMADEV_CAP_UC | RDMADEV_CAP_UD |
+                                             (config.service_engine ? 0U : RDMADEV_CAP_FEED),
                              .mtu = config.mtu,
-                             .max_workers = 1,
-                             .max_qps = QpTable::kMaxQps,
-                             .max_rd_atomic = 255};
+                             .max_workers = config.max_workers,
+                             .max_qps = config.max_qps(),
+                             .max_rd_atomic = 255,
+                             .loops_through_port = config.loop_through_port};
     std::ranges::copy(config.self.mac.addr_bytes, std::begin(info.mac));
     return info;
 }
@@ -26,17 +29,26 @@ class Device final : public soft::Device {
 public:
     Device(const Config &config, std::unique_ptr<Port> port)
         : soft::Device(describe_device(config, port->properties().id)), config_(config),
-          port_(std::move(port))
-    {}
+          switchboard_(config.max_workers, keys().grace()), port_(std::move(port))
+    {
+        if (!config.self.ip.is_ipv4()) {
+            port_->accept_multicast();
+        }
+        if (const uint16_t vlan = config.self.vlan.value_or(0); vlan != 0) {
+            port_->accept_vlan(vlan);
+        }
+        port_->watch_link([this](bool up) { report_link(up); });
+    }
 
     std::unique_ptr<core::Worker> create_worker(const rdmadev_worker_attr &attr) override
     {
-        return std::unique_ptr<core::Worker>{new (port_->memory(attr.socket_id))
-                                                 Worker(*this, keys(), config_, *port_, attr)};
+        return soft::place<Worker>(port_->memory(attr.socket_id), 0, *this, config_, *port_,
+                                   switchboard_, attr);
     }
 
 private:
     Config config_;
+    Switchboard switchboard_;
     std::unique_ptr<Port> port_;
 };
 
@@ -50,7 +62,9 @@ std::unique_ptr<core::Device> make_device(std::unique_ptr<Port> port, const core
 
 std::unique_ptr<core::Device> open(const core::Options &options)
 {
-    options.allow_only({"port", "ip", "mtu", "engine", "window", "loopback"});
+    options.allow_only({"port", "ip", "gateway", "neighbour", "neighbor", "vlan", "priority",
+                        "dscp", "mtu", "workers", "engine", "ip_shared", "tick_us", "window",
+                        "loopback"});
     const auto port = options.text("port");
     if (!port) {
         core::fail(EINVAL, "a roce device needs a port's id or name, as in port=0");

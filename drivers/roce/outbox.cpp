@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "outbox.hpp"
 
-#include <rte_ip.h>
-#include <rte_udp.h>
+#include <netinet/in.h>
 
 #include <algorithm>
 #include <utility>
@@ -10,13 +9,15 @@
 namespace rdmadev::roce {
 namespace {
 
-/// The same in both directions, and spread over the dynamic ports for ECMP and RSS to hash.
-uint16_t source_port(uint32_t source_qp, uint32_t dest_qp) noexcept
+/// The same in both directions, and spread over the dynamic ports for ECMP and RSS to hash. A flow
+/// label is folded as Linux folds it.
+uint16_t source_port(uint32_t flow_label, uint32_t source_qp, uint32_t dest_qp) noexcept
 {
     constexpr uint32_t kGoldenRatio = 0x9e3779b1;
     const uint32_t mixed =
         (std::min(source_qp, dest_qp) * kGoldenRatio + std::max(source_qp, dest_qp)) * kGoldenRatio;
-    return static_cast<uint16_t>(0xc000U | mixed >> 18U);
+    return static_cast<uint16_t>(0xc000U |
+                                 (flow_label != 0 ? flow_label ^ flow_label >> 14U : mixed >> 18U));
 }
 
 std::byte *own_bytes(const rdmadev_roce_packet &packet) noexcept
@@ -31,28 +32,20 @@ inline void store_icrc(const rdmadev_roce_packet &packet) noexcept
 
 } // namespace
 
-HeaderTemplate::HeaderTemplate(const Route &route) noexcept
+HeaderTemplate::HeaderTemplate(const Station &self, const rdmadev_path &path, Ends ends) noexcept
+    : ack_request_bit_(ends.type == RDMADEV_QPT_RC ? kAckRequestBit : 0),
+      bth_offset_(static_cast<uint8_t>(self.link_header_size() + self.ip_header_size() + kUdpSize)),
+      transport_(transport_of(ends.type))
 {
-    constexpr uint8_t kUsualHopLimit = 64;
-    rte_ipv4_hdr ip{};
-    ip.version_ihl = RTE_IPV4_VHL_DEF;
-    ip.type_of_service = route.traffic_class;
-    ip.packet_id = 0xffff; // What the length and the ID add up to in every packet.
-    ip.fragment_offset = RTE_BE16(RTE_IPV4_HDR_DF_FLAG);
-    ip.time_to_live = route.hop_limit != 0 ? route.hop_limit : kUsualHopLimit;
-    ip.next_proto_id = IPPROTO_UDP;
-    ip.src_addr = route.from.ip;
-    ip.dst_addr = route.to.ip;
-    ip.hdr_checksum = rte_ipv4_cksum(&ip);
-
-    std::byte *network = &bytes_[kEthernetSize];
-    soft::store(bytes_.data(),
-                rte_ether_hdr{route.to.mac, route.from.mac, RTE_BE16(RTE_ETHER_TYPE_IPV4)});
-    soft::store(network, ip);
-    store16(network + kUdpOffset, source_port(route.source_qp, route.dest_qp));
-    store16(network + kUdpOffset + 2, kUdpPort);
-    store16(network + kBthOffset + 2, kDefaultPkey);
-    store32(network + kBthOffset + 4, route.dest_qp);
+    std::byte *const ip = self.write_link_header(
+        bytes_.data(), std::bit_cast<rte_ether_addr>(path.mac), self.ether_type(), path.priority);
+    std::byte *const udp = IpHeader{self.ip,        IpAddress{path.gid}, IPPROTO_UDP,
+                                    path.hop_limit, path.traffic_class,  path.flow_label}
+                               .write(ip);
+    store16(udp, source_port(path.flow_label, ends.source_qp, ends.dest_qp));
+    store16(udp + 2, kUdpPort);
+    store16(udp + kUdpSize + 2, kDefaultPkey);
+    store32(udp + kUdpSize + 4, ends.dest_qp);
 }
 
 Outbox::~Outbox()
@@ -80,7 +73,8 @@ void Outbox::stock(uint32_t wanted) noexcept
 
 bool Outbox::add(std::span<const std::byte> frame) noexcept
 {
-    if (reserve(1) == 0) {
+    if (RTE_PKTMBUF_HEADROOM + frame.size() > rte_pktmbuf_data_room_size(pool_) ||
+        reserve(1) == 0) {
         return false;
     }
     add_icrcs();
@@ -89,6 +83,22 @@ bool Outbox::add(std::span<const std::byte> frame) noexcept
     std::ranges::copy(frame, rte_pktmbuf_mtod(&mbuf, std::byte *));
     checked_ = ++built_;
     return true;
+}
+
+void Outbox::adopt(std::span<rte_mbuf *> frames) noexcept
+{
+    const bool one_pool = link_->takes_one_pool();
+    for (rte_mbuf *frame : frames) {
+        if (one_pool && frame->pool != pool_) {
+            // If our pool is empty it is lost, as if on the wire.
+            add({rte_pktmbuf_mtod(frame, const std::byte *), frame->data_len});
+            rte_pktmbuf_free(frame);
+        } else {
+            frames_[built_] = frame;
+            stocked_ = checked_ = ++built_;
+        }
+    }
+    sealed_ = built_;
 }
 
 void Outbox::add_icrcs() noexcept

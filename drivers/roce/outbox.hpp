@@ -14,28 +14,37 @@ namespace rdmadev::roce {
 /// A connection's headers up to the BTH, with the fields that differ between packets left open.
 class HeaderTemplate {
 public:
-    struct Route {
-        Station from;
-        Station to;
-        uint8_t traffic_class;
-        uint8_t hop_limit;
+    struct Ends {
+        rdmadev_qp_type type;
         uint32_t source_qp;
         uint32_t dest_qp;
     };
 
     HeaderTemplate() = default;
-    explicit HeaderTemplate(const Route &route) noexcept;
+    /// @p path has the device's defaults.
+    HeaderTemplate(const Station &self, const rdmadev_path &path, Ends ends) noexcept;
 
     void set_destination(const rte_ether_addr &mac) noexcept { soft::store(bytes_.data(), mac); }
 
-    /// Writes over the start of the extension headers too.
-    [[gnu::always_inline]] void copy_to(std::byte *frame) const noexcept
+    /// Whether a packet comes from where these headers go.
+    [[nodiscard]] bool leads_to_sender(const Packet &packet) const noexcept
     {
-        std::memcpy(frame, bytes_.data(), bytes_.size());
+        const std::byte *udp = &bytes_[bth_offset_ - kUdpSize];
+        return is_ipv4() ? packet.ipv4_source() == soft::load<rte_be32_t>(udp - 4)
+                         : std::memcmp(packet.ipv6_source().data(), udp - 16, 16) == 0;
     }
 
 private:
-    alignas(16) std::array<std::byte, 64> bytes_{};
+    friend class Outbox;
+
+    /// IPv6 headers do not fit in 64 bytes, and IPv4 ones do.
+    [[nodiscard]] bool is_ipv4() const noexcept { return bth_offset_ + kBthSize <= kShortCopy; }
+
+    static constexpr size_t kShortCopy = 64;
+    std::array<std::byte, 80> bytes_{};
+    uint32_t ack_request_bit_ = 0; ///< Only RC asks for ACKs.
+    uint8_t bth_offset_ = 0;
+    Transport transport_{};
 };
 
 /// The frames that are waiting for the port, in order. They are copies, so one that the port
@@ -60,10 +69,29 @@ public:
         /// finished.
         [[gnu::always_inline]] std::byte *start(const HeaderTemplate &headers) noexcept
         {
+            constexpr size_t kShort = HeaderTemplate::kShortCopy;
+            headers_ = &headers;
             mbuf_ = *frame_;
-            ip_ = static_cast<std::byte *>(mbuf_->buf_addr) + RTE_PKTMBUF_HEADROOM + kEthernetSize;
-            headers.copy_to(ip_ - kEthernetSize);
-            return ip_ + kExtensionOffset;
+            std::byte *frame = static_cast<std::byte *>(mbuf_->buf_addr) + RTE_PKTMBUF_HEADROOM;
+            bth_offset_ = headers.bth_offset_;
+            is_ipv4_ = headers.is_ipv4();
+            bth_ = frame + bth_offset_;
+            std::memcpy(frame, headers.bytes_.data(), kShort);
+            if (!is_ipv4_) [[unlikely]] {
+                std::memcpy(frame + kShort, &headers.bytes_[kShort],
+                            headers.bytes_.size() - kShort);
+            }
+            return bth_ + kBthSize;
+        }
+
+        /// For a datagram, after start(). Returns where what follows the DETH goes.
+        [[gnu::always_inline]] std::byte *address(uint32_t dest_qp, uint32_t qkey,
+                                                  uint32_t source_qp) noexcept
+        {
+            store32(bth_ + 4, dest_qp);
+            store32(bth_ + kBthSize, qkey);
+            store32(bth_ + kBthSize + 4, source_qp);
+            return bth_ + kBthSize + kDethSize;
         }
 
         /// Comes before the payload, which keeps few values alive across its copy. @p size covers
@@ -72,19 +100,25 @@ public:
                                              bool ack_request = false, uint32_t flags = 0) noexcept
         {
             const uint32_t pad = (0U - size) & 3U;
-            const uint32_t length = kExtensionOffset + size + pad;
-            const uint32_t ip_length = length + kIcrcSize;
-            soft::store(ip_ + kExtensionOffset + size, uint32_t{0});
-            // The ID is the complement of the length, so the template's checksum holds for every
-            // packet. With DF set, nothing else uses the ID.
-            store32(ip_ + 2, (ip_length << 16U) + 0xffff - ip_length);
-            store16(ip_ + kUdpOffset + 4, static_cast<uint16_t>(ip_length - kUdpOffset));
-            ip_[kBthOffset] = static_cast<std::byte>(opcode);
-            ip_[kBthOffset + 1] = static_cast<std::byte>(flags | kMigrationBit | pad << kPadShift);
-            store32(ip_ + kBthOffset + 8, psn.value() | (ack_request ? kAckRequestBit : 0));
-            packet_->ip = ip_;
-            packet_->length = length;
-            prepare(*mbuf_, kEthernetSize + ip_length);
+            const uint32_t udp_length = kUdpSize + kBthSize + size + pad + kIcrcSize;
+            std::byte *const udp = bth_ - kUdpSize;
+            soft::store(bth_ + kBthSize + size, uint32_t{0});
+            if (is_ipv4_) [[likely]] {
+                // The ID is the complement of the length, so the template's checksum holds.
+                const uint32_t ip_length = kIpv4Size + udp_length;
+                store32(udp - kIpv4Size + 2, (ip_length << 16U) + 0xffff - ip_length);
+                packet_->ip = udp - kIpv4Size;
+                packet_->length = ip_length - kIcrcSize;
+            } else {
+                store16(udp - kIpv6Size + 4, static_cast<uint16_t>(udp_length));
+                packet_->ip = udp - kIpv6Size;
+                packet_->length = kIpv6Size + udp_length - kIcrcSize;
+            }
+            store16(udp + 4, static_cast<uint16_t>(udp_length));
+            bth_[0] = static_cast<std::byte>(opcode) | static_cast<std::byte>(headers_->transport_);
+            bth_[1] = static_cast<std::byte>(flags | kMigrationBit | pad << kPadShift);
+            store32(bth_ + 8, psn.value() | (ack_request ? headers_->ack_request_bit_ : 0));
+            prepare(*mbuf_, bth_offset_ - kUdpSize + udp_length);
         }
 
         /// Copies a whole payload, after describe(). A long one gets its ICRC in the same pass.
@@ -124,8 +158,12 @@ public:
         rte_mbuf **frame_;
         rte_mbuf **end_;
         rdmadev_roce_packet *packet_;
-        std::byte *ip_ = nullptr;
+        // Of the packet that has been started.
+        const HeaderTemplate *headers_ = nullptr;
         rte_mbuf *mbuf_ = nullptr;
+        std::byte *bth_ = nullptr;
+        uint32_t bth_offset_ = 0;
+        bool is_ipv4_ = true;
     };
 
     Outbox(rte_mempool &pool, Link &link, core::WorkerCounters &counters) noexcept
@@ -150,8 +188,13 @@ public:
     /// Goes up by one for each packet that is built, until the step ends.
     [[nodiscard]] uint32_t built() const noexcept { return built_; }
 
-    /// Adds a frame that is not RoCE. False if there is no room.
+    /// Adds a copy of a complete frame. False if there is no room, or an mbuf cannot hold it.
     bool add(std::span<const std::byte> frame) noexcept;
+
+    /// Between steps: how many more frames it can hold.
+    [[nodiscard]] uint32_t room() const noexcept { return kCapacity - built_; }
+    /// Between steps: takes over complete frames from another worker, which must fit.
+    void adopt(std::span<rte_mbuf *> frames) noexcept;
 
     [[nodiscard]] bool empty() const noexcept { return stocked_ == 0; }
 

@@ -9,51 +9,81 @@
 namespace rdmadev::roce {
 namespace {
 
-constexpr size_t kEtherType = 12;
-constexpr size_t kVersion = kEthernetSize;
-constexpr size_t kFragment = kEthernetSize + 6;
-constexpr size_t kProtocol = kEthernetSize + 9;
-constexpr size_t kDestination = kEthernetSize + 16;
-constexpr size_t kDestinationPort = kEthernetSize + kUdpOffset + 2;
-constexpr size_t kBthFlags = kEthernetSize + kBthOffset + 1;
-constexpr size_t kPkey = kEthernetSize + kBthOffset + 2;
+/// From the start of the IP header.
+struct Offsets {
+    uint32_t protocol;
+    uint32_t destination;
+    uint32_t udp;
+};
+constexpr Offsets kOverIpv4{9, 16, kIpv4Size};
+constexpr Offsets kOverIpv6{6, 24, kIpv6Size};
 
 } // namespace
 
 FrameFilter::FrameFilter(const Station &self) noexcept
+    : mac_start_(soft::load<uint32_t>(reinterpret_cast<const std::byte *>(&self.mac))),
+      link_header_size_(self.link_header_size()), self_(self)
 {
-    const auto expected = std::as_writable_bytes(std::span{expected_});
-    const auto compared = std::as_writable_bytes(std::span{compared_});
+    std::array<std::byte, kEthernetSize + kVlanTagSize> link{};
+    const std::byte *link_end = self.write_link_header(link.data(), self.mac, self.ether_type(), 0);
+    std::copy(link_end - kPatternLead, link_end, expected_.begin());
+    // All of that but the source address, and the priority in a tag.
+    const uint32_t skipped = link_header_size_ - kPatternLead;
+    std::fill_n(compared_.begin(), kPatternLead, std::byte{0xff});
+    std::fill_n(&compared_[sizeof self.mac - skipped], sizeof self.mac, std::byte{});
+    if (self.vlan) {
+        compared_[kEthernetSize - skipped] = std::byte{0x0f};
+    }
+
     const auto expect = [&](size_t offset, auto value, auto mask) {
-        soft::store(&expected[offset], value);
-        soft::store(&compared[offset], static_cast<decltype(value)>(mask));
+        soft::store(&expected_[kPatternLead + offset], value);
+        soft::store(&compared_[kPatternLead + offset], static_cast<decltype(value)>(mask));
     };
-    soft::store(expected.data(), self.mac);
-    std::fill_n(compared.begin(), sizeof self.mac, std::byte{0xff});
-    expect(kEtherType, RTE_BE16(RTE_ETHER_TYPE_IPV4), ~0U);
-    expect(kVersion, uint8_t{RTE_IPV4_VHL_DEF}, ~0U);
-    expect(kFragment, uint16_t{0}, RTE_BE16(RTE_IPV4_HDR_MF_FLAG | RTE_IPV4_HDR_OFFSET_MASK));
-    expect(kProtocol, uint8_t{IPPROTO_UDP}, ~0U);
-    expect(kDestination, self.ip, ~0U);
-    expect(kDestinationPort, RTE_BE16(kUdpPort), ~0U);
-    expect(kBthFlags, uint8_t{0}, 0x0f);                     // The transport version.
-    expect(kPkey, RTE_BE16(kDefaultPkey), RTE_BE16(0x7fff)); // A full or a limited member.
+    const bool ipv4 = self.ip.is_ipv4();
+    const Offsets at = ipv4 ? kOverIpv4 : kOverIpv6;
+    if (ipv4) {
+        expect(0, uint8_t{RTE_IPV4_VHL_DEF}, ~0U);
+        expect(6, uint16_t{0}, RTE_BE16(RTE_IPV4_HDR_MF_FLAG | RTE_IPV4_HDR_OFFSET_MASK));
+    } else {
+        expect(0, uint8_t{0x60}, 0xf0);
+    }
+    expect(at.protocol, uint8_t{IPPROTO_UDP}, ~0U);
+    for (size_t i = 0; i < self.ip.bytes().size(); ++i) {
+        expect(at.destination + i, self.ip.bytes()[i], 0xff);
+    }
+    expect(at.udp + 2, RTE_BE16(kUdpPort), ~0U);
+    expect(at.udp + kUdpSize + 1, uint8_t{0}, 0x0f);                         // The version.
+    expect(at.udp + kUdpSize + 2, RTE_BE16(kDefaultPkey), RTE_BE16(0x7fff)); // Any membership.
+    std::copy(compared_.begin() + kPatternLead, compared_.end(),
+              compared_from_ip_.begin() + kPatternLead);
 }
 
-FrameFilter::Verdict FrameFilter::classify_other(std::span<const std::byte> frame) const noexcept
+template <bool kIpv6>
+FrameFilter::Verdict FrameFilter::classify_as(const Frame &frame,
+                                              rdmadev_roce_packet &packet) const noexcept
 {
+    constexpr Offsets kAt = kIpv6 ? kOverIpv6 : kOverIpv4;
     const auto agrees = [&](size_t offset, size_t size) {
-        return offset + size <= frame.size() &&
-               std::ranges::equal(frame.subspan(offset, size),
-                                  std::as_bytes(std::span{expected_}).subspan(offset, size));
+        return std::memcmp(&frame.network[offset], &expected_[kPatternLead + offset], size) == 0;
     };
-    if (frame.size() >= kEthernetSize && load16(&frame[kEtherType]) == RTE_ETHER_TYPE_ARP) {
-        return Verdict::arp;
+    if (frame.network.size() < kAt.udp + 4 || !agrees(kAt.udp + 2, 2) || !agrees(kAt.protocol, 1) ||
+        !agrees(kAt.destination, kAt.udp - kAt.destination)) {
+        return Verdict::other;
     }
-    const bool meant_for_us = agrees(0, RTE_ETHER_ADDR_LEN) && agrees(kEtherType, 2) &&
-                              agrees(kProtocol, 1) && agrees(kDestination, 4) &&
-                              agrees(kDestinationPort, 2);
-    return meant_for_us ? Verdict::malformed : Verdict::not_for_us;
+    const bool sound = frame.network.size() >= kShortest<kIpv6> &&
+                       matches<kIpv6>(frame.network.data(), compared_from_ip_) &&
+                       has_sound_lengths<kIpv6>(frame.network, packet);
+    return sound ? Verdict::roce : Verdict::malformed;
+}
+
+FrameFilter::Verdict FrameFilter::classify(const Frame &frame,
+                                           rdmadev_roce_packet &packet) const noexcept
+{
+    if (frame.type != self_.ether_type() || rte_is_same_ether_addr(&frame.to, &self_.mac) == 0) {
+        return Verdict::other;
+    }
+    return frame.type == RTE_ETHER_TYPE_IPV4 ? classify_as<false>(frame, packet)
+                                             : classify_as<true>(frame, packet);
 }
 
 } // namespace rdmadev::roce

@@ -1,12 +1,10 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "framing.hpp"
 #include "psn.hpp"
-#include "wire.hpp"
 
 #include <rdmadev/roce.h>
-
-#include <rte_ether.h>
 
 #include <span>
 
@@ -17,72 +15,101 @@ namespace rdmadev::roce {
 /// over its whole burst.
 inline constexpr uint32_t kLongPacket = 1024;
 
-/// A host on the link.
-struct Station {
-    rte_ether_addr mac;
-    rte_be32_t ip;
-};
-
-/// Sorts the frames that arrive for one station.
+/// Finds the RoCE packets for one station.
 class FrameFilter {
 public:
-    enum class Verdict : uint8_t { roce, arp, not_for_us, malformed };
+    enum class Verdict : uint8_t { roce, other, malformed };
 
     explicit FrameFilter(const Station &self) noexcept;
 
-    /// For RoCE, fills in @p packet but for its ICRC. Its headers up to the BTH are then sound.
-    [[gnu::always_inline]] Verdict classify(std::span<const std::byte> frame,
-                                            rdmadev_roce_packet &packet) const noexcept
+    /// Whether it is a sound RoCE packet whose link header is as the station's own are. It then
+    /// fills in @p packet but for its ICRC, and the headers up to the BTH can be trusted.
+    template <bool kIpv6>
+    [[gnu::always_inline]] bool passes(std::span<const std::byte> frame,
+                                       rdmadev_roce_packet &packet) const noexcept
     {
-        if (frame.size() < kShortest || !matches(frame.data())) [[unlikely]] {
-            return classify_other(frame);
-        }
-        const std::byte *ip = frame.data() + kEthernetSize;
-        const uint32_t ip_length = load16(ip + 2);
-        // The length in the headers locates the ICRC, since Ethernet may have padded the frame.
-        if (ip_length - (kShortest - kEthernetSize) > frame.size() - kShortest ||
-            ip_length % 4 != 0 || load16(ip + kUdpOffset + 4) != ip_length - kUdpOffset ||
-            !checksum_holds(ip)) [[unlikely]] {
-            return Verdict::malformed;
-        }
-        packet.ip = ip;
-        packet.length = ip_length - kIcrcSize;
-        return Verdict::roce;
+        const std::byte *ip = frame.data() + link_header_size_;
+        return frame.size() >= link_header_size_ + kShortest<kIpv6> &&
+               soft::load<uint32_t>(frame.data()) == mac_start_ && matches<kIpv6>(ip, compared_) &&
+               has_sound_lengths<kIpv6>({ip, frame.size() - link_header_size_}, packet);
     }
 
+    /// The same for a frame with any link header.
+    [[nodiscard]] Verdict classify(const Frame &frame, rdmadev_roce_packet &packet) const noexcept;
+
 private:
-    static constexpr uint32_t kShortest = kEthernetSize + kExtensionOffset + kIcrcSize;
-    static constexpr size_t kPatternSize = 48;
+    template <bool kIpv6> static constexpr uint32_t kExtra = kIpv6 ? kIpv6Extra : 0;
+    template <bool kIpv6>
+    static constexpr uint32_t kShortest = kExtra<kIpv6> + kExtensionOffset + kIcrcSize;
+
+    /// It starts this far before the IP header, and ends within the shortest packet's BTH.
+    static constexpr uint32_t kPatternLead = kEthernetSize;
+    using Pattern = std::array<std::byte, 68>;
     using Vector [[gnu::vector_size(16)]] = uint64_t;
-    using Pattern = Vector[kPatternSize / sizeof(Vector)];
 
     /// Compares every field that is the same in all packets for us, at once.
-    [[nodiscard, gnu::always_inline]] bool matches(const std::byte *frame) const noexcept
+    template <bool kIpv6>
+    [[nodiscard, gnu::always_inline]] bool matches(const std::byte *ip,
+                                                   const Pattern &compared) const noexcept
     {
         const auto difference = [&](size_t at) {
-            return (soft::load<Vector>(frame + at * sizeof(Vector)) ^ expected_[at]) &
-                   compared_[at];
+            return (soft::load<Vector>(ip - kPatternLead + at) ^
+                    soft::load<Vector>(&expected_[at])) &
+                   soft::load<Vector>(&compared[at]);
         };
-        const Vector all = difference(0) | difference(1) | difference(2);
+        Vector all = difference(0) | difference(16) | difference(32);
+        if constexpr (kIpv6) {
+            all |= difference(48) | difference(sizeof(Pattern) - sizeof(Vector));
+        }
         return (all[0] | all[1]) == 0;
+    }
+
+    /// The length in the headers locates the ICRC, since Ethernet may have padded the frame.
+    template <bool kIpv6>
+    [[gnu::always_inline]] static bool has_sound_lengths(std::span<const std::byte> network,
+                                                         rdmadev_roce_packet &packet) noexcept
+    {
+        constexpr uint32_t kUdpAt = kExtra<kIpv6> + kUdpOffset;
+        const std::byte *ip = network.data();
+        const uint32_t ip_length = kIpv6 ? load16(ip + 4) + kIpv6Size : load16(ip + 2);
+        packet.ip = ip;
+        packet.length = ip_length - kIcrcSize;
+        return ip_length - kShortest<kIpv6> <= network.size() - kShortest<kIpv6> &&
+               ip_length % 4 == 0 && load16(ip + kUdpAt + 4) == ip_length - kUdpAt &&
+               (kIpv6 || checksum_holds(ip));
     }
 
     [[gnu::always_inline]] static bool checksum_holds(const std::byte *ip) noexcept
     {
         uint64_t sum = 0;
-        for (uint32_t at = 0; at < kUdpOffset; at += 4) {
+        for (uint32_t at = 0; at < kIpv4Size; at += 4) {
             sum += soft::load<uint32_t>(ip + at);
         }
         return sum % 0xffff == 0; // A ones' complement sum is a remainder modulo 2^16 - 1.
     }
 
-    [[nodiscard]] Verdict classify_other(std::span<const std::byte> frame) const noexcept;
+    template <bool kIpv6>
+    [[nodiscard]] Verdict classify_as(const Frame &frame,
+                                      rdmadev_roce_packet &packet) const noexcept;
 
-    Pattern expected_{};
-    Pattern compared_{};
+    alignas(Vector) Pattern expected_{};
+    uint32_t mac_start_;
+    uint32_t link_header_size_;
+    alignas(Vector) Pattern compared_{};
+    Pattern compared_from_ip_{};
+    const Station &self_;
 };
 
-/// A packet that passed the filter. Its extension headers are there if payload_size() says so.
+/// Once its ICRC is computed, an IPv6 packet loses the start of its IP header, so that UDP and all
+/// that follows lie where they do over IPv4.
+inline void align_with_ipv4(rdmadev_roce_packet &packet) noexcept
+{
+    packet.ip = static_cast<const std::byte *>(packet.ip) + kIpv6Extra;
+    packet.length -= kIpv6Extra;
+}
+
+/// A packet that passed the filter, aligned with IPv4. Its extension headers are there if
+/// payload_size() says so.
 class Packet {
 public:
     explicit Packet(const rdmadev_roce_packet &packet) noexcept
@@ -93,9 +120,29 @@ public:
     {
         return rte_le_to_cpu_32(soft::load<uint32_t>(ip_ + length_));
     }
-    [[nodiscard]] rte_be32_t source() const noexcept { return soft::load<rte_be32_t>(ip_ + 12); }
+    /// Over IPv6 this is a part of our own address, and so the same for all.
+    [[nodiscard]] rte_be32_t ipv4_source() const noexcept
+    {
+        return soft::load<rte_be32_t>(ip_ + 12);
+    }
+    [[nodiscard]] std::span<const std::byte, 16> ipv6_source() const noexcept
+    {
+        return std::span<const std::byte, 16>{ip_ - kIpv6Extra + 8, 16};
+    }
+    /// @p size is that of its family.
+    [[nodiscard]] std::span<const std::byte> ip_header(uint32_t size) const noexcept
+    {
+        return {ip_ + kUdpOffset - size, size};
+    }
 
-    [[nodiscard]] Opcode opcode() const noexcept { return static_cast<Opcode>(ip_[kBthOffset]); }
+    [[nodiscard]] Transport transport() const noexcept
+    {
+        return static_cast<Transport>(ip_[kBthOffset] & ~std::byte{kOpcodes - 1});
+    }
+    [[nodiscard]] Opcode opcode() const noexcept
+    {
+        return static_cast<Opcode>(ip_[kBthOffset] & std::byte{kOpcodes - 1});
+    }
     [[nodiscard]] uint32_t pad() const noexcept
     {
         return static_cast<uint32_t>(ip_[kBthOffset + 1]) >> kPadShift & 3U;
@@ -138,6 +185,13 @@ public:
         return load32(payload(info) - kImmediateSize);
     }
 
+    // The DETH. The sizes and places above leave it out, so it counts as the start of the payload.
+    [[nodiscard]] uint32_t qkey() const noexcept { return load32(extension()); }
+    [[nodiscard]] uint32_t source_qp() const noexcept
+    {
+        return load32(extension() + 4) & 0xffffffU;
+    }
+
     // The AETH, and what follows it for an atomic.
     [[nodiscard]] uint8_t syndrome() const noexcept { return static_cast<uint8_t>(*extension()); }
     [[nodiscard]] uint32_t msn() const noexcept { return load32(extension()) & 0xffffffU; }
@@ -153,7 +207,7 @@ private:
     uint32_t length_;
 };
 
-/// Packets whose ICRCs have been computed.
+/// Packets whose ICRCs have been computed. Over IPv6 they are all from one sender.
 using Packets = std::span<const rdmadev_roce_packet>;
 
 /// Walks them a run of like packets at a time: those that follow
@@ -163,7 +217,7 @@ public:
     /// @p packets starts with one that is known to be good, and whose opcode @p info describes.
     Run(Packets packets, OpcodeInfo info) noexcept
         : at_(packets.data()), end_(at_ + packets.size()), bth_start_(packet().bth_start()),
-          source_(packet().source()), overhead_(at_->length - packet().payload_size(info))
+          source_(packet().ipv4_source()), overhead_(at_->length - packet().payload_size(info))
     {}
 
     [[nodiscard]] Packet packet() const noexcept { return Packet{*at_}; }
@@ -173,7 +227,7 @@ public:
     [[gnu::always_inline]] bool next() noexcept
     {
         return ++at_ != end_ && packet().bth_start() == bth_start_ &&
-               packet().source() == source_ && packet().icrc() == at_->icrc &&
+               packet().ipv4_source() == source_ && packet().icrc() == at_->icrc &&
                at_->length >= overhead_;
     }
 

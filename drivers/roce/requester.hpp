@@ -2,6 +2,7 @@
 #pragma once
 
 #include "path.hpp"
+#include "payload.hpp"
 #include "queue_pair.hpp"
 
 namespace rdmadev::roce {
@@ -13,6 +14,7 @@ namespace rdmadev::roce {
 ///         | request     | since a rewind  | to be sent again     |
 ///
 /// It stores nothing for each request: a PSN follows from the lengths of the requests before it.
+/// For UC, all that a turn has sent counts as acknowledged.
 class Requester final : soft::Timer {
 public:
     /// A longer READ is asked for in parts of this many packets, so that the window paces its
@@ -40,13 +42,6 @@ private:
         Psn psn;
     };
 
-    /// The part of a message that one packet carries.
-    struct Piece {
-        uint32_t offset;
-        uint32_t size;
-        bool last;
-    };
-
     /// What came of trying to send.
     enum class Attempt : uint8_t {
         sent,
@@ -56,7 +51,8 @@ private:
         again,
         bad_buffer,
         bad_length,
-        cannot_fetch,
+        bad_operation,
+        no_peer,
         bad_key_change
     };
 
@@ -73,6 +69,8 @@ private:
     [[nodiscard]] bool may_start(const soft::Request &request) const noexcept;
     void note_started() noexcept;
     void note_sent(Psn from) noexcept;
+    /// For UC. False if that finished no request.
+    bool acknowledge_own() noexcept;
 
     // In requester_ack.cpp.
     template <Opcode kOpcode> const rdmadev_roce_packet *receive_fetched(Packets packets) noexcept;
@@ -125,6 +123,7 @@ private:
     };
     Retries allowed_{};
     Retries left_{};
+    const bool reliable_;
     bool rnr_pause_ = false;
     bool waiting_ = false; ///< Its last turn ended for something that a response may bring.
 };

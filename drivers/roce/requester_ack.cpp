@@ -19,7 +19,8 @@ rdmadev_wc_status status_of(Syndrome nak) noexcept
 } // namespace
 
 Requester::Requester(soft::QueuePair &qp, Path &path, uint32_t window)
-    : Timer(path.environment.timers), qp_(qp), path_(path), window_(window)
+    : Timer(path.environment.timers), qp_(qp), path_(path), window_(window),
+      reliable_(qp.type() == RDMADEV_QPT_RC)
 {}
 
 void Requester::configure(const rdmadev_qp_attr &attr, uint32_t mask) noexcept
@@ -27,6 +28,9 @@ void Requester::configure(const rdmadev_qp_attr &attr, uint32_t mask) noexcept
     if (attr.state == RDMADEV_QPS_INIT || (mask & RDMADEV_QP_SQ_PSN) != 0) {
         oldest_psn_ = unacked_ = unsent_ = Psn{attr.sq_psn};
         gap_ = GapWatch{unacked_};
+        rewind();
+    } else if (attr.cur_state == RDMADEV_QPS_SQE) {
+        oldest_psn_ = unacked_; // The message that failed is gone.
         rewind();
     }
     timeout_ = attr.timeout == 0 ? soft::Time{} : ack_timeout(attr.timeout);
@@ -164,7 +168,7 @@ void Requester::on_timer() noexcept
             return;
         }
         left_.naks = allowed_.naks;
-        path_.neighbours.doubt(path_.peer);
+        path_.doubt();
         rewind();
     }
     // The timer restarts when the packets have been built, so an empty pool uses up no retry.

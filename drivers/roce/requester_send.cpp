@@ -86,23 +86,15 @@ bool buffers_are_readable(const soft::MemoryAccess &memory, Request request) noe
         store32(at, header.immediate);
         at += kImmediateSize;
     }
-    const bool is_inline = request.control.has(RDMADEV_SEND_INLINE);
-    if (is_inline) { // It may write past its end, so it goes before the pad.
-        request.read_inline(piece.offset, at, piece.size);
-    }
-    const bool solicited = piece.last && opcode != RDMADEV_WR_RDMA_WRITE &&
-                           request.control.has(RDMADEV_SEND_SOLICITED);
-    // The packet that ends a turn asks for an ACK too, since the next turn may depend on it.
-    batch.describe(kPushOpcodes[opcode].at(first, piece.last), psn,
-                   static_cast<uint32_t>(at - start) + piece.size, piece.last || batch.at_last(),
-                   solicited ? kSolicitedBit : 0);
-    if (!is_inline && !qp_.memory().gather(request.segments(), gathered_, piece.offset, at,
-                                           piece.size, Outbox::Batch::PayloadCopy{batch}))
-        [[unlikely]] {
-        return false;
-    }
-    batch.finish();
-    return true;
+    const auto describe = [&]() __attribute__((always_inline)) {
+        const bool solicited = piece.last && opcode != RDMADEV_WR_RDMA_WRITE &&
+                               request.control.has(RDMADEV_SEND_SOLICITED);
+        // The packet that ends a turn asks for an ACK too, since the next turn may depend on it.
+        batch.describe(kPushOpcodes[opcode].at(first, piece.last), psn,
+                       static_cast<uint32_t>(at - start) + piece.size,
+                       piece.last || batch.at_last(), solicited ? kSolicitedBit : 0);
+    };
+    return finish_with_payload(batch, request, piece, at, qp_.memory(), gathered_, describe);
 }
 
 template <rdmadev_wr_opcode kOpcode>
@@ -162,7 +154,7 @@ template <rdmadev_wr_opcode kOpcode>
             return Attempt::bad_length;
         }
         if (fetches_sent_ - fetches_done_ >= max_fetches_) {
-            return max_fetches_ == 0 ? Attempt::cannot_fetch : Attempt::waiting;
+            return max_fetches_ == 0 ? Attempt::bad_operation : Attempt::waiting;
         }
         const Psn psn = cursor_.psn;
         const uint32_t offset = kRead ? cursor_.offset : 0;
@@ -204,6 +196,9 @@ inline Requester::Attempt Requester::send_run(const Request &request, uint32_t r
         &Requester::fetch<RDMADEV_WR_ATOMIC_FETCH_AND_ADD>,
     };
     const rdmadev_wr_opcode opcode = request.opcode();
+    if (!reliable_ && opcode > RDMADEV_WR_SEND_WITH_IMM) [[unlikely]] {
+        return Attempt::bad_operation;
+    }
     if (request.header().length > path_.mtu.bytes() && core::kPushes.has(opcode)) {
         return push_long(room);
     }
@@ -262,8 +257,11 @@ inline Ending Requester::stop_at(Attempt attempt) noexcept
     case Attempt::bad_length:
         status = RDMADEV_WC_LOC_LEN_ERR;
         break;
-    case Attempt::cannot_fetch:
+    case Attempt::bad_operation:
         status = RDMADEV_WC_LOC_QP_OP_ERR;
+        break;
+    case Attempt::no_peer:
+        status = RDMADEV_WC_RETRY_EXC_ERR;
         break;
     case Attempt::bad_key_change:
         status = RDMADEV_WC_MW_BIND_ERR;
@@ -295,6 +293,17 @@ inline void Requester::note_sent(Psn from) noexcept
     }
 }
 
+bool Requester::acknowledge_own() noexcept
+{
+    unacked_ = unsent_;
+    if (qp_.sends().finished() == cursor_.position) {
+        return false;
+    }
+    qp_.sends().finish_up_to(cursor_.position);
+    qp_.schedule_delivery();
+    return true;
+}
+
 soft::Turn Requester::transmit(uint32_t quantum) noexcept
 {
     const soft::SendRing ring = qp_.sends().ring();
@@ -320,10 +329,10 @@ soft::Turn Requester::transmit(uint32_t quantum) noexcept
         const bool changes_key = core::kKeyChanges.has(request.opcode());
         if (!request.control.valid()) {
             attempt = Attempt::nothing_posted;
-        } else if (((draining || request.control.has(soft::Fence::normal)) &&
-                    !may_start(request)) ||
-                   (!changes_key && (window_end <= cursor_.psn || path_.outbox == nullptr))) {
+        } else if ((draining || request.control.has(soft::Fence::normal)) && !may_start(request)) {
             attempt = Attempt::waiting;
+        } else if (!changes_key && (window_end <= cursor_.psn || path_.outbox == nullptr)) {
+            attempt = !reliable_ && path_.is_silent() ? Attempt::no_peer : Attempt::waiting;
         } else if (changes_key) {
             attempt = ++key_changes <= kQuantum ? change_key(request) : Attempt::again;
             cursor_.position = attempt == Attempt::sent ? request.end() : cursor_.position;
@@ -338,6 +347,10 @@ soft::Turn Requester::transmit(uint32_t quantum) noexcept
     }
     note_sent(first_psn);
     qp_.counters().tx_packets.add(sent);
+    // That may have opened a fence, and does open the window.
+    if (!reliable_ && (acknowledge_own() || sent != 0) && attempt == Attempt::waiting) {
+        attempt = Attempt::again;
+    }
     const Ending ending = stop_at(attempt);
     waiting_ = ending == Ending::waiting;
     return {ending, sent};

@@ -8,11 +8,13 @@ namespace rdmadev::roce {
 
 /// The half of a QP that carries out the peer's requests and answers them, in order: first the
 /// responses to READs and atomics, then one ACK or NAK for everything that has arrived.
+/// For UC it answers nothing, and drops what it cannot carry out.
 class Responder {
 public:
-    Responder(soft::QueuePair &qp, Path &path, std::pmr::memory_resource &memory) noexcept
-        : qp_(qp), path_(path), fetches_(&memory)
-    {}
+    static size_t room_for(uint32_t fetches) noexcept;
+
+    /// It takes room for that many READs and atomics from the arena, and any more from the heap.
+    Responder(soft::QueuePair &qp, Path &path, uint32_t fetches, soft::Arena &arena) noexcept;
 
     /// Makes room for configure(), which cannot fail.
     void reserve(uint32_t max_fetches);
@@ -40,12 +42,13 @@ private:
         Psn psn;         ///< Of the next response.
         Psn end;
         uint32_t msn;
-        uint32_t packets;
-        bool atomic;
-        bool owed;
-        bool begun;
-        bool repeated;
+        uint32_t packets : 24;
+        bool atomic : 1;
+        bool owed : 1;
+        bool begun : 1;
+        bool repeated : 1;
     };
+    static_assert(sizeof(Fetch) == 32);
 
     /// By precedence.
     enum class Reply : uint8_t { none, ack, sequence_nak, rnr_nak, fatal_nak };
@@ -64,6 +67,10 @@ private:
     void on_out_of_order(Packet packet) noexcept;
     void on_repeated_fetch(const Packet &packet) noexcept;
     void refuse(soft::Fault fault, OpcodeInfo info) noexcept;
+    /// For UC: gives the packets to take next, having given up on a message that they do not go on
+    /// with.
+    Packets resynchronise(Packets packets) noexcept;
+    void discard(soft::Fault fault) noexcept;
     void owe(Reply reply) noexcept { reply_ = std::max(reply_, reply); }
 
     // In responder_reply.cpp.
@@ -86,12 +93,14 @@ private:
     /// The message that has begun and not ended, if its operation is not unknown.
     Operation open_operation_ = Operation::unknown;
     uint8_t rnr_timer_ = 0;
+    const bool reliable_;
     uint32_t received_ = 0;
     soft::KeyedRange unwritten_{};
 
     /// A ring, with counts of those accepted and of those before the first that is owed.
-    std::pmr::vector<Fetch> fetches_;
-    uint32_t fetch_mask_ = 0;
+    Fetch *fetches_;
+    std::unique_ptr<Fetch[]> heap_fetches_; // NOLINT(*-avoid-c-arrays)
+    uint32_t fetch_mask_;
     uint32_t accepted_ = 0;
     uint32_t answered_ = 0;
     uint32_t max_fetches_ = 0;

@@ -18,13 +18,13 @@ template <Opcode kOpcode>
                                                             uint32_t size) noexcept
 {
     constexpr OpcodeInfo kInfo = describe(kOpcode);
-    soft::RecvQueue &receives = qp_.receives();
-    if (kInfo.first && !receives.available()) [[unlikely]] {
+    if (kInfo.first && !qp_.find_receive()) [[unlikely]] {
         return Fault::no_receive;
     }
-    const auto receive = receives.oldest();
+    const auto receive = qp_.receives().oldest();
     const uint32_t offset = kInfo.first ? 0 : received_;
-    if (const Fault fault = receive.place(qp_.memory(), offset, packet.payload(kInfo), size);
+    if (const Fault fault =
+            receive.place(qp_.receive_memory(), offset, packet.payload(kInfo), size);
         fault != Fault::none) [[unlikely]] {
         return fault;
     }
@@ -52,7 +52,7 @@ template <Opcode kOpcode>
     if (!qp_.permits(RDMADEV_ACCESS_REMOTE_WRITE)) [[unlikely]] {
         return Fault::not_allowed;
     }
-    if (kUsesReceive && !qp_.receives().available()) [[unlikely]] {
+    if (kUsesReceive && !qp_.find_receive()) [[unlikely]] {
         return Fault::no_receive;
     }
     const soft::KeyedRange target =
@@ -120,7 +120,7 @@ template <Opcode kOpcode>
     fetch.psn = expected_;
     fetch.end = expected_ += packets;
     fetch.msn = ++msn_;
-    fetch.packets = packets;
+    fetch.packets = packets & core::kMax24Bits;
     fetch.atomic = kOpcode != Opcode::read_request;
     fetch.owed = true;
     fetch.begun = fetch.repeated = false;
@@ -178,7 +178,7 @@ template <Opcode kOpcode>
         return;
     }
     acknowledged_ = expected_ - 1;
-    owe(ack_requested ? Reply::ack : Reply::none);
+    owe(ack_requested && reliable_ ? Reply::ack : Reply::none);
     if (info.last) {
         msn_ += executed;
         if (info.operation == Operation::write) {
@@ -200,15 +200,18 @@ const rdmadev_roce_packet *Responder::receive_run(Packets packets) noexcept
     const Psn first_psn = expected_;
     const uint32_t first_msn = msn_;
     bool ack_requested = false;
+    Fault fault = Fault::none;
     do {
         const Packet packet = run.packet();
         if (packet.psn() != expected_) [[unlikely]] {
+            if (!reliable_) {
+                break; // It starts the next run.
+            }
             on_out_of_order(packet);
             continue;
         }
-        if (const Fault fault = execute<kOpcode>(packet, run.payload_size()); fault != Fault::none)
-            [[unlikely]] {
-            refuse(fault, kInfo);
+        fault = execute<kOpcode>(packet, run.payload_size());
+        if (fault != Fault::none) [[unlikely]] {
             run.stop();
             break;
         }
@@ -222,6 +225,9 @@ const rdmadev_roce_packet *Responder::receive_run(Packets packets) noexcept
     } else {
         end_pushes(kInfo, expected_ - first_psn, ack_requested);
     }
+    if (fault != Fault::none) [[unlikely]] {
+        refuse(fault, kInfo);
+    }
     return run.position();
 }
 
@@ -232,13 +238,12 @@ const rdmadev_roce_packet *Responder::receive(Packets packets) noexcept
         // One handler refuses all that are not requests.
         constexpr auto handled_as = [](Opcode opcode) {
             const OpcodeInfo info = describe(opcode);
-            return info.operation == Operation::unknown || info.is_response()
-                       ? Opcode{kRcOpcodes - 1}
-                       : opcode;
+            return info.operation == Operation::unknown || info.is_response() ? Opcode{kOpcodes - 1}
+                                                                              : opcode;
         };
-        return std::array<Handler, kRcOpcodes>{
+        return std::array<Handler, kOpcodes>{
             &Responder::receive_run<handled_as(Opcode{kValues})>...};
-    }(std::make_index_sequence<kRcOpcodes>{});
+    }(std::make_index_sequence<kOpcodes>{});
 
     const Opcode opcode = Packet{packets.front()}.opcode();
     // RC lets a later request overtake a READ, but users expect less to. Answer what we can first.
@@ -249,11 +254,40 @@ const rdmadev_roce_packet *Responder::receive(Packets packets) noexcept
         return packets.data() + 1;
     }
     qp_.note_request();
-    return (this->*kHandlers[static_cast<size_t>(opcode)])(packets);
+    return (this->*kHandlers[static_cast<size_t>(opcode)])(reliable_ ? packets
+                                                                     : resynchronise(packets));
+}
+
+Packets Responder::resynchronise(Packets packets) noexcept
+{
+    const Packet packet{packets.front()};
+    const OpcodeInfo info = describe(packet.opcode());
+    const bool after_gap = std::exchange(expected_, packet.psn()) != packet.psn();
+    qp_.counters().out_of_sequence.add(after_gap ? 1 : 0);
+    if (after_gap || info.first) {
+        open_operation_ = Operation::unknown;
+    }
+    return info.first && !info.last ? packets.first(1) : packets;
+}
+
+void Responder::discard(Fault fault) noexcept
+{
+    if (fault == Fault::receive_too_small || fault == Fault::receive_key) {
+        qp_.fail_request(fault, true);
+        return;
+    }
+    core::QpCounters &counters = qp_.counters();
+    (fault == Fault::no_receive ? counters.out_of_buffer : counters.rx_discarded).add();
+    open_operation_ = Operation::unknown;
+    ++expected_;
 }
 
 void Responder::refuse(Fault fault, OpcodeInfo info) noexcept
 {
+    if (!reliable_) {
+        discard(fault);
+        return;
+    }
     refused_ = expected_;
     if (fault == Fault::no_receive) {
         qp_.counters().out_of_buffer.add();

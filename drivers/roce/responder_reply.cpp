@@ -27,17 +27,30 @@ Syndrome nak_for(Fault fault) noexcept
 
 } // namespace
 
+size_t Responder::room_for(uint32_t fetches) noexcept
+{
+    return soft::Arena::room_for<Fetch>(std::bit_ceil(fetches));
+}
+
+Responder::Responder(soft::QueuePair &qp, Path &path, uint32_t fetches, soft::Arena &arena) noexcept
+    : qp_(qp), path_(path), reliable_(qp.type() == RDMADEV_QPT_RC),
+      fetches_(arena.take<Fetch>(std::bit_ceil(fetches)).data()),
+      fetch_mask_(std::bit_ceil(fetches) - 1)
+{}
+
 void Responder::reserve(uint32_t max_fetches)
 {
-    if (max_fetches <= fetches_.size()) {
+    if (max_fetches <= fetch_mask_ + 1) {
         return;
     }
-    std::pmr::vector<Fetch> larger(std::bit_ceil(max_fetches), fetches_.get_allocator());
-    for (uint32_t age = 1; age <= fetches_.size(); ++age) {
-        larger[(accepted_ - age) & (larger.size() - 1)] = fetch_at(accepted_ - age);
+    const uint32_t mask = std::bit_ceil(max_fetches) - 1;
+    auto larger = std::make_unique<Fetch[]>(mask + 1); // NOLINT(*-avoid-c-arrays)
+    for (uint32_t age = 1; age <= fetch_mask_ + 1; ++age) {
+        larger[(accepted_ - age) & mask] = fetch_at(accepted_ - age);
     }
-    fetches_.swap(larger);
-    fetch_mask_ = static_cast<uint32_t>(fetches_.size() - 1);
+    fetches_ = larger.get();
+    fetch_mask_ = mask;
+    heap_fetches_ = std::move(larger);
 }
 
 void Responder::configure(const rdmadev_qp_attr &attr, uint32_t mask) noexcept
@@ -48,7 +61,7 @@ void Responder::configure(const rdmadev_qp_attr &attr, uint32_t mask) noexcept
         gap_ = GapWatch{expected_};
         msn_ = 0;
         open_operation_ = Operation::unknown;
-        std::ranges::fill(fetches_, Fetch{});
+        std::fill_n(fetches_, fetch_mask_ + 1, Fetch{});
     }
     if ((mask & RDMADEV_QP_MAX_DEST_RD_ATOMIC) != 0) {
         max_fetches_ = attr.max_dest_rd_atomic;

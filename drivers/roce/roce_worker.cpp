@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "roce_worker.hpp"
 
+#include "device.hpp"
 #include "mbufs.hpp"
 
 #include <algorithm>
@@ -12,7 +13,11 @@ namespace {
 /// so that every QP gets to send, time out and say so.
 constexpr soft::Time kStallLimit = std::chrono::milliseconds{100};
 
-rte_mempool *checked_pool(rte_mempool *pool, uint32_t mtu)
+/// The first QP numbers are for management, and 0xffffff is for multicast.
+constexpr uint32_t kReservedNumbers = 0x10;
+constexpr uint32_t kMaxHandles = 1U << 20U;
+
+rte_mempool *checked_pool(rte_mempool *pool, uint32_t mtu, const Link &link)
 {
     const uint32_t needed = RTE_PKTMBUF_HEADROOM + mtu + RDMADEV_FRAME_OVERHEAD;
     if (!core::holds_mbufs(core::required(pool, "the worker's packet_pool"))) {
@@ -24,29 +29,60 @@ rte_mempool *checked_pool(rte_mempool *pool, uint32_t mtu)
                    "mbufs or a smaller mtu=",
                    pool->name, rte_pktmbuf_data_room_size(pool), mtu, needed);
     }
+    if (link.takes_one_pool() &&
+        (rte_pktmbuf_priv_flags(pool) & RTE_PKTMBUF_POOL_F_PINNED_EXT_BUF) != 0) {
+        core::fail(EINVAL, "packet_pool '{}' has external buffers, and the TX queue has fast free",
+                   pool->name);
+    }
     return pool;
 }
 
 } // namespace
 
-Worker::Worker(core::Device &device, soft::KeyTable &keys, const Config &config, Port &port,
+Worker::Worker(soft::Device &device, const Config &config, Port &port, Switchboard &switchboard,
                const rdmadev_worker_attr &attr)
-    : soft::Worker(device, keys, port.memory(attr.socket_id)), config_(config),
-      link_(port.attach(attr)), filter_(config.self),
-      environment_(*link_, *checked_pool(attr.packet_pool, config.mtu), timers(), counters()),
-      neighbours_(environment_, config.self)
+    : soft::Worker(device, port.memory(attr.socket_id)), switchboard_(switchboard),
+      link_(without_queues(port.attach(attr), attr, *this, switchboard)),
+      extension_(*this, attr.tx_queue != RDMADEV_NO_QUEUE),
+      qps_(index() * config.numbers_per_worker() + kReservedNumbers,
+           config.numbers_per_worker() - kReservedNumbers - 1, config.max_qps(), "QPs"),
+      handles_(1, UINT32_MAX - 1, kMaxHandles, "address handles"),
+      environment_(config, *link_, *checked_pool(attr.packet_pool, config.mtu, *link_), timers(),
+                   counters()),
+      host_(environment_), neighbours_(environment_, host_), management_(environment_, neighbours_),
+      connections_(*this, management_), receiver_(*this, environment_, qps_)
 {
+    on_link_up();
     start_engine(config.service_engine);
+    switchboard_.connect(extension_);
 }
 
 Worker::~Worker()
 {
+    switchboard_.disconnect(extension_);
     stop_engine();
+    if (asleep_) {
+        wake_up();
+    }
+    // Peers should hear that their connections are gone, if the port will take that now.
+    Fed nothing{};
+    while (
+        (connections_.has_output() || !extension_.relay.empty() || !environment_.to_self.empty()) &&
+        step(&nothing).work != 0) {
+    }
 }
 
 std::unique_ptr<core::Qp> Worker::create_qp(const rdmadev_qp_init_attr &attr)
 {
-    return std::unique_ptr<core::Qp>{new (memory()) RcQp(*this, attr)};
+    if (attr.type == RDMADEV_QPT_UD) {
+        return soft::place<UdQp>(memory(), UdQp::room_for(attr), *this, attr);
+    }
+    return soft::place<ConnectedQp>(memory(), ConnectedQp::room_for(attr), *this, attr);
+}
+
+std::unique_ptr<core::Ah> Worker::create_ah(core::Pd &pd, const rdmadev_path &path)
+{
+    return std::make_unique<AddressHandle>(*this, pd, path);
 }
 
 void Worker::inject_loss(const rdmadev_loss &loss)
@@ -58,40 +94,124 @@ void Worker::inject_loss(const rdmadev_loss &loss)
     });
 }
 
+void Worker::on_link_up() noexcept
+{
+    neighbours_.ask_again();
+    if (index() == 0) {
+        host_.report_group_soon();
+    }
+}
+
+void Worker::spread(const IpHost::Sighting &sighting) noexcept
+{
+    neighbours_.learn(sighting.ip, sighting.mac);
+    try {
+        if (sighting.concerns_device) {
+            soft_device().post_office().send_to_all(
+                [sighting](soft::Worker &other) {
+                    static_cast<Worker &>(other).neighbours_.learn(sighting.ip, sighting.mac);
+                },
+                this);
+        }
+    } catch (const std::bad_alloc &) { // NOLINT(bugprone-empty-catch): they will ask again.
+    }
+}
+
 uint32_t Worker::poll() noexcept
 {
     if (threaded()) {
         return 0;
     }
-    const soft::Step done = step();
+    if (asleep_) [[unlikely]] {
+        wake_up();
+    }
+    const soft::Step done = step(nullptr);
     deadline_ = done.deadline;
     return done.work;
 }
 
-soft::Step Worker::step() noexcept
+size_t Worker::feed(std::span<rte_mbuf *> burst) noexcept
+{
+    if (threaded()) {
+        return core::Worker::feed(burst);
+    }
+    if (asleep_) [[unlikely]] {
+        wake_up();
+    }
+    Fed fed{burst, burst.data()};
+    do {
+        deadline_ = step(&fed).deadline;
+    } while (!fed.unread.empty());
+    return fed.others - burst.data();
+}
+
+soft::Time Worker::prepare_to_sleep() noexcept
+{
+    const soft::Time tick = environment_.config.tick;
+    const bool interrupts = link_->set_interrupts(true); // Then the step finds what came before.
+    asleep_ = true;
+    const soft::Step done = step(nullptr);
+    deadline_ = done.deadline;
+    if (done.work != 0 || (busy() && !held_up())) {
+        return {};
+    }
+    // Nothing tells when a port or a pool has room again.
+    const soft::Time longest = interrupts && done.deadline != soft::Time{} ? soft::kNever : tick;
+    return timers().next() == soft::kNever ? longest
+                                           : std::min(longest, timers().next() - link_->now());
+}
+
+void Worker::wake_up() noexcept
+{
+    asleep_ = false;
+    disarm();
+    link_->set_interrupts(false);
+}
+
+soft::Step Worker::step(Fed *fed) noexcept
 {
     environment_.forget_time();
     answer_doorbell();
-    const std::span<rte_mbuf *> frames = receive();
-    auto work = static_cast<uint32_t>(frames.size());
+    uint32_t work = read_news();
+    if (!extension_.relay.empty()) [[unlikely]] {
+        work += take_relayed();
+    }
+    const std::span<rte_mbuf *> frames = receive(fed);
+    work += static_cast<uint32_t>(frames.size());
     const bool timer_due = timers().next() != soft::kNever && timers().next() <= environment_.now();
-    if (!frames.empty() || timer_due || has_queued_work()) {
+    if (!frames.empty() || timer_due || has_queued_work() || connections_.has_output()) {
         const InsideStep inside{*this};
-        if (!frames.empty()) {
-            read_burst(frames);
+        if (rte_mbuf **none = nullptr; !frames.empty()) {
+            receiver_.read(frames, fed != nullptr ? fed->others : none);
         }
         if (timer_due) { // After the burst, which may hold the ACK that a timer was waiting for.
             timers().expire(environment_.now());
+        }
+        if (connections_.has_output()) [[unlikely]] {
+            connections_.transmit(kTransmitBudget);
         }
         serve_ready(kTransmitBudget);
         work += deliver();
     }
     work += transmit();
-    const bool more = busy() || !environment_.to_port.empty() || !environment_.to_self.empty();
+    const bool more = busy() || !environment_.to_port.empty() || !environment_.to_self.empty() ||
+                      connections_.has_output();
     return {work, more ? soft::Time{} : timers().next()};
 }
 
-inline std::span<rte_mbuf *> Worker::receive() noexcept
+uint32_t Worker::take_relayed() noexcept
+{
+    // Where the port is short of room, our own packets and the others' share it.
+    Outbox &outbox = environment_.to_port;
+    relayed_first_ = !relayed_first_;
+    const uint32_t share = (outbox.room() + (relayed_first_ ? 1 : 0)) / 2;
+    const auto frames = extension_.relay.take(std::span{received_}.first(share));
+    outbox.adopt(frames);
+    counters().tx_relayed.add(frames.size());
+    return static_cast<uint32_t>(frames.size());
+}
+
+inline std::span<rte_mbuf *> Worker::receive(Fed *fed) noexcept
 {
     size_t count = 0;
     if (Outbox &own = environment_.to_self; !own.empty()) {
@@ -100,96 +220,31 @@ inline std::span<rte_mbuf *> Worker::receive() noexcept
         std::copy_n(own.sealed().begin(), count, received_.begin());
         own.remove(0, static_cast<uint32_t>(count));
     }
-    count += link_->receive(std::span{received_}.subspan(count));
-    const auto frames = std::span{received_}.first(count);
-    return loss_.rx == 0 ? frames : lose(frames, loss_.rx);
-}
-
-void Worker::read_burst(std::span<rte_mbuf *> frames) noexcept
-{
-    soft::List<RcQp> owing;
-    rdmadev_roce_packet *packet = packets_.data();
-    for (const rte_mbuf *frame : frames) {
-        const bool chained = frame->nb_segs != 1;
-        const auto bytes =
-            chained ? flatten(*frame)
-                    : std::span{rte_pktmbuf_mtod(frame, const std::byte *), frame->data_len};
-        if (const auto verdict = filter_.classify(bytes, *packet);
-            verdict != FrameFilter::Verdict::roce) [[unlikely]] {
-            take_other(verdict, bytes);
-        } else if (packet++->length >= kLongPacket || chained) {
-            dispatch({packets_.data(), std::exchange(packet, packets_.data())}, owing);
-        }
-    }
-    if (packet != packets_.data()) {
-        dispatch({packets_.data(), packet}, owing);
-    }
-    soft::free_mbufs(frames);
-    while (!owing.empty()) {
-        owing.pop_front()->answer_burst();
-    }
-}
-
-std::span<const std::byte> Worker::flatten(const rte_mbuf &chain) noexcept
-{
-    const auto size = std::min<uint32_t>(chain.pkt_len, static_cast<uint32_t>(flat_frame_.size()));
-    const void *bytes = rte_pktmbuf_read(&chain, 0, size, flat_frame_.data());
-    return {static_cast<const std::byte *>(bytes), bytes != nullptr ? size : 0};
-}
-
-void Worker::take_other(FrameFilter::Verdict verdict, std::span<const std::byte> frame) noexcept
-{
-    if (verdict == FrameFilter::Verdict::arp) {
-        neighbours_.receive(frame);
+    const auto room = std::span{received_}.subspan(count, kReceiveBurst - count);
+    if (fed == nullptr) {
+        count += link_->receive(room);
     } else {
-        (verdict == FrameFilter::Verdict::malformed ? counters().rx_malformed
-                                                    : counters().rx_not_for_us)
-            .add();
+        const size_t taken = std::min(room.size(), fed->unread.size());
+        std::ranges::copy(fed->unread.first(taken), room.begin());
+        fed->unread = fed->unread.subspan(taken);
+        count += taken;
     }
+    if (loss_.rx != 0) [[unlikely]] {
+        count = lose(std::span{received_}.first(count), loss_.rx, fed != nullptr).size();
+    }
+    if (!extension_.inbox.empty()) {
+        count += extension_.inbox.take(std::span{received_}.subspan(count, kReceiveBurst)).size();
+    }
+    return std::span{received_}.first(count);
 }
 
-inline RcQp *Worker::admit(const rdmadev_roce_packet &raw, OpcodeInfo info) noexcept
-{
-    const Packet packet{raw};
-    RcQp *qp = qps_.find(packet.dest_qp());
-    core::WorkerCounters &reasons = counters();
-    if (packet.icrc() != raw.icrc) [[unlikely]] {
-        reasons.rx_icrc_errors.add();
-    } else if (static_cast<unsigned>(packet.opcode()) >= kRcOpcodes) [[unlikely]] {
-        reasons.rx_not_for_us.add();
-    } else if (packet.payload_size(info) < 0) [[unlikely]] {
-        reasons.rx_malformed.add();
-    } else if (qp == nullptr || !qp->connected()) [[unlikely]] {
-        reasons.rx_no_qp.add();
-    } else if (packet.source() != qp->peer()) [[unlikely]] {
-        reasons.rx_wrong_peer.add();
-    } else {
-        return qp;
-    }
-    return nullptr;
-}
-
-void Worker::dispatch(std::span<rdmadev_roce_packet> packets, soft::List<RcQp> &owing) noexcept
-{
-    rdmadev_roce_icrc(packets.data(), static_cast<uint32_t>(packets.size()));
-    while (!packets.empty()) {
-        const OpcodeInfo info = describe(Packet{packets.front()}.opcode());
-        size_t taken = 1;
-        if (RcQp *qp = admit(packets.front(), info)) [[likely]] {
-            taken = qp->receive(packets, info.is_response()) - packets.data();
-            qp->counters().rx_packets.add(taken);
-            qp->join_if_owing(owing);
-        }
-        packets = packets.subspan(taken);
-    }
-}
-
-std::span<rte_mbuf *> Worker::lose(std::span<rte_mbuf *> frames, double fraction) noexcept
+std::span<rte_mbuf *> Worker::lose(std::span<rte_mbuf *> frames, double fraction,
+                                   bool only_roce) noexcept
 {
     std::bernoulli_distribution is_lost{fraction};
     size_t kept = 0;
     for (rte_mbuf *frame : frames) {
-        if (is_lost(loss_random_)) {
+        if ((!only_roce || receiver_.is_roce(*frame)) && is_lost(loss_random_)) {
             rte_pktmbuf_free(frame);
             counters().injected_drops.add();
         } else {
@@ -211,7 +266,7 @@ inline uint32_t Worker::seal(Outbox &outbox) noexcept
     return fresh;
 }
 
-inline uint32_t Worker::transmit() noexcept
+[[gnu::always_inline]] inline uint32_t Worker::transmit() noexcept
 {
     uint32_t work = environment_.to_self.empty() ? 0 : seal(environment_.to_self);
     Outbox &outbox = environment_.to_port;

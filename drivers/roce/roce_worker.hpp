@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
-#include "config.hpp"
-#include "qp_table.hpp"
+#include "cm/manager.hpp"
+#include "management.hpp"
+#include "receiver.hpp"
+#include "ud_qp.hpp"
 
 #include <random>
 
@@ -11,59 +13,82 @@ namespace rdmadev::roce {
 /// The roce engine: one step reads a burst, runs the timers, gives QPs their turns and transmits.
 class Worker final : public soft::Worker {
 public:
-    Worker(core::Device &device, soft::KeyTable &keys, const Config &config, Port &port,
+    Worker(soft::Device &device, const Config &config, Port &port, Switchboard &switchboard,
            const rdmadev_worker_attr &attr);
     ~Worker() override;
 
     uint32_t poll() noexcept override;
+    size_t feed(std::span<rte_mbuf *> burst) noexcept override;
+    uint32_t poll_cm(std::span<rdmadev_cm_event> events) noexcept override
+    {
+        return connections_.poll(events);
+    }
+    soft::cm::Manager &connection_manager() noexcept override { return connections_; }
     std::unique_ptr<core::Qp> create_qp(const rdmadev_qp_init_attr &attr) override;
+    std::unique_ptr<core::Ah> create_ah(core::Pd &pd, const rdmadev_path &path) override;
     void inject_loss(const rdmadev_loss &loss) override;
 
     /// As of an inline engine's last step.
     [[nodiscard]] soft::Time deadline() const noexcept { return deadline_; }
 
-    [[nodiscard]] const Config &config() const noexcept { return config_; }
     Environment &environment() noexcept { return environment_; }
+    IpHost &host() noexcept { return host_; }
     Neighbours &neighbours() noexcept { return neighbours_; }
     QpTable &qps() noexcept { return qps_; }
+    HandleTable &handles() noexcept { return handles_; }
+    [[nodiscard]] const Switchboard &switchboard() const noexcept { return switchboard_; }
+
+    /// Tells whichever workers should know.
+    void spread(const IpHost::Sighting &sighting) noexcept;
 
 private:
     /// Under a backlog, two turns share the fixed costs of a step: the clock, the port and an ACK.
     static constexpr uint32_t kTransmitBudget = 2 * kQuantum;
-    /// More than a peer sends in one step, so that no backlog builds between equals.
+    /// More than a peer sends in one step, so that no backlog builds between equals. As many again
+    /// may come from other workers.
     static constexpr uint32_t kReceiveBurst = 2 * kTransmitBudget;
+    static_assert(2 * kReceiveBurst <= Receiver::kMaxBurst);
 
-    soft::Step step() noexcept override;
+    /// A burst of the application's, which shrinks as it is read.
+    struct Fed {
+        std::span<rte_mbuf *> unread;
+        rte_mbuf **others; ///< Where the next frame goes that is not ours.
+    };
 
-    std::span<rte_mbuf *> receive() noexcept;
-    void read_burst(std::span<rte_mbuf *> frames) noexcept;
-    /// The result lasts until the next call.
-    [[gnu::cold]] std::span<const std::byte> flatten(const rte_mbuf &chain) noexcept;
-    void take_other(FrameFilter::Verdict verdict, std::span<const std::byte> frame) noexcept;
-    /// Checks ICRCs and hands packets to their QPs. Those that then owe an answer join @p owing.
-    void dispatch(std::span<rdmadev_roce_packet> packets, soft::List<RcQp> &owing) noexcept;
-    /// The QP that a packet is for. Null, with the reason counted, if it must be dropped.
-    RcQp *admit(const rdmadev_roce_packet &raw, OpcodeInfo info) noexcept;
+    soft::Step step() noexcept override { return step(nullptr); }
+    soft::Step step(Fed *fed) noexcept;
+    void start_command() noexcept override { environment_.forget_time(); }
+    [[nodiscard]] int arrival_descriptor() const noexcept override { return link_->interrupt_fd(); }
+    soft::Time prepare_to_sleep() noexcept override;
+    [[gnu::cold]] void wake_up() noexcept;
+    void on_link_up() noexcept override;
 
+    std::span<rte_mbuf *> receive(Fed *fed) noexcept;
+    [[gnu::noinline]] uint32_t take_relayed() noexcept;
     uint32_t seal(Outbox &outbox) noexcept;
     uint32_t transmit() noexcept;
     /// Frees a random @p fraction of the frames, and returns the rest, in order.
-    std::span<rte_mbuf *> lose(std::span<rte_mbuf *> frames, double fraction) noexcept;
+    std::span<rte_mbuf *> lose(std::span<rte_mbuf *> frames, double fraction,
+                               bool only_roce = false) noexcept;
 
-    const Config &config_;
-
+    Switchboard &switchboard_;
     std::unique_ptr<Link> link_;
-    FrameFilter filter_;
+    Extension extension_;
     QpTable qps_;
-    Environment environment_;
-    Neighbours neighbours_;
+    HandleTable handles_;
     soft::Time deadline_{};
     soft::Time refusing_since_ = soft::kNever; ///< The port has taken nothing since then.
+    bool asleep_ = false;
+    bool relayed_first_ = false;
     rdmadev_loss loss_{};
     std::minstd_rand loss_random_; // NOLINT(cert-msc*): seeded with the loss
-    std::array<rte_mbuf *, kReceiveBurst> received_{};
-    std::array<rdmadev_roce_packet, kReceiveBurst> packets_{};
-    std::array<std::byte, core::kLargestMtu + RDMADEV_FRAME_OVERHEAD> flat_frame_{};
+    Environment environment_;
+    IpHost host_;
+    Neighbours neighbours_;
+    Management management_;
+    soft::cm::Manager connections_;
+    std::array<rte_mbuf *, Receiver::kMaxBurst> received_{};
+    Receiver receiver_;
 };
 
 } // namespace rdmadev::roce

@@ -13,26 +13,38 @@
 #include <chrono>
 #include <cstdint>
 
-// The facts of RoCEv2 over IPv4 (InfiniBand specification, chapter 9 and annex A17).
+// The facts of RoCEv2 (InfiniBand specification, chapter 9 and annex A17).
 //
-//     | Ethernet 14 | IPv4 20 | UDP 8 | BTH 12 | extension headers | payload | pad | ICRC 4 |
+//     | Ethernet 14 | VLAN 4 | IP 20 or 40 | UDP 8 | BTH 12 | extensions | payload | pad | ICRC 4 |
 //
 //     BTH        opcode | SE M pad:2 version:4 | P_Key:16 | F B rsvd:6 | QP:24 | A rsvd:7 | PSN:24
 //     RETH       address:64 | rkey:32 | length:32
 //     AtomicETH  address:64 | rkey:32 | swap or add:64 | compare:64
 //     AETH       syndrome:8 | MSN:24            then, for an atomic, the old value:64
+//     DETH       Q_Key:32 | rsvd:8 | source QP:24
 //     ImmDt      immediate:32                   IETH   rkey:32
 namespace rdmadev::roce {
 
 inline constexpr uint16_t kUdpPort = 4791;
 inline constexpr uint16_t kDefaultPkey = 0xffff;
 
-inline constexpr uint32_t kEthernetSize = 14;
-// From the start of the IP header.
-inline constexpr uint32_t kUdpOffset = 20;
-inline constexpr uint32_t kBthOffset = 28;
-inline constexpr uint32_t kExtensionOffset = 40;
+/// The connection manager's QP and Q_Key.
+inline constexpr uint32_t kManagementQp = 1;
+inline constexpr uint32_t kManagementQkey = 0x80010000;
 
+inline constexpr uint32_t kEthernetSize = 14;
+inline constexpr uint32_t kVlanTagSize = 4;
+inline constexpr uint32_t kIpv4Size = 20;
+inline constexpr uint32_t kIpv6Size = 40;
+inline constexpr uint32_t kUdpSize = 8;
+inline constexpr uint32_t kBthSize = 12;
+// From the start of an IPv4 header. Over IPv6 they are further on, by the difference in size.
+inline constexpr uint32_t kUdpOffset = kIpv4Size;
+inline constexpr uint32_t kBthOffset = kUdpOffset + kUdpSize;
+inline constexpr uint32_t kExtensionOffset = kBthOffset + kBthSize;
+inline constexpr uint32_t kIpv6Extra = kIpv6Size - kIpv4Size;
+
+inline constexpr uint32_t kDethSize = 8;
 inline constexpr uint32_t kRethSize = 16;
 inline constexpr uint32_t kAtomicEthSize = 28;
 inline constexpr uint32_t kAethSize = 4;
@@ -40,7 +52,7 @@ inline constexpr uint32_t kImmediateSize = 4; ///< An IETH's too.
 inline constexpr uint32_t kAtomicSize = 8;
 inline constexpr uint32_t kIcrcSize = 4;
 
-/// The most that an IP packet holds beside its payload.
+/// The most that an IPv4 packet holds beside its payload.
 inline constexpr uint32_t kIpOverhead = kExtensionOffset + kRethSize + kImmediateSize + kIcrcSize;
 
 // The BTH's second byte, and its last word.
@@ -49,7 +61,19 @@ inline constexpr uint8_t kMigrationBit = 0x40;
 inline constexpr unsigned kPadShift = 4;
 inline constexpr uint32_t kAckRequestBit = 0x80000000;
 
-/// The RC opcodes.
+/// The top three bits of the BTH's first byte.
+enum class Transport : uint8_t { rc = 0x00, uc = 0x20, ud = 0x60, none = 0xe0 };
+
+constexpr Transport transport_of(rdmadev_qp_type type) noexcept
+{
+    if (type == RDMADEV_QPT_UD) {
+        return Transport::ud;
+    }
+    return type == RDMADEV_QPT_UC ? Transport::uc : Transport::rc;
+}
+
+/// The other five. UC has the SENDs and WRITEs but for those that invalidate, and UD those of its
+/// SENDs that are whole messages.
 enum class Opcode : uint8_t {
     send_first,
     send_middle,
@@ -76,8 +100,7 @@ enum class Opcode : uint8_t {
     send_only_invalidate,
 };
 
-/// The top three bits of an opcode name its transport, and RC is 0.
-inline constexpr unsigned kRcOpcodes = 0x20;
+inline constexpr unsigned kOpcodes = 0x20;
 
 enum class Operation : uint8_t {
     unknown,
@@ -131,7 +154,7 @@ struct OpcodeInfo {
 
 inline constexpr auto kOpcodeTable = [] {
     using enum Operation;
-    return std::array<OpcodeInfo, kRcOpcodes>{{
+    return std::array<OpcodeInfo, kOpcodes>{{
         {send, true, false},
         {send, false, false},
         {send, false, true},
@@ -171,7 +194,7 @@ public:
     constexpr MessageOpcodes() noexcept = default;
     constexpr explicit MessageOpcodes(Operation operation, Trailer trailer = Trailer::none) noexcept
     {
-        for (unsigned value = 0; value < kRcOpcodes; ++value) {
+        for (unsigned value = 0; value < kOpcodes; ++value) {
             const OpcodeInfo info = describe(static_cast<Opcode>(value));
             if (info.operation == operation &&
                 info.trailer == (info.last ? trailer : Trailer::none)) {

@@ -43,6 +43,20 @@ uint32_t rdmadev_post_recv(rdmadev_qp *qp, const rdmadev_recv_wr *wr, uint32_t c
     return usable(self, wr, count) ? self->post_recv({wr, count}) : 0;
 }
 
+uint32_t rdmadev_post_srq_recv(rdmadev_srq *srq, const rdmadev_recv_wr *wr, uint32_t count)
+{
+    auto *self = static_cast<Srq *>(srq);
+    return usable(self, wr, count) ? self->post({wr, count}) : 0;
+}
+
+uint16_t rdmadev_worker_feed(rdmadev_worker *worker, rte_mbuf **burst, uint16_t count)
+{
+    auto *self = static_cast<Worker *>(worker);
+    return usable(self, static_cast<void *>(burst), count)
+               ? static_cast<uint16_t>(self->feed({burst, count}))
+               : count;
+}
+
 uint32_t rdmadev_worker_poll(rdmadev_worker *worker)
 {
     auto *self = static_cast<Worker *>(worker);
@@ -59,4 +73,10 @@ uint32_t rdmadev_worker_poll_events(rdmadev_worker *worker, rdmadev_event *event
 {
     auto *self = static_cast<Worker *>(worker);
     return usable(self, events, count) ? self->poll_events({events, count}) : 0;
+}
+
+uint32_t rdmadev_cm_poll(rdmadev_worker *worker, rdmadev_cm_event *events, uint32_t count)
+{
+    auto *self = static_cast<Worker *>(worker);
+    return usable(self, events, count) ? self->poll_cm({events, count}) : 0;
 }

@@ -4,6 +4,7 @@
 #include "handles.hpp"
 
 #include <fmt/format.h>
+#include <poll.h>
 #include <rte_debug.h>
 
 #include <algorithm>
@@ -49,6 +50,22 @@ void Worker::check_owner() noexcept
     }
 }
 
+size_t Worker::feed(std::span<rte_mbuf *> burst) noexcept
+{
+    report_static(ENOTSUP, "this worker cannot be fed; that takes a roce device's inline engine");
+    return burst.size();
+}
+
+ConnectionManager &Worker::connection_manager()
+{
+    fail(ENOTSUP, "this device has no connection manager");
+}
+
+std::unique_ptr<Ah> Worker::create_ah(Pd & /*pd*/, const rdmadev_path & /*path*/)
+{
+    fail(ENOTSUP, "this device has no UD QPs");
+}
+
 int rdmadev_open(const char *spec, rdmadev_device **device)
 {
     return create(device, [&] { return open_device(&required(spec, "the device string")); });
@@ -64,6 +81,11 @@ const rdmadev_device_info *rdmadev_device_get_info(const rdmadev_device *device)
     return device != nullptr ? &static_cast<const Device *>(device)->info() : nullptr;
 }
 
+bool rdmadev_link_is_up(const rdmadev_device *device)
+{
+    return device != nullptr && static_cast<const Device *>(device)->link_is_up();
+}
+
 int rdmadev_worker_create(rdmadev_device *device, const rdmadev_worker_attr *attr,
                           rdmadev_worker **worker)
 {
@@ -74,7 +96,29 @@ int rdmadev_worker_create(rdmadev_device *device, const rdmadev_worker_attr *att
 
 int rdmadev_worker_destroy(rdmadev_worker *worker)
 {
-    return destroy<Worker>(worker, "the worker still has QPs, CQs, windows or fast registrations");
+    return destroy<Worker>(worker, "the worker still has QPs, CQs, SRQs, address handles, "
+                                   "listeners, windows or fast registrations");
+}
+
+int rdmadev_worker_fd(rdmadev_worker *worker)
+{
+    return guarded([&] { return object<Worker>(worker, "worker").descriptor(); });
+}
+
+int rdmadev_worker_arm(rdmadev_worker *worker)
+{
+    return guarded([&] { object<Worker>(worker, "worker").arm(); });
+}
+
+int rdmadev_worker_wait(rdmadev_worker *worker, int timeout_ms)
+{
+    return guarded([&] {
+        auto &self = object<Worker>(worker, "worker");
+        self.arm();
+        pollfd watched{.fd = self.descriptor(), .events = POLLIN};
+        const int ready = poll(&watched, 1, timeout_ms);
+        return ready < 0 && errno == EINTR ? 0 : checked_call(ready, "poll");
+    });
 }
 
 void rdmadev_worker_adopt(rdmadev_worker *worker)

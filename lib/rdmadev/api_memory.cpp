@@ -34,13 +34,6 @@ std::unique_ptr<Mr> register_range(Pd &pd, const AddressRange &range, uint32_t a
     return pd.register_range(range, access, std::move(exposable));
 }
 
-void require_capability(const Worker &worker, rdmadev_capability capability, const char *what)
-{
-    if ((worker.device().info().capabilities & capability) == 0) {
-        fail(ENOTSUP, "this device has no {}", what);
-    }
-}
-
 } // namespace
 
 int rdmadev_pd_create(rdmadev_device *device, rdmadev_pd **pd)
@@ -50,8 +43,8 @@ int rdmadev_pd_create(rdmadev_device *device, rdmadev_pd **pd)
 
 int rdmadev_pd_destroy(rdmadev_pd *pd)
 {
-    return destroy<Pd>(pd,
-                       "the domain still has QPs, regions, pools, windows or fast registrations");
+    return destroy<Pd>(pd, "the domain still has QPs, SRQs, address handles, regions, pools, "
+                           "windows or fast registrations");
 }
 
 int rdmadev_mr_register(rdmadev_pd *pd, void *addr, size_t length, uint32_t access, rdmadev_mr **mr)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// The C API's control calls on CQs and QPs.
+// The C API's control calls on CQs, SRQs and QPs.
 
 #include "handles.hpp"
 #include "qp_state.hpp"
@@ -13,8 +13,6 @@ namespace {
 
 constexpr uint32_t kDefaultDepth = 128;
 constexpr uint32_t kDefaultSge = 4;
-/// Enough to keep a link busy with small READs. Each one costs memory at the responder.
-constexpr uint32_t kDefaultRdAtomic = 32;
 
 uint32_t checked_cq_size(const Worker &worker, uint32_t size)
 {
@@ -22,17 +20,23 @@ uint32_t checked_cq_size(const Worker &worker, uint32_t size)
     return size;
 }
 
-void complete_cap(rdmadev_qp_cap &cap, const rdmadev_device_info &device)
+rdmadev_qp_cap completed(const rdmadev_qp_cap &cap, const rdmadev_device_info &device)
 {
-    const auto complete = [](uint32_t &value, uint32_t usual, uint32_t limit, const char *name) {
-        in_range(value, 0, limit, name);
-        value = value != 0 ? value : std::min(usual, limit);
-    };
-    complete(cap.max_send_wr, kDefaultDepth, device.max_wr, "max_send_wr");
-    complete(cap.max_recv_wr, kDefaultDepth, device.max_wr, "max_recv_wr");
-    complete(cap.max_send_sge, kDefaultSge, device.max_sge, "max_send_sge");
-    complete(cap.max_recv_sge, kDefaultSge, device.max_sge, "max_recv_sge");
-    complete(cap.max_inline_data, 0, device.max_inline_data, "max_inline_data");
+    return {or_default(cap.max_send_wr, kDefaultDepth, device.max_wr, "max_send_wr"),
+            or_default(cap.max_recv_wr, kDefaultDepth, device.max_wr, "max_recv_wr"),
+            or_default(cap.max_send_sge, kDefaultSge, device.max_sge, "max_send_sge"),
+            or_default(cap.max_recv_sge, kDefaultSge, device.max_sge, "max_recv_sge"),
+            or_default(cap.max_inline_data, 0, device.max_inline_data, "max_inline_data")};
+}
+
+std::unique_ptr<Srq> create_srq(Worker &worker, rdmadev_srq_init_attr attr)
+{
+    const rdmadev_device_info &device = worker.device().info();
+    require_capability(worker, RDMADEV_CAP_SRQ, "shared receive queues");
+    domain_for(worker, attr.pd);
+    attr.max_wr = or_default(attr.max_wr, kDefaultDepth, device.max_wr, "max_wr");
+    attr.max_sge = or_default(attr.max_sge, kDefaultSge, device.max_sge, "max_sge");
+    return worker.create_srq(attr);
 }
 
 std::unique_ptr<Qp> create_qp(Worker &worker, rdmadev_qp_init_attr attr)
@@ -42,7 +46,14 @@ std::unique_ptr<Qp> create_qp(Worker &worker, rdmadev_qp_init_attr attr)
         &object<Cq>(attr.recv_cq, "recv_cq").worker() != &worker) {
         fail(EINVAL, "a QP's CQs must belong to its worker");
     }
-    complete_cap(attr.cap, worker.device().info());
+    attr.type = checked_type(attr.type, worker.device().info());
+    attr.cap = completed(attr.cap, worker.device().info());
+    if (attr.srq != nullptr) {
+        if (&static_cast<Srq *>(attr.srq)->worker() != &worker) {
+            fail(EINVAL, "a QP's SRQ must belong to its worker");
+        }
+        attr.cap.max_recv_wr = attr.cap.max_recv_sge = 0;
+    }
     return worker.create_qp(attr);
 }
 
@@ -74,6 +85,39 @@ uint32_t rdmadev_cq_size(const rdmadev_cq *cq)
     return cq != nullptr ? static_cast<const Cq *>(cq)->size() : 0;
 }
 
+int rdmadev_srq_create(rdmadev_worker *worker, const rdmadev_srq_init_attr *attr, rdmadev_srq **srq)
+{
+    return create(
+        srq, [&] { return create_srq(object<Worker>(worker, "worker"), required(attr, "attr")); });
+}
+
+int rdmadev_srq_destroy(rdmadev_srq *srq)
+{
+    return destroy<Srq>(srq, "the SRQ still serves QPs");
+}
+
+void *rdmadev_srq_context(const rdmadev_srq *srq)
+{
+    return srq != nullptr ? static_cast<const Srq *>(srq)->attr().context : nullptr;
+}
+
+int rdmadev_srq_arm(rdmadev_srq *srq, uint32_t limit)
+{
+    return guarded([&] {
+        Srq &self = object<Srq>(srq, "srq");
+        in_range(limit, 0, self.attr().max_wr, "the SRQ's limit");
+        self.arm(limit);
+    });
+}
+
+int rdmadev_srq_query(rdmadev_srq *srq, rdmadev_srq_attr *attr)
+{
+    return guarded([&] {
+        Srq &self = object<Srq>(srq, "srq");
+        required(attr, "attr") = {self.attr().max_wr, self.attr().max_sge, self.limit()};
+    });
+}
+
 int rdmadev_qp_create(rdmadev_worker *worker, const rdmadev_qp_init_attr *attr, rdmadev_qp **qp)
 {
     return create(
@@ -88,6 +132,11 @@ int rdmadev_qp_destroy(rdmadev_qp *qp)
 uint32_t rdmadev_qp_num(const rdmadev_qp *qp)
 {
     return qp != nullptr ? static_cast<const Qp *>(qp)->num() : 0;
+}
+
+rdmadev_qp_type rdmadev_qp_get_type(const rdmadev_qp *qp)
+{
+    return qp != nullptr ? static_cast<const Qp *>(qp)->type() : rdmadev_qp_type{};
 }
 
 void *rdmadev_qp_context(const rdmadev_qp *qp)
@@ -106,6 +155,7 @@ int rdmadev_qp_endpoint(const rdmadev_qp *qp, rdmadev_endpoint *endpoint)
             .psn = unpredictable() >> 8U,
             .mtu = device.mtu,
             .max_rd_atomic = std::min(kDefaultRdAtomic, device.max_rd_atomic),
+            .max_send_wr = self.attr().cap.max_send_wr,
         };
     });
 }

@@ -18,8 +18,11 @@ std::mutex tree_mutex;
 
 } // namespace
 
-Tally::Tally(Tally &device, const WorkerCounters &counters) : worker_(&counters)
+Tally::Tally() : family_(std::make_unique<Family>()) {}
+
+Tally::Tally(Tally &device, const WorkerCounters &counters) : Tally()
 {
+    family_->own = &counters;
     join(device);
 }
 
@@ -32,19 +35,17 @@ Tally::Tally(Tally &worker, const PostingCounters &posting, const QpCounters &en
 void Tally::join(Tally &parent)
 {
     const std::scoped_lock lock{tree_mutex};
-    if (!parent.departed_) {
-        parent.departed_ = std::make_unique<CounterValues>();
-    }
-    place_in_parent_ = parent.children_.insert(parent.children_.end(), this);
-    parent_ = &parent;
+    auto &children = parent.family_->children;
+    place_in_parent_ = children.insert(children.end(), this);
+    parent_ = parent.family_.get();
 }
 
 Tally::~Tally()
 {
     if (parent_ != nullptr) {
         const std::scoped_lock lock{tree_mutex};
-        add_to(*parent_->departed_);
-        parent_->children_.erase(place_in_parent_);
+        add_to(parent_->departed);
+        parent_->children.erase(place_in_parent_);
     }
 }
 
@@ -55,11 +56,12 @@ void Tally::add_to(CounterValues &sums) const noexcept // NOLINT(misc-no-recursi
     sums[index++] += group != nullptr ? group->name.value() : 0;
     [&](const auto *group) { RDMADEV_POSTING_COUNTERS(RDMADEV_ADD_COUNTER) }(posting_);
     [&](const auto *group) { RDMADEV_QP_COUNTERS(RDMADEV_ADD_COUNTER) }(qp_);
-    [&](const auto *group) { RDMADEV_WORKER_COUNTERS(RDMADEV_ADD_COUNTER) }(worker_);
-    if (departed_) {
-        std::ranges::transform(sums, *departed_, sums.begin(), std::plus{});
+    if (!family_) {
+        return;
     }
-    for (const Tally *child : children_) {
+    [&](const auto *group) { RDMADEV_WORKER_COUNTERS(RDMADEV_ADD_COUNTER) }(family_->own);
+    std::ranges::transform(sums, family_->departed, sums.begin(), std::plus{});
+    for (const Tally *child : family_->children) {
         child->add_to(sums);
     }
 }

@@ -110,7 +110,7 @@ using CounterValues = std::array<uint64_t, kCounterCount>;
 class Tally {
 public:
     /// A device's.
-    Tally() = default;
+    Tally();
     Tally(Tally &device, const WorkerCounters &counters);
     Tally(Tally &worker, const PostingCounters &posting, const QpCounters &engine);
     Tally(const Tally &) = delete;
@@ -122,16 +122,21 @@ public:
     void reset();
 
 private:
+    /// What a device or a worker has beyond a QP.
+    struct Family {
+        const WorkerCounters *own = nullptr;
+        std::list<Tally *> children;
+        CounterValues departed{}; ///< The sums of children that are gone.
+    };
+
     void join(Tally &parent);
     void add_to(CounterValues &sums) const noexcept;
 
     const PostingCounters *posting_ = nullptr;
     const QpCounters *qp_ = nullptr;
-    const WorkerCounters *worker_ = nullptr;
-    Tally *parent_ = nullptr;
+    std::unique_ptr<Family> family_;
+    Family *parent_ = nullptr;
     std::list<Tally *>::iterator place_in_parent_;
-    std::list<Tally *> children_;
-    std::unique_ptr<CounterValues> departed_; ///< The sums of children that are gone.
     std::unique_ptr<CounterValues> at_reset_;
 };
 

@@ -21,19 +21,25 @@
 // object.
 
 // The public handles are empty bases, so that a handle converts to its object with a static_cast.
+struct rdmadev_ah {};
 struct rdmadev_cq {};
 struct rdmadev_device {};
 struct rdmadev_fastreg {};
+struct rdmadev_listener {};
 struct rdmadev_mr {};
 struct rdmadev_mw {};
 struct rdmadev_pd {};
 struct rdmadev_qp {};
+struct rdmadev_request {};
+struct rdmadev_srq {};
 struct rdmadev_worker {};
 
 namespace rdmadev::core {
 
 inline constexpr uint32_t kSmallestMtu = 256;
 inline constexpr uint32_t kLargestMtu = 4096;
+/// Of a QP number or a PSN.
+inline constexpr uint32_t kMax24Bits = 0xffffff;
 
 inline constexpr uint32_t kRemoteAccess =
     RDMADEV_ACCESS_REMOTE_WRITE | RDMADEV_ACCESS_REMOTE_READ | RDMADEV_ACCESS_REMOTE_ATOMIC;
@@ -59,14 +65,24 @@ private:
 /// A reference that keeps its object from being destroyed.
 template <class T> class Use {
 public:
-    explicit Use(T &object) noexcept : object_(&object)
+    explicit Use(T &object) noexcept : Use(&object) {}
+    /// It may be null.
+    explicit Use(T *object) noexcept : object_(object)
     {
-        object_->users_.fetch_add(1, std::memory_order_relaxed);
+        if (object_ != nullptr) {
+            object_->users_.fetch_add(1, std::memory_order_relaxed);
+        }
     }
     Use(const Use &) = delete;
     Use &operator=(const Use &) = delete;
-    ~Use() { object_->users_.fetch_sub(1, std::memory_order_release); }
+    ~Use()
+    {
+        if (object_ != nullptr) {
+            object_->users_.fetch_sub(1, std::memory_order_release);
+        }
+    }
 
+    [[nodiscard]] T *get() const noexcept { return object_; }
     T &operator*() const noexcept { return *object_; }
     T *operator->() const noexcept { return object_; }
 
@@ -74,9 +90,12 @@ private:
     T *object_;
 };
 
+class Ah;
+class ConnectionManager;
 class Cq;
 class Pd;
 class Qp;
+class Srq;
 class Worker;
 
 class Device : public rdmadev_device, public Object {
@@ -85,6 +104,7 @@ public:
 
     virtual std::unique_ptr<Pd> create_pd() = 0;
     virtual std::unique_ptr<Worker> create_worker(const rdmadev_worker_attr &attr) = 0;
+    [[nodiscard]] virtual bool link_is_up() const noexcept = 0;
 
     [[nodiscard]] const rdmadev_device_info &info() const noexcept { return info_; }
     Tally &tally() noexcept { return tally_; }
@@ -164,9 +184,21 @@ public:
 
     virtual uint32_t poll() noexcept = 0;
     virtual uint32_t poll_events(std::span<rdmadev_event> events) noexcept = 0;
+    virtual uint32_t poll_cm(std::span<rdmadev_cm_event> events) noexcept = 0;
+    /// Returns how many packets are left.
+    virtual size_t feed(std::span<rte_mbuf *> burst) noexcept;
+
+    virtual int descriptor() = 0;
+    virtual void arm() = 0;
+
+    virtual ConnectionManager &connection_manager();
+    virtual std::unique_ptr<Ah> create_ah(Pd &pd, const rdmadev_path &path);
+    /// The sizes in @p attr are within the device's limits, and not 0.
+    virtual std::unique_ptr<Srq> create_srq(const rdmadev_srq_init_attr &attr) = 0;
 
     virtual std::unique_ptr<Cq> create_cq(uint32_t size) = 0;
-    /// The sizes in @p attr are within the device's limits, and only max_inline_data may be 0.
+    /// The type in @p attr is not 0, and the sizes are within the device's limits. Only
+    /// max_inline_data may be 0, and with an SRQ those of the receive queue are.
     virtual std::unique_ptr<Qp> create_qp(const rdmadev_qp_init_attr &attr) = 0;
     virtual std::unique_ptr<Bindable> create_window(Pd &pd, rdmadev_mw_type type) = 0;
     virtual std::unique_ptr<Bindable> create_fastreg(Pd &pd, uint32_t max_buffers) = 0;
@@ -202,13 +234,45 @@ private:
     Use<Worker> worker_;
 };
 
+class Ah : public rdmadev_ah, public Object {
+public:
+    Ah(Worker &worker, Pd &pd) : worker_(worker), pd_(pd) {}
+
+    [[nodiscard]] Worker &worker() const noexcept { return *worker_; }
+    [[nodiscard]] Pd &pd() const noexcept { return *pd_; }
+
+private:
+    Use<Worker> worker_;
+    Use<Pd> pd_;
+};
+
+class Srq : public rdmadev_srq, public Object {
+public:
+    Srq(Worker &worker, const rdmadev_srq_init_attr &attr)
+        : worker_(worker), pd_(static_cast<Pd &>(*attr.pd)), attr_(attr)
+    {}
+
+    virtual uint32_t post(std::span<const rdmadev_recv_wr> requests) noexcept = 0;
+    virtual void arm(uint32_t limit) = 0;
+    [[nodiscard]] virtual uint32_t limit() = 0;
+
+    [[nodiscard]] Worker &worker() const noexcept { return *worker_; }
+    [[nodiscard]] Pd &pd() const noexcept { return *pd_; }
+    [[nodiscard]] const rdmadev_srq_init_attr &attr() const noexcept { return attr_; }
+
+private:
+    Use<Worker> worker_;
+    Use<Pd> pd_;
+    rdmadev_srq_init_attr attr_;
+};
+
 class Qp : public rdmadev_qp, public Object {
 public:
     Qp(Worker &worker, const rdmadev_qp_init_attr &attr)
         : worker_(worker), pd_(static_cast<Pd &>(*attr.pd)),
           send_cq_(static_cast<Cq &>(*attr.send_cq)), recv_cq_(static_cast<Cq &>(*attr.recv_cq)),
-          context_(attr.context), attr_{.cap = attr.cap},
-          tally_(worker.tally(), posting_counters_, counters_)
+          srq_(static_cast<Srq *>(attr.srq)), context_(attr.context), type_(attr.type),
+          attr_{.cap = attr.cap}, tally_(worker.tally(), posting_counters_, counters_)
     {}
 
     /// These check each request with the functions of request.hpp, and report why they stop short.
@@ -225,6 +289,9 @@ public:
     [[nodiscard]] Pd &pd() const noexcept { return *pd_; }
     [[nodiscard]] Cq &send_cq() const noexcept { return *send_cq_; }
     [[nodiscard]] Cq &recv_cq() const noexcept { return *recv_cq_; }
+    /// Null if it has its own receives.
+    [[nodiscard]] Srq *srq() const noexcept { return srq_.get(); }
+    [[nodiscard]] rdmadev_qp_type type() const noexcept { return type_; }
     [[nodiscard]] uint32_t num() const noexcept { return num_; }
     [[nodiscard]] void *context() const noexcept { return context_; }
     /// As last set. For the state, use query_state().
@@ -241,17 +308,19 @@ protected:
     PostingCounters &posting_counters() noexcept { return posting_counters_; }
 
 private:
+    uint32_t num_ = 0;
     Use<Worker> worker_;
     Use<Pd> pd_;
     Use<Cq> send_cq_;
     Use<Cq> recv_cq_;
+    Use<Srq> srq_;
     void *context_;
-    uint32_t num_ = 0;
-    rdmadev_qp_attr attr_;
-    // Two threads may write these, so they start cache lines of their own.
+    // Two threads may write the two kinds of counter, so what seldom changes lies between them.
     alignas(64) PostingCounters posting_counters_;
-    alignas(64) QpCounters counters_;
+    rdmadev_qp_type type_;
+    rdmadev_qp_attr attr_;
     Tally tally_;
+    QpCounters counters_;
 };
 
 struct Driver {

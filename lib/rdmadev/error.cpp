@@ -63,6 +63,19 @@ uint64_t in_range(uint64_t value, uint64_t low, uint64_t high, const char *name)
     return value;
 }
 
+uint32_t or_default(uint32_t value, uint32_t usual, uint32_t limit, const char *name)
+{
+    return in_range(value, 0, limit, name) != 0 ? value : std::min(usual, limit);
+}
+
+int checked_call(int result, const char *name)
+{
+    if (const int code = errno; result < 0) {
+        fail(code, "{} failed: {}", name, rte_strerror(code));
+    }
+    return result;
+}
+
 void log(LogLevel level, std::string_view message) noexcept
 {
     rte_log(level == LogLevel::warning ? RTE_LOG_WARNING : RTE_LOG_DEBUG, log_type,

@@ -72,6 +72,12 @@ template <class T> T &required(T *argument, const char *name)
 /// Returns @p value if it is within the limits.
 uint64_t in_range(uint64_t value, uint64_t low, uint64_t high, const char *name);
 
+/// Returns @p value if it is within the limit, and for 0 as much of @p usual as is.
+uint32_t or_default(uint32_t value, uint32_t usual, uint32_t limit, const char *name);
+
+/// Returns the result of a system call, or fails with errno if that is negative.
+int checked_call(int result, const char *name);
+
 enum class LogLevel { warning, debug };
 
 /// Writes one line to the log type lib.rdmadev.

@@ -6,12 +6,33 @@
 
 #include <arpa/inet.h>
 
-#include <array>
-#include <bit>
+#include <cstring>
 
 namespace rdmadev::core {
+namespace {
 
-rdmadev_gid parse_gid(const std::string &text)
+rdmadev_address parse_address(std::string_view text, uint16_t default_port)
+{
+    std::string_view host = trimmed(text);
+    std::optional<std::string_view> port;
+    // An IPv6 address has several colons, so it needs brackets before a port.
+    if (const size_t colon = host.rfind(':');
+        colon != std::string_view::npos &&
+        (colon == host.find(':') || host.substr(0, colon).ends_with(']'))) {
+        port = trimmed(host.substr(colon + 1));
+        host = host.substr(0, colon);
+    }
+    if (host.starts_with('[') && host.ends_with(']')) {
+        host = host.substr(1, host.size() - 2);
+    }
+    return {IpAddress::parse(std::string{host}).gid(),
+            port ? static_cast<uint16_t>(parse_number(*port, 0, UINT16_MAX, "the port"))
+                 : default_port};
+}
+
+} // namespace
+
+IpAddress IpAddress::parse(const std::string &text)
 {
     const std::string prefix = text.find(':') == std::string::npos ? "::ffff:" : "";
     rdmadev_gid gid{};
@@ -19,20 +40,52 @@ rdmadev_gid parse_gid(const std::string &text)
         inet_pton(AF_INET6, (prefix + std::string{trimmed(text)}).c_str(), &gid) != 1) {
         fail(EINVAL, "'{}' is not an IP address", text);
     }
-    return gid;
+    return IpAddress{gid};
 }
 
-std::string format_gid(const rdmadev_gid &gid)
+std::string IpAddress::text() const
 {
     std::array<char, RDMADEV_GID_STRLEN> text{};
-    return rdmadev_gid_format(&gid, text.data());
+    const rdmadev_gid own = gid();
+    return rdmadev_gid_format(&own, text.data());
 }
 
-std::optional<rte_be32_t> ipv4_of(const rdmadev_gid &gid) noexcept
+bool IpAddress::is_unicast() const noexcept
 {
-    const auto words = std::bit_cast<std::array<rte_be32_t, 4>>(gid);
-    const bool mapped = words[0] == 0 && words[1] == 0 && words[2] == RTE_BE32(0xffff);
-    return mapped ? std::optional{words[3]} : std::nullopt;
+    return std::ranges::any_of(bytes(), [](std::byte each) { return each != std::byte{}; }) &&
+           bytes().front() < (is_ipv4() ? std::byte{224} : std::byte{0xff});
+}
+
+bool IpAddress::is_ipv6_link_local() const noexcept
+{
+    return raw_[0] == std::byte{0xfe} && (raw_[1] & std::byte{0xc0}) == std::byte{0x80};
+}
+
+bool IpAddress::shares_prefix(const IpAddress &other, uint32_t bits) const noexcept
+{
+    if (is_ipv4() != other.is_ipv4()) {
+        return false;
+    }
+    const std::span<const std::byte> own = bytes();
+    const auto [ours, theirs] = std::ranges::mismatch(own, other.bytes());
+    return ours == own.end() ||
+           (ours - own.begin()) * 8 + std::countl_zero(std::to_integer<uint8_t>(*ours ^ *theirs)) >=
+               bits;
+}
+
+rdmadev_path path_to_sender(const std::byte *ip) noexcept
+{
+    constexpr uint32_t kDscpBits = 0xfc; // Its ECN bits told of the way here.
+    uint32_t first_word = 0;
+    std::memcpy(&first_word, ip, sizeof first_word);
+    first_word = ntohl(first_word);
+    if (first_word >> 28U == 4) {
+        return {.gid = IpAddress{{ip + 12, 4}}.gid(),
+                .traffic_class = static_cast<uint8_t>(first_word >> 16U & kDscpBits)};
+    }
+    return {.gid = IpAddress{{ip + 8, 16}}.gid(),
+            .traffic_class = static_cast<uint8_t>(first_word >> 20U & kDscpBits),
+            .flow_label = first_word & 0xfffffU};
 }
 
 } // namespace rdmadev::core
@@ -41,7 +94,7 @@ using namespace rdmadev::core; // NOLINT(google-build-using-namespace): this is 
 
 int rdmadev_gid_parse(const char *text, rdmadev_gid *gid)
 {
-    return guarded([&] { required(gid, "gid") = parse_gid(&required(text, "text")); });
+    return guarded([&] { required(gid, "gid") = IpAddress::parse(&required(text, "text")).gid(); });
 }
 
 const char *rdmadev_gid_format(const rdmadev_gid *gid, char text[RDMADEV_GID_STRLEN])
@@ -49,7 +102,28 @@ const char *rdmadev_gid_format(const rdmadev_gid *gid, char text[RDMADEV_GID_STR
     if (gid == nullptr || text == nullptr) {
         return "";
     }
-    const auto ipv4 = ipv4_of(*gid);
-    return ipv4 ? inet_ntop(AF_INET, &*ipv4, text, RDMADEV_GID_STRLEN)
-                : inet_ntop(AF_INET6, gid, text, RDMADEV_GID_STRLEN);
+    const IpAddress address{*gid};
+    return inet_ntop(address.is_ipv4() ? AF_INET : AF_INET6, address.bytes().data(), text,
+                     RDMADEV_GID_STRLEN);
+}
+
+int rdmadev_address_parse(const char *text, uint16_t default_port, rdmadev_address *address)
+{
+    return guarded([&] {
+        required(address, "address") = parse_address(&required(text, "text"), default_port);
+    });
+}
+
+const char *rdmadev_address_format(const rdmadev_address *address,
+                                   char text[RDMADEV_ADDRESS_STRLEN])
+{
+    if (address == nullptr || text == nullptr) {
+        return "";
+    }
+    std::array<char, RDMADEV_GID_STRLEN> host{};
+    const bool ipv4 = IpAddress{address->gid}.is_ipv4();
+    *fmt::format_to(text, "{}{}{}:{}", ipv4 ? "" : "[",
+                    rdmadev_gid_format(&address->gid, host.data()), ipv4 ? "" : "]",
+                    address->port) = '\0';
+    return text;
 }

@@ -3,17 +3,61 @@
 
 #include <rdmadev.h>
 
-#include <rte_byteorder.h>
-
-#include <optional>
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <compare>
+#include <cstddef>
+#include <span>
 #include <string>
 
 namespace rdmadev::core {
 
-rdmadev_gid parse_gid(const std::string &text);
-std::string format_gid(const rdmadev_gid &gid);
+/// A GID, as an IPv4 or IPv6 address.
+class IpAddress {
+public:
+    IpAddress() = default;
+    explicit IpAddress(const rdmadev_gid &gid) noexcept : raw_(std::bit_cast<Raw>(gid)) {}
+    /// From 4 or 16 bytes of a packet.
+    explicit IpAddress(std::span<const std::byte> bytes) noexcept : raw_(kIpv4Prefix)
+    {
+        std::ranges::copy(bytes, raw_.end() - static_cast<ptrdiff_t>(bytes.size()));
+    }
+    /// Throws if it is neither.
+    static IpAddress parse(const std::string &text);
 
-/// The address, if the GID is an IPv4 one.
-std::optional<rte_be32_t> ipv4_of(const rdmadev_gid &gid) noexcept;
+    [[nodiscard]] rdmadev_gid gid() const noexcept { return std::bit_cast<rdmadev_gid>(raw_); }
+    [[nodiscard]] std::string text() const;
+    /// As in a packet.
+    [[nodiscard]] std::span<const std::byte> bytes() const noexcept
+    {
+        return std::span{raw_}.last(is_ipv4() ? 4 : raw_.size());
+    }
+
+    [[nodiscard]] bool is_ipv4() const noexcept
+    {
+        return std::equal(raw_.begin(), raw_.end() - 4, kIpv4Prefix.begin());
+    }
+    /// Whether one host can have it: it is not zero, multicast, reserved or the broadcast address.
+    [[nodiscard]] bool is_unicast() const noexcept;
+    [[nodiscard]] bool is_ipv6_link_local() const noexcept;
+    /// Whether both are of one family and agree in their first @p bits.
+    [[nodiscard]] bool shares_prefix(const IpAddress &other, uint32_t bits) const noexcept;
+
+    auto operator<=>(const IpAddress &) const = default;
+
+private:
+    using Raw = std::array<std::byte, sizeof(rdmadev_gid)>;
+    static constexpr Raw kIpv4Prefix = [] {
+        Raw prefix{};
+        prefix[10] = prefix[11] = std::byte{0xff};
+        return prefix;
+    }();
+
+    Raw raw_{};
+};
+
+/// The way back to whoever sent this IPv4 or IPv6 header, in the same class of service.
+rdmadev_path path_to_sender(const std::byte *ip) noexcept;
 
 } // namespace rdmadev::core

@@ -32,6 +32,14 @@ template <class T, class Handle> int destroy(Handle *handle, const char *busy = 
     });
 }
 
+inline void require_capability(const Worker &worker, rdmadev_capability capability,
+                               const char *what)
+{
+    if ((worker.device().info().capabilities & capability) == 0) {
+        fail(ENOTSUP, "this device has no {}", what);
+    }
+}
+
 /// The domain, which must be on the worker's device.
 inline Pd &domain_for(const Worker &worker, rdmadev_pd *handle)
 {

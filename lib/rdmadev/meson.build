@@ -6,11 +6,14 @@ install_subdir('include', install_dir: get_option('includedir'), strip_directory
 
 rdmadev_parts = [
     static_library('rdmadev_core',
+        'api_cm.cpp',
+        'api_datagram.cpp',
         'api_datapath.cpp',
         'api_device.cpp',
         'api_memory.cpp',
         'api_pool.cpp',
         'api_queue.cpp',
+        'cm_text.cpp',
         'counters.cpp',
         'error.cpp',
         'gid.cpp',

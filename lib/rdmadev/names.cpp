@@ -17,18 +17,20 @@ constexpr StatusText describe(rdmadev_wc_status status)
     case RDMADEV_WC_LOC_LEN_ERR:
         return {"LOC_LEN_ERR",
                 "A local buffer has the wrong size: check that a receive can hold the "
-                "message, and that an atomic's buffer is 8 bytes."};
+                "message, that a datagram fits the MTU, and that an atomic's buffer is 8 bytes."};
     case RDMADEV_WC_LOC_QP_OP_ERR:
-        return {"LOC_QP_OP_ERR",
-                "The QP cannot carry out this request: check that max_rd_atomic is "
-                "above 0 for READs and atomics."};
+        return {
+            "LOC_QP_OP_ERR",
+            "The QP cannot carry out this request: check that its type has the operation, that "
+            "max_rd_atomic is above 0 for READs and atomics, and that an address handle was kept."};
     case RDMADEV_WC_LOC_PROT_ERR:
         return {"LOC_PROT_ERR",
                 "A local buffer is not covered by its lkey: check the key, its domain, the bounds "
                 "and LOCAL_WRITE, and that an invalidation of the key was fenced."};
     case RDMADEV_WC_WR_FLUSH_ERR:
-        return {"WR_FLUSH_ERR", "The QP entered ERR before this request finished: check the first "
-                                "failed completion and the worker's events for the cause."};
+        return {"WR_FLUSH_ERR",
+                "The QP entered ERR or SQE before this request finished: check the first "
+                "failed completion and the worker's events for the cause."};
     case RDMADEV_WC_MW_BIND_ERR:
         return {"MW_BIND_ERR",
                 "A bind, fast registration or invalidation was refused: check the key, that it is "
@@ -97,6 +99,16 @@ const char *rdmadev_wc_opcode_name(rdmadev_wc_opcode opcode)
     return "UNKNOWN";
 }
 
+const char *rdmadev_qp_type_name(rdmadev_qp_type type)
+{
+    switch (type == rdmadev_qp_type{} ? RDMADEV_QPT_RC : type) {
+        RDMADEV_NAME(QPT, RC);
+        RDMADEV_NAME(QPT, UC);
+        RDMADEV_NAME(QPT, UD);
+    }
+    return "UNKNOWN";
+}
+
 const char *rdmadev_qp_state_name(rdmadev_qp_state state)
 {
     switch (state) {
@@ -118,6 +130,10 @@ const char *rdmadev_event_name(rdmadev_event_type type)
         RDMADEV_NAME(EVENT, QP_ACCESS_ERR);
         RDMADEV_NAME(EVENT, COMM_EST);
         RDMADEV_NAME(EVENT, SQ_DRAINED);
+        RDMADEV_NAME(EVENT, PORT_ACTIVE);
+        RDMADEV_NAME(EVENT, PORT_ERR);
+        RDMADEV_NAME(EVENT, SRQ_LIMIT_REACHED);
+        RDMADEV_NAME(EVENT, QP_LAST_WQE_REACHED);
     }
     return "UNKNOWN";
 }

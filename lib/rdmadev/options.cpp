@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <charconv>
 #include <memory>
+#include <ranges>
 #include <span>
 
 namespace rdmadev::core {
@@ -44,7 +45,7 @@ Options::Options(std::string_view text)
     const std::unique_ptr<rte_kvargs, decltype(&rte_kvargs_free)> list{
         rte_kvargs_parse(std::string{trimmed(text)}.c_str(), nullptr), rte_kvargs_free};
     if (!list) {
-        fail(EINVAL, "'{}' is not a list of key=value", text);
+        fail(EINVAL, "'{}' is not a list of at most {} key=value", text, RTE_KVARGS_MAX);
     }
     for (const rte_kvargs_pair &pair : std::span{list->pairs, list->count}) {
         const std::string key = lower_case(trimmed(pair.key));
@@ -55,9 +56,7 @@ Options::Options(std::string_view text)
         if (value.empty()) {
             fail(EINVAL, "'{}' has no value in the device string", key);
         }
-        if (!values_.emplace(key, value).second) {
-            fail(EINVAL, "'{}' is given twice in the device string", key);
-        }
+        values_.emplace(key, value);
     }
 }
 
@@ -73,8 +72,24 @@ void Options::allow_only(std::initializer_list<std::string_view> keys) const
 
 std::optional<std::string> Options::text(const std::string &key) const
 {
+    if (values_.count(key) > 1) {
+        fail(EINVAL, "'{}' is given twice in the device string", key);
+    }
     const auto found = values_.find(key);
     return found == values_.end() ? std::nullopt : std::optional{found->second};
+}
+
+std::vector<std::string> Options::list(const std::string &key) const
+{
+    std::vector<std::string> items;
+    for (auto [value, end] = values_.equal_range(key); value != end; ++value) {
+        for (const auto part : std::views::split(value->second, ';')) {
+            if (const auto item = trimmed({part.begin(), part.end()}); !item.empty()) {
+                items.emplace_back(item);
+            }
+        }
+    }
+    return items;
 }
 
 std::optional<uint32_t> Options::number(const std::string &key, uint32_t low, uint32_t high) const

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace rdmadev::core {
 
@@ -18,7 +19,11 @@ public:
     /// Fails, listing @p keys, if any other was given.
     void allow_only(std::initializer_list<std::string_view> keys) const;
 
+    /// Fails if the key was given twice.
     [[nodiscard]] std::optional<std::string> text(const std::string &key) const;
+
+    /// The values of a key that may be repeated, and may list several with semicolons.
+    [[nodiscard]] std::vector<std::string> list(const std::string &key) const;
 
     [[nodiscard]] std::optional<uint32_t> number(const std::string &key, uint32_t low,
                                                  uint32_t high) const;
@@ -28,7 +33,7 @@ public:
                                std::string_view other) const;
 
 private:
-    std::map<std::string, std::string> values_;
+    std::multimap<std::string, std::string> values_;
 };
 
 /// Takes the suffix k for 1024.

@@ -11,8 +11,6 @@
 namespace rdmadev::core {
 namespace {
 
-constexpr uint32_t kMax24Bits = 0xffffff;
-
 constexpr uint32_t kMaxTimerCode = 31;
 constexpr uint32_t kMaxRetries = 7;
 
@@ -23,29 +21,51 @@ struct Move {
     uint32_t optional;
 };
 
-constexpr uint32_t kToInit = RDMADEV_QP_ACCESS;
+// The table is that of all types together. Each type has only its own attributes.
+constexpr uint32_t kRights = RDMADEV_QP_ACCESS | RDMADEV_QP_QKEY;
+constexpr uint32_t kToInit = kRights;
 constexpr uint32_t kToRtr = RDMADEV_QP_PATH | RDMADEV_QP_PATH_MTU | RDMADEV_QP_DEST_QP_NUM |
                             RDMADEV_QP_RQ_PSN | RDMADEV_QP_MAX_DEST_RD_ATOMIC |
                             RDMADEV_QP_MIN_RNR_TIMER;
 constexpr uint32_t kRequesterLimits =
     RDMADEV_QP_TIMEOUT | RDMADEV_QP_RETRY_CNT | RDMADEV_QP_RNR_RETRY | RDMADEV_QP_MAX_RD_ATOMIC;
 constexpr uint32_t kToRts = RDMADEV_QP_SQ_PSN | kRequesterLimits;
-constexpr uint32_t kInRts = RDMADEV_QP_CUR_STATE | RDMADEV_QP_ACCESS | RDMADEV_QP_MIN_RNR_TIMER;
+constexpr uint32_t kInRts = RDMADEV_QP_CUR_STATE | kRights | RDMADEV_QP_MIN_RNR_TIMER;
 constexpr uint32_t kInSqd = RDMADEV_QP_PATH | kRequesterLimits | RDMADEV_QP_MAX_DEST_RD_ATOMIC |
-                            RDMADEV_QP_ACCESS | RDMADEV_QP_MIN_RNR_TIMER;
+                            kRights | RDMADEV_QP_MIN_RNR_TIMER;
 
 constexpr std::array kMoves{
     Move{RDMADEV_QPS_RESET, RDMADEV_QPS_INIT, kToInit, 0},
-    Move{RDMADEV_QPS_INIT, RDMADEV_QPS_INIT, 0, RDMADEV_QP_ACCESS},
-    Move{RDMADEV_QPS_INIT, RDMADEV_QPS_RTR, kToRtr, RDMADEV_QP_ACCESS},
+    Move{RDMADEV_QPS_INIT, RDMADEV_QPS_INIT, 0, kRights},
+    Move{RDMADEV_QPS_INIT, RDMADEV_QPS_RTR, kToRtr, kRights},
     Move{RDMADEV_QPS_RTR, RDMADEV_QPS_RTS, kToRts, kInRts},
     Move{RDMADEV_QPS_RTS, RDMADEV_QPS_RTS, 0, kInRts},
     Move{RDMADEV_QPS_RTS, RDMADEV_QPS_SQD, 0, RDMADEV_QP_NOTIFY_SQ_DRAINED},
     Move{RDMADEV_QPS_SQD, RDMADEV_QPS_RTS, 0, kInRts},
     Move{RDMADEV_QPS_SQD, RDMADEV_QPS_SQD, 0, kInSqd},
+    Move{RDMADEV_QPS_SQE, RDMADEV_QPS_RTS, 0, kInRts},
 };
 
-Move find_move(rdmadev_qp_state from, rdmadev_qp_state to)
+constexpr uint32_t attributes_of(rdmadev_qp_type type) noexcept
+{
+    constexpr uint32_t kAny =
+        RDMADEV_QP_STATE | RDMADEV_QP_CUR_STATE | RDMADEV_QP_NOTIFY_SQ_DRAINED | RDMADEV_QP_SQ_PSN;
+    constexpr uint32_t kConnected = kAny | RDMADEV_QP_ACCESS | RDMADEV_QP_PATH |
+                                    RDMADEV_QP_PATH_MTU | RDMADEV_QP_DEST_QP_NUM |
+                                    RDMADEV_QP_RQ_PSN;
+    switch (type) {
+    case RDMADEV_QPT_RC:
+        return kConnected | kRequesterLimits | RDMADEV_QP_MAX_DEST_RD_ATOMIC |
+               RDMADEV_QP_MIN_RNR_TIMER;
+    case RDMADEV_QPT_UC:
+        return kConnected;
+    case RDMADEV_QPT_UD:
+        break;
+    }
+    return kAny | RDMADEV_QP_QKEY;
+}
+
+Move find_move(rdmadev_qp_type type, rdmadev_qp_state from, rdmadev_qp_state to)
 {
     if (to == RDMADEV_QPS_RESET || (to == RDMADEV_QPS_ERR && from != RDMADEV_QPS_RESET)) {
         return {from, to, 0, 0};
@@ -56,7 +76,7 @@ Move find_move(rdmadev_qp_state from, rdmadev_qp_state to)
         fail(EINVAL, "a QP cannot move from {} to {}", rdmadev_qp_state_name(from),
              rdmadev_qp_state_name(to));
     }
-    return *move;
+    return {from, to, move->required & attributes_of(type), move->optional & attributes_of(type)};
 }
 
 /// Calls visit(bit, name, field) for each attribute that can be set, and for one with a range,
@@ -67,6 +87,7 @@ template <class Visit> void for_each_attribute(const rdmadev_device_info &device
     visit(RDMADEV_QP_CUR_STATE, "CUR_STATE", &Attr::cur_state);
     visit(RDMADEV_QP_NOTIFY_SQ_DRAINED, "NOTIFY_SQ_DRAINED", &Attr::notify_sq_drained);
     visit(RDMADEV_QP_ACCESS, "ACCESS", &Attr::access, kRemoteAccess | RDMADEV_ACCESS_LOCAL_WRITE);
+    visit(RDMADEV_QP_QKEY, "QKEY", &Attr::qkey);
     visit(RDMADEV_QP_PATH, "PATH", &Attr::path);
     visit(RDMADEV_QP_PATH_MTU, "PATH_MTU", &Attr::path_mtu);
     visit(RDMADEV_QP_TIMEOUT, "TIMEOUT", &Attr::timeout, kMaxTimerCode);
@@ -122,13 +143,25 @@ rdmadev_qp_attr with_changes(const rdmadev_device_info &device, rdmadev_qp_attr 
     if ((mask & RDMADEV_QP_PATH_MTU) != 0) {
         check_mtu(changes.path_mtu, device.mtu, "PATH_MTU");
     }
+    if ((mask & RDMADEV_QP_PATH) != 0) {
+        check_path(changes.path);
+    }
     return base;
 }
 
 void move_to(Qp &qp, rdmadev_qp_state state, rdmadev_qp_attr attr = {}, uint32_t mask = 0)
 {
     attr.state = state;
-    qp.modify(attr, mask | RDMADEV_QP_STATE);
+    qp.modify(attr, (mask & attributes_of(qp.type())) | RDMADEV_QP_STATE);
+}
+
+void check_unused(Qp &qp, const char *action)
+{
+    const rdmadev_qp_state state = qp.query_state();
+    if (state != RDMADEV_QPS_RESET && state != RDMADEV_QPS_INIT) {
+        fail(EINVAL, "cannot {} a QP in {}; move it to RESET first", action,
+             rdmadev_qp_state_name(state));
+    }
 }
 
 /// Rule 5: whether a failed move to ERR is the expected refusal of an unused QP. Logs either way.
@@ -163,11 +196,43 @@ void check_mtu(uint32_t mtu, uint32_t largest, const char *name)
     }
 }
 
+rdmadev_qp_type checked_type(rdmadev_qp_type type, const rdmadev_device_info &device)
+{
+    if (type == rdmadev_qp_type{} || type == RDMADEV_QPT_RC) {
+        return RDMADEV_QPT_RC;
+    }
+    in_range(type, RDMADEV_QPT_RC, RDMADEV_QPT_UD, "the QP type");
+    if ((device.capabilities & (type == RDMADEV_QPT_UC ? RDMADEV_CAP_UC : RDMADEV_CAP_UD)) == 0) {
+        fail(ENOTSUP, "this device has no {} QPs", rdmadev_qp_type_name(type));
+    }
+    return type;
+}
+
+void check_path(const rdmadev_path &path)
+{
+    in_range(path.priority, 0, 7, "the priority");
+    in_range(path.flow_label, 0, 0xfffff, "the flow label");
+}
+
+void check_conn_param(const rdmadev_conn_param &param, const rdmadev_device_info &device)
+{
+    with_changes(device, {}, with_param({}, param),
+                 RDMADEV_QP_ACCESS | kRequesterLimits | RDMADEV_QP_MIN_RNR_TIMER);
+}
+
+void check_connectable(Qp &qp)
+{
+    if (qp.type() == RDMADEV_QPT_UD) {
+        fail(EINVAL, "a UD QP has no connection; see rdmadev_qp_enable() and rdmadev_lookup()");
+    }
+    check_unused(qp, "connect");
+}
+
 void Qp::modify(const rdmadev_qp_attr &attr, uint32_t mask)
 {
     const rdmadev_device_info &device = worker().device().info();
     const rdmadev_qp_state from = query_state();
-    const Move move = find_move(from, (mask & RDMADEV_QP_STATE) != 0 ? attr.state : from);
+    const Move move = find_move(type(), from, (mask & RDMADEV_QP_STATE) != 0 ? attr.state : from);
     check_mask(device, move, mask);
     if ((mask & RDMADEV_QP_CUR_STATE) != 0 && attr.cur_state != from) {
         fail(EINVAL, "CUR_STATE is {}, but the QP is in {}", rdmadev_qp_state_name(attr.cur_state),
@@ -180,36 +245,29 @@ void Qp::modify(const rdmadev_qp_attr &attr, uint32_t mask)
     attr_ = next;
 }
 
-void connect(Qp &qp, const rdmadev_endpoint &local, const rdmadev_endpoint &remote,
-             const rdmadev_conn_param &param)
+rdmadev_qp_attr with_param(rdmadev_qp_attr attr, const rdmadev_conn_param &param) noexcept
 {
-    const rdmadev_qp_state from = qp.query_state();
-    if (from != RDMADEV_QPS_RESET && from != RDMADEV_QPS_INIT) {
-        fail(EINVAL, "cannot connect a QP in {}; move it to RESET first",
-             rdmadev_qp_state_name(from));
-    }
-    if (local.qp_num != qp.num()) {
-        fail(EINVAL, "the local endpoint is that of QP {:#x}, not of this one, {:#x}", local.qp_num,
-             qp.num());
-    }
-    const uint32_t rd_atomic = std::min(local.max_rd_atomic, remote.max_rd_atomic);
-    const rdmadev_qp_attr attr = with_changes(qp.worker().device().info(), {},
-                                              {.access = param.access,
-                                               .path = {.gid = remote.gid},
-                                               .path_mtu = std::min(local.mtu, remote.mtu),
-                                               .dest_qp_num = remote.qp_num,
-                                               .rq_psn = remote.psn,
-                                               .sq_psn = local.psn,
-                                               .max_rd_atomic = rd_atomic,
-                                               .max_dest_rd_atomic = local.max_rd_atomic,
-                                               .timeout = param.timeout,
-                                               .retry_cnt = param.retry_cnt,
-                                               .rnr_retry = param.rnr_retry,
-                                               .min_rnr_timer = param.min_rnr_timer},
-                                              kToInit | kToRtr | kToRts);
-    if (from == RDMADEV_QPS_RESET) {
+    attr.access = param.access;
+    attr.timeout = param.timeout;
+    attr.retry_cnt = param.retry_cnt;
+    attr.rnr_retry = param.rnr_retry;
+    attr.min_rnr_timer = param.min_rnr_timer;
+    return attr;
+}
+
+void initialise(Qp &qp)
+{
+    if (qp.query_state() == RDMADEV_QPS_RESET) {
         move_to(qp, RDMADEV_QPS_INIT, qp.attr(), kToInit);
     }
+}
+
+void bring_up(Qp &qp, const rdmadev_qp_attr &attr)
+{
+    with_changes(qp.worker().device().info(), {}, attr,
+                 (kToInit | kToRtr | kToRts) & attributes_of(qp.type()));
+    const rdmadev_qp_state from = qp.query_state();
+    initialise(qp);
     try {
         move_to(qp, RDMADEV_QPS_RTR, attr, kToInit | kToRtr);
     } catch (...) { // The driver may refuse the path.
@@ -217,6 +275,38 @@ void connect(Qp &qp, const rdmadev_endpoint &local, const rdmadev_endpoint &remo
         throw;
     }
     move_to(qp, RDMADEV_QPS_RTS, attr, kToRts);
+}
+
+void connect(Qp &qp, const rdmadev_endpoint &local, const rdmadev_endpoint &remote,
+             const rdmadev_conn_param &param)
+{
+    check_connectable(qp);
+    if (local.qp_num != qp.num()) {
+        fail(EINVAL, "the local endpoint is that of QP {:#x}, not of this one, {:#x}", local.qp_num,
+             qp.num());
+    }
+    const auto useful = [](const rdmadev_endpoint &end) {
+        return end.max_send_wr != 0 ? useful_rd_atomic(end.max_send_wr) : UINT32_MAX;
+    };
+    bring_up(qp, with_param({.path = {.gid = remote.gid},
+                             .path_mtu = std::min(local.mtu, remote.mtu),
+                             .dest_qp_num = remote.qp_num,
+                             .rq_psn = remote.psn,
+                             .sq_psn = local.psn,
+                             .max_rd_atomic = std::min(
+                                 {local.max_rd_atomic, remote.max_rd_atomic, useful(local)}),
+                             .max_dest_rd_atomic = std::min(local.max_rd_atomic, useful(remote))},
+                            param));
+}
+
+void enable(Qp &qp, uint32_t qkey)
+{
+    if (qp.type() != RDMADEV_QPT_UD) {
+        fail(EINVAL, "only a UD QP is enabled; connect this one, which is {}",
+             rdmadev_qp_type_name(qp.type()));
+    }
+    check_unused(qp, "enable");
+    bring_up(qp, {.qkey = qkey});
 }
 
 void drain(Qp &qp)

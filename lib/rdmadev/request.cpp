@@ -23,13 +23,13 @@ std::optional<BufferList> list_chain(const Pd &pd, const rte_mbuf &chain, MbufUs
 }
 
 template <class Request>
-std::optional<BufferList> list_either(const Qp &qp, const Request &wr, const rte_mbuf *chain,
+std::optional<BufferList> list_either(const Pd &pd, const Request &wr, const rte_mbuf *chain,
                                       MbufUse use, std::span<rdmadev_sge> scratch) noexcept
 {
     if (chain != nullptr && wr.num_sge != 0) {
         refuse("a request names its buffers with an mbuf or with a list, not both");
     } else if (chain != nullptr) {
-        return list_chain(qp.pd(), *chain, use, scratch);
+        return list_chain(pd, *chain, use, scratch);
     } else if (wr.num_sge > scratch.size()) {
         refuse("{} buffers exceed the queue's max_sge of {}", wr.num_sge, scratch.size());
     } else if (wr.num_sge != 0 && wr.sg_list == nullptr) {
@@ -97,7 +97,7 @@ std::optional<BufferList> list_buffers(const Qp &qp, const rdmadev_send_wr &wr,
                                        std::span<rdmadev_sge> scratch) noexcept
 {
     if (wr.opcode == RDMADEV_WR_REG_MR) {
-        return list_either(qp, wr, wr.reg->chain, MbufUse::read, scratch);
+        return list_either(qp.pd(), wr, wr.reg->chain, MbufUse::read, scratch);
     }
     if (kKeyChanges.has(wr.opcode)) {
         return BufferList{};
@@ -111,13 +111,13 @@ std::optional<BufferList> list_buffers(const Qp &qp, const rdmadev_send_wr &wr,
         }
         use = MbufUse::write;
     }
-    return list_either(qp, wr, wr.mbuf, use, scratch);
+    return list_either(qp.pd(), wr, wr.mbuf, use, scratch);
 }
 
-std::optional<BufferList> list_buffers(const Qp &qp, const rdmadev_recv_wr &wr,
+std::optional<BufferList> list_buffers(const Pd &pd, const rdmadev_recv_wr &wr,
                                        std::span<rdmadev_sge> scratch) noexcept
 {
-    return list_either(qp, wr, wr.mbuf, MbufUse::receive, scratch);
+    return list_either(pd, wr, wr.mbuf, MbufUse::receive, scratch);
 }
 
 } // namespace rdmadev::core

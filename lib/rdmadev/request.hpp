@@ -32,6 +32,8 @@ private:
 inline constexpr Opcodes kPushes{RDMADEV_WR_RDMA_WRITE, RDMADEV_WR_RDMA_WRITE_WITH_IMM,
                                  RDMADEV_WR_SEND, RDMADEV_WR_SEND_WITH_IMM,
                                  RDMADEV_WR_SEND_WITH_INV};
+/// All that a UD QP can do.
+inline constexpr Opcodes kDatagrams{RDMADEV_WR_SEND, RDMADEV_WR_SEND_WITH_IMM};
 /// These fill local buffers with the peer's answer.
 inline constexpr Opcodes kFetches{RDMADEV_WR_RDMA_READ, RDMADEV_WR_ATOMIC_CMP_AND_SWP,
                                   RDMADEV_WR_ATOMIC_FETCH_AND_ADD};
@@ -139,11 +141,24 @@ struct SendLimits {
 /// the keys is for the device to find, in order.
 bool check_key_change(const Qp &qp, const rdmadev_send_wr &wr) noexcept;
 
+/// Checks where a SEND on a UD QP goes.
+inline bool check_target(const Qp &qp, const rdmadev_ud_target &target) noexcept
+{
+    const auto *ah = static_cast<const Ah *>(target.ah);
+    if (ah == nullptr) [[unlikely]] {
+        return refuse("a send on a UD QP needs an address handle in wr.ud");
+    }
+    if (&ah->worker() != &qp.worker() || &ah->pd() != &qp.pd()) [[unlikely]] {
+        return refuse("the address handle belongs to another worker or domain than the QP");
+    }
+    return target.qp_num <= kMax24Bits || refuse("{:#x} is not a QP number", target.qp_num);
+}
+
 /// Gives the buffers of a request as a list, whether it came with a list or with an mbuf chain.
 /// @p scratch has as many entries as the queue allows, and may hold the result.
 std::optional<BufferList> list_buffers(const Qp &qp, const rdmadev_send_wr &wr,
                                        std::span<rdmadev_sge> scratch) noexcept;
-std::optional<BufferList> list_buffers(const Qp &qp, const rdmadev_recv_wr &wr,
+std::optional<BufferList> list_buffers(const Pd &pd, const rdmadev_recv_wr &wr,
                                        std::span<rdmadev_sge> scratch) noexcept;
 
 inline bool check_state_for_send(rdmadev_qp_state state) noexcept

@@ -9,7 +9,7 @@ namespace {
 class SinkQp final : public soft::QueuePair {
 public:
     SinkQp(soft::Worker &worker, SinkDevice &device, const rdmadev_qp_init_attr &attr)
-        : QueuePair(worker, attr), device_(device)
+        : SinkQp(worker, device, attr, soft::Arena::behind(this))
     {}
     ~SinkQp() override
     {
@@ -17,6 +17,11 @@ public:
     }
 
 private:
+    SinkQp(soft::Worker &worker, SinkDevice &device, const rdmadev_qp_init_attr &attr,
+           soft::Arena arena)
+        : QueuePair(worker, attr, arena), device_(device)
+    {}
+
     soft::Turn take_turn() noexcept override
     {
         using Ending = soft::Turn::Ending;
@@ -60,14 +65,15 @@ private:
 class SinkWorker final : public soft::Worker {
 public:
     explicit SinkWorker(SinkDevice &device)
-        : Worker(device, device.keys(), *std::pmr::new_delete_resource()), device_(device)
+        : Worker(device, *std::pmr::new_delete_resource()), device_(device)
     {}
 
     uint32_t poll() noexcept override { return step().work; }
+    uint32_t poll_cm(std::span<rdmadev_cm_event> /*events*/) noexcept override { return 0; }
 
     std::unique_ptr<core::Qp> create_qp(const rdmadev_qp_init_attr &attr) override
     {
-        return std::unique_ptr<core::Qp>{new (memory()) SinkQp(*this, device_, attr)};
+        return soft::place<SinkQp>(memory(), SinkQp::room_for(attr), *this, device_, attr);
     }
 
     void inject_loss(const rdmadev_loss & /*loss*/) override
@@ -84,6 +90,11 @@ private:
         return {deliver(), soft::kNever};
     }
 
+    soft::Time prepare_to_sleep() noexcept override
+    {
+        return step().work != 0 || busy() ? soft::Time{} : soft::kNever;
+    }
+
     SinkDevice &device_;
 };
 
@@ -95,7 +106,7 @@ SinkDevice::SinkDevice()
 
 std::unique_ptr<core::Worker> SinkDevice::create_worker(const rdmadev_worker_attr & /*attr*/)
 {
-    return std::unique_ptr<core::Worker>{new (*std::pmr::new_delete_resource()) SinkWorker(*this)};
+    return soft::place<SinkWorker>(*std::pmr::new_delete_resource(), 0, *this);
 }
 
 SinkLane::SinkLane(SinkDevice &device, rdmadev_pd *pd, uint32_t cq_size)

@@ -3,20 +3,26 @@
 
 #include "requester.hpp"
 #include "responder.hpp"
+#include "roce_qp.hpp"
 
 namespace rdmadev::roce {
 
 class Worker;
 
-/// A reliable connection: a requester and a responder on one path.
-class RcQp final : public soft::QueuePair, NeighbourUser {
+/// An RC or UC QP: a requester and a responder on one path. UC is RC without its answers.
+class ConnectedQp final : public Qp, Path {
 public:
-    RcQp(Worker &worker, const rdmadev_qp_init_attr &attr);
-    ~RcQp() override;
+    static size_t room_for(const rdmadev_qp_init_attr &attr) noexcept;
 
-    /// Whether it is in a state to receive, and from whom.
-    [[nodiscard]] bool connected() const noexcept { return path_.peer != 0; }
-    [[nodiscard]] rte_be32_t peer() const noexcept { return path_.peer; }
+    ConnectedQp(Worker &worker, const rdmadev_qp_init_attr &attr)
+        : ConnectedQp(worker, attr, soft::Arena::behind(this))
+    {}
+    ~ConnectedQp() override;
+
+    [[nodiscard]] bool is_peer_of(const Packet &packet) const noexcept
+    {
+        return headers.leads_to_sender(packet);
+    }
 
     /// Takes the run that starts @p packets, and returns the first packet after it.
     const rdmadev_roce_packet *receive(Packets packets, bool is_response) noexcept
@@ -25,7 +31,7 @@ public:
     }
 
     /// Joins the list of QPs that have something to say once the burst has been read.
-    void join_if_owing(soft::List<RcQp> &list) noexcept
+    void join_if_owing(soft::List<ConnectedQp> &list) noexcept
     {
         if (responder_.owes_anything()) {
             list.push_back(owing_hook_);
@@ -36,19 +42,19 @@ public:
     void answer_burst() noexcept;
 
 private:
+    ConnectedQp(Worker &worker, const rdmadev_qp_init_attr &attr, soft::Arena arena);
+
     soft::Turn take_turn() noexcept override;
     void configure(const rdmadev_qp_attr &attr, uint32_t mask) override;
     void disconnect() noexcept override;
-    void on_mac(const rte_ether_addr &mac) noexcept override;
+    void on_wait_over() noexcept override;
 
-    void set_path(const rdmadev_qp_attr &attr);
+    [[nodiscard]] Worker &roce_worker() const noexcept;
 
-    Worker &worker_;
-    Path path_;
-    Requester requester_;
-    Responder responder_;
     bool requester_first_ = false;
-    soft::ListHook<RcQp> owing_hook_{this};
+    soft::ListHook<ConnectedQp> owing_hook_{this};
+    Responder responder_;
+    Requester requester_;
 };
 
 } // namespace rdmadev::roce

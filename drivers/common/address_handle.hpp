@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include "driver.hpp"
+#include "send_ring.hpp"
+
+namespace rdmadev::soft {
+
+/// A request names its handle by number, so one that outlives the handle fails cleanly.
+class AddressHandle : public core::Ah {
+public:
+    using Ah::Ah;
+
+    [[nodiscard]] uint32_t num() const noexcept { return num_; }
+
+protected:
+    void set_num(uint32_t num) noexcept { num_ = num; }
+
+private:
+    uint32_t num_ = 0;
+};
+
+/// Where a datagram goes. It takes the place of a remote address and key in the send ring.
+struct DatagramTarget {
+    uint32_t handle;
+    uint32_t qkey;
+    uint32_t qp_num;
+
+    static void encode(rdmadev_send_wr &wr) noexcept
+    {
+        wr.remote_addr =
+            uint64_t{wr.ud.qkey} << 32U | static_cast<const AddressHandle *>(wr.ud.ah)->num();
+        wr.rkey = wr.ud.qp_num;
+    }
+
+    static DatagramTarget decode(const Header &header) noexcept
+    {
+        return {static_cast<uint32_t>(header.remote_address),
+                static_cast<uint32_t>(header.remote_address >> 32U), header.remote_key};
+    }
+};
+
+} // namespace rdmadev::soft

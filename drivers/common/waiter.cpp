@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "waiter.hpp"
+
+#include "error.hpp"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/timerfd.h>
+
+#include <array>
+
+namespace rdmadev::soft {
+
+using core::checked_call;
+
+Waiter::Waiter(int other)
+    : epoll_(checked_call(epoll_create1(EPOLL_CLOEXEC), "epoll_create1")),
+      signals_(checked_call(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")),
+      timer_(checked_call(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "timerfd_create"))
+{
+    // With edges none needs reading, which differs between the kinds of interrupt descriptor.
+    for (const int source : {signals_.value, timer_.value, other}) {
+        if (epoll_event edges{.events = EPOLLIN | EPOLLET}; source >= 0) {
+            checked_call(epoll_ctl(epoll_.value, EPOLL_CTL_ADD, source, &edges), "epoll_ctl");
+        }
+    }
+}
+
+void Waiter::clear() const noexcept
+{
+    std::array<epoll_event, 3> edges{};
+    epoll_wait(epoll_.value, edges.data(), edges.size(), 0);
+}
+
+void Waiter::set_timeout(Time delay) const
+{
+    const auto seconds = std::chrono::floor<std::chrono::seconds>(delay);
+    const itimerspec setting =
+        delay == kNever ? itimerspec{}
+                        : itimerspec{.it_value = {seconds.count(), (delay - seconds).count()}};
+    checked_call(timerfd_settime(timer_.value, 0, &setting, nullptr), "timerfd_settime");
+}
+
+void Waiter::signal() const noexcept
+{
+    eventfd_write(signals_.value, 1);
+}
+
+} // namespace rdmadev::soft
