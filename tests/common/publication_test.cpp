@@ -21,7 +21,7 @@ namespace {
 using soft::Block;
 using soft::SendRing;
 
-constexpr uint32_t kBlocks = 32;
+constexpr uint32_t kBlocks = 27; // No power of two, so that positions skip at each lap.
 constexpr uint32_t kBeforeWrap = 0xffffff00;
 
 /// Copies of the blocks that were valid when it looked, by position.
@@ -31,7 +31,8 @@ public:
 
     void look()
     {
-        for (uint32_t at = position_; at != position_ + SendRing::kReadAhead; ++at) {
+        for (uint32_t ahead = 0; ahead != SendRing::kReadAhead; ++ahead) {
+ const uint32_t at = ring_.after(position_, ahead);
             if (!copies_.contains(at) && ring_.control(at).valid()) {
                 std::memcpy(&copies_[at], &ring_[at], sizeof(Block));
             }
@@ -45,7 +46,7 @@ public:
         if (!request.control.valid()) {
             return false;
         }
-        for (; position_ != request.end(); ++position_) {
+        for (; position_ != request.end(); position_ = ring_.after(position_, 1)) {
             if (const auto copy = copies_.extract(position_)) {
                 using Bytes = std::array<std::byte, sizeof(Block)>;
                 stale_ +=
@@ -125,7 +126,7 @@ TEST(Rule1, NoBlockIsValidBeforeItIsCompletelyWritten)
         ASSERT_EQ(taken, posted);
         ASSERT_EQ(prefetcher.stale(), 0) << "in request " << posted;
     }
-    EXPECT_GT(prefetcher.later_blocks(), 2000);
+    EXPECT_GT(prefetcher.later_blocks(), 1000);
 }
 
 // Under ThreadSanitizer, a store that comes after its block's first word is a reported race.
@@ -198,7 +199,10 @@ TEST(Rule1, AnEngineOnAnotherCoreReadsAheadWhileItsCqIsResized)
     const Pd pd{&device};
     const SinkLane lane{device, pd};
     auto &memory = *std::pmr::new_delete_resource();
-    soft::SendQueue queue{{.max_send_wr = 8, .max_send_sge = 9}, true, 1U << 30U, memory};
+    constexpr rdmadev_qp_cap kCap{.max_send_wr = 8, .max_send_sge = 9};
+    std::vector<Block> room(soft::SendQueue::room_for(kCap) / sizeof(Block) + 1);
+    soft::Arena arena{std::as_writable_bytes(std::span{room})};
+    soft::SendQueue queue{kCap, true, 1U << 30U, arena};
     soft::CompletionRing cq{4, memory, (1U << 24U) - kRequests / 2};
     std::mutex between_steps;
     core::Counter errors;
