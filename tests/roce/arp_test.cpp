@@ -13,14 +13,7 @@ constexpr uint8_t kDefaultTimeout = 14;
 
 std::vector<Arp> arps(Network &net)
 {
-    net.settle();
-    std::vector<Arp> all;
-    for (const Frame &frame : net.log) {
-        if (frame.arp) {
-            all.push_back(*frame.arp);
-        }
-    }
-    return all;
+    return net.sent(&Frame::arp);
 }
 
 /// Where a new request goes.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Faults that other RDMA stacks have had on the wire, one test for each kind.
-#include "scenes.hpp"
+#include "negotiation.hpp"
 
 #include <algorithm>
 #include <cerrno>
@@ -401,6 +401,92 @@ TEST(BugKinds, PacketOutlivesItsQp)
     d.net.run_for(1s);
     EXPECT_EQ(d.node.count("rx_no_qp"), 1U);
     EXPECT_EQ(d.sends(), "");
+}
+
+TEST(BugKinds, CmReject)
+{
+    const Bytes why = pattern(RDMADEV_MAX_REJECT_DATA, kOwnSeed);
+    Negotiation server(Stage::kReqPolled);
+    server.reject(why);
+    EXPECT_EQ(server.heard(), "REJ 28 of REQ");
+    EXPECT_EQ(server.last.get(field::kRemoteId), kPeerId);
+    EXPECT_EQ(server.last.get(field::kTransaction), kPeerTransaction);
+    EXPECT_EQ(server.last.private_data(), why);
+
+    for (const uint16_t reason : std::initializer_list<uint16_t>{1, 3, 27, 28, 0xfffe}) {
+        Negotiation client(Stage::kReqSent);
+        client.say(client.refusal(reason, Answers::kReq).set_private_data(why));
+        EXPECT_EQ(client.events(), "FAILED REJECTED " + std::to_string(reason));
+        EXPECT_EQ(private_data(client.event), why);
+    }
+}
+
+TEST(BugKinds, CmStaleConnectionInARequest)
+{
+    for (const Stage stage : {Stage::kServer, Stage::kClient}) {
+        Negotiation n(stage);
+        if (stage == Stage::kClient) {
+            n.listen();
+        }
+        const Mad reborn = n.message(Cm::kReq).set(field::kLocalId, kPeerId + 1);
+        n.say(reborn);
+        std::set<std::string> answers;
+        for (const Frame &frame : n.hear()) {
+            answers.insert(frame.mad->summary());
+            EXPECT_EQ(frame.mad->get(field::kRemoteId),
+                      frame.mad->kind() == Cm::kDreq ? kPeerId : kPeerId + 1);
+        }
+        EXPECT_EQ(answers, (std::set<std::string>{"DREQ", "REJ 10 of REQ"}));
+        n.say(Cm::kDrep);
+        EXPECT_EQ(n.outcome(), "DISCONNECTED STALE; ; ERR");
+        EXPECT_EQ(n.node.count("cm_stale_connections"), 1U);
+        n.say(Mad(reborn).set(field::kLocalId, kPeerId + 2));
+        EXPECT_EQ(n.events(), "REQUEST");
+    }
+}
+
+TEST(BugKinds, CmStaleConnectionInAReply)
+{
+    Negotiation n(Stage::kClient);
+    Side second(n.node.host);
+    second.qp.connect(address_of(kPeer));
+    n.hear();
+    ++n.peer_id;
+    n.say(Cm::kRep);
+    const std::string events = n.events();
+    EXPECT_TRUE(events == "DISCONNECTED STALE, ESTABLISHED" ||
+                events == "ESTABLISHED, DISCONNECTED STALE")
+        << events;
+    EXPECT_EQ(n.side.state(), RDMADEV_QPS_ERR);
+    EXPECT_EQ(second.state(), RDMADEV_QPS_RTS);
+}
+
+TEST(BugKinds, CmStaleConnectionIsRetriedByTheClient)
+{
+    Negotiation n(Stage::kReqSent);
+    const Nanos start = n.net.now();
+    std::set<uint32_t> ids;
+    std::string ending;
+    // Linux answers an id that it has refused with the same refusal, so each try needs a new one.
+    while (ending.empty() && ids.insert(n.own_id).second) {
+        n.say(n.refusal(rej::kStale, Answers::kReq));
+        n.node.host.await([&] { return !(ending = n.events()).empty() || !n.hear().empty(); });
+    }
+    EXPECT_EQ(ending, "FAILED REJECTED 10");
+    EXPECT_TRUE(is_about(n.net.now() - start, kCmTimeout - kCmTimeout / 16));
+    EXPECT_LE(ids.size(), 16U) << "it pauses between tries";
+}
+
+TEST(BugKinds, OversizedDatagram)
+{
+    Dialogue d({.side = {.type = RDMADEV_QPT_UD}});
+    d.side.post_recv(d.memory.sge(0, RDMADEV_GRH_SIZE + 8), 1);
+    d.say(pkt::datagram(9));
+    EXPECT_EQ(d.receives(), "");
+    EXPECT_EQ(d.node.count("rx_discarded"), 1U);
+    EXPECT_TRUE(d.untouched(RDMADEV_GRH_SIZE + 8));
+    d.say(pkt::datagram(8));
+    EXPECT_EQ(d.receives(), "1 SUCCESS");
 }
 
 } // namespace

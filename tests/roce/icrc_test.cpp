@@ -13,8 +13,21 @@
 namespace rdmadev::test {
 namespace {
 
-constexpr uint32_t kShortest = 40;
 constexpr uint32_t kLongest = 4200;
+
+struct Version {
+    std::byte first_byte;
+    uint32_t shortest; ///< Up to the end of the BTH.
+};
+constexpr std::array kVersions{Version{std::byte{0x45}, 40}, Version{std::byte{0x69}, 60}};
+
+/// All but its version is random, so every masked bit and every covered one shows.
+Bytes random_packet(const Version &version, uint32_t length, uint64_t seed)
+{
+    Bytes packet = pattern(length, seed);
+    packet.front() = version.first_byte;
+    return packet;
+}
 
 /// A SEND of 13 bytes, as Linux Soft-RoCE sent it.
 Bytes soft_roce_send()
@@ -83,13 +96,15 @@ TEST(Codec, RefusesAWrongChecksumPadOrIcrc)
 TEST_P(Icrc, IsRightAtEveryLengthAndAlignment)
 {
     const Mapping memory(2 * kLongest);
-    for (uint32_t length = kShortest; length <= kLongest; length += 4) {
-        const Bytes packet = pattern(length, length);
-        const uint32_t expected = icrc(packet);
-        for (size_t alignment = 0; alignment < 64; ++alignment) {
-            const auto place = memory.bytes().subspan(alignment, length);
-            std::ranges::copy(packet, place.begin());
-            ASSERT_EQ(library_icrc(place), expected) << length << " bytes at " << alignment;
+    for (const Version &version : kVersions) {
+        for (uint32_t length = version.shortest; length <= kLongest; length += 4) {
+            const Bytes packet = random_packet(version, length, length);
+            const uint32_t expected = icrc(packet);
+            for (size_t alignment = 0; alignment < 64; ++alignment) {
+                const auto place = memory.bytes().subspan(alignment, length);
+                std::ranges::copy(packet, place.begin());
+                ASSERT_EQ(library_icrc(place), expected) << length << " bytes at " << alignment;
+            }
         }
     }
 }
@@ -99,16 +114,19 @@ TEST(IcrcCopy, CopiesExactlyThePayloadAndIsRightAtEverySize)
     const Mapping source(8192);
     fill_pattern(source.bytes(), kOwnSeed);
     source.protect(PROT_READ);
-    for (const uint32_t offset : {40U, 44U, 56U, 60U, 128U, 132U}) {
-        for (uint32_t size = 0; size <= 4096; size += size < 600 ? 1 : 23) {
-            const auto payload = source.bytes().last(size);
-            Bytes packet = pattern((offset + size + 3) / 4 * 4, size);
-            Bytes expected = packet;
-            std::ranges::copy(payload, expected.begin() + offset);
-            ASSERT_EQ(rdmadev_roce_icrc_copy(packet.data(), offset, payload.data(), size),
-                      icrc(expected))
-                << size << " bytes at " << offset;
-            ASSERT_EQ(packet, expected) << size << " bytes at " << offset;
+    for (const Version &version : kVersions) {
+        for (const uint32_t extensions : {0U, 4U, 8U, 12U, 16U, 20U, 68U, 72U, 88U, 92U}) {
+            const uint32_t offset = version.shortest + extensions;
+            for (uint32_t size = 0; size <= 4096; size += size < 600 ? 1 : 23) {
+                const auto payload = source.bytes().last(size);
+                Bytes packet = random_packet(version, (offset + size + 3) / 4 * 4, size);
+                Bytes expected = packet;
+                std::ranges::copy(payload, expected.begin() + offset);
+                ASSERT_EQ(rdmadev_roce_icrc_copy(packet.data(), offset, payload.data(), size),
+                          icrc(expected))
+                    << size << " bytes at " << offset;
+                ASSERT_EQ(packet, expected) << size << " bytes at " << offset;
+            }
         }
     }
 }
@@ -116,29 +134,34 @@ TEST(IcrcCopy, CopiesExactlyThePayloadAndIsRightAtEverySize)
 TEST_P(Icrc, WritesNothingAndReadsNothingOutsideThePacket)
 {
     const Mapping memory(8192);
-    fill_pattern(memory.bytes(), kOwnSeed);
-    memory.protect(PROT_READ);
-    for (uint32_t length = kShortest; length <= kLongest; length += 4) {
-        for (const auto packet : {memory.bytes().first(length), memory.bytes().last(length)}) {
-            ASSERT_EQ(library_icrc(packet), icrc(packet)) << length;
+    for (const Version &version : kVersions) {
+        memory.protect(PROT_READ | PROT_WRITE);
+        std::ranges::fill(memory.bytes(), version.first_byte);
+        memory.protect(PROT_READ);
+        for (uint32_t length = version.shortest; length <= kLongest; length += 4) {
+            for (const auto packet : {memory.bytes().first(length), memory.bytes().last(length)}) {
+                ASSERT_EQ(library_icrc(packet), icrc(packet)) << length;
+            }
         }
     }
 }
 
 TEST_P(Icrc, IsRightInBatchesOfAnySizeAndMix)
 {
-    const Bytes memory = pattern(2 * kLongest, kOwnSeed);
-    for (const uint32_t longest : {kShortest, 128U, kLongest}) {
+    for (const uint32_t spread : {1U, 23U, 1035U}) {
         for (uint32_t count = 0; count <= 70; ++count) {
+            std::vector<Bytes> packets;
             std::vector<rdmadev_roce_packet> batch;
             for (uint32_t index = 0; index < count; ++index) {
-                const uint32_t words = (index * 397 + count) % ((longest - kShortest) / 4 + 1);
-                batch.push_back({.ip = &memory.at(index * 7), .length = kShortest + 4 * words});
+                // All of one family, all of the other, and both.
+                const Version &version = kVersions.at((count % 3 == 2 ? index / 3 : count % 3) % 2);
+                const uint32_t length = version.shortest + 4 * ((index * 397 + count) % spread);
+                packets.push_back(random_packet(version, length, index));
+                batch.push_back({.ip = packets.back().data(), .length = length});
             }
             GetParam()(batch);
-            for (const auto &packet : batch) {
-                const std::span bytes(static_cast<const std::byte *>(packet.ip), packet.length);
-                ASSERT_EQ(packet.icrc, icrc(bytes)) << packet.length << " bytes among " << count;
+            for (uint32_t index = 0; index < count; ++index) {
+                ASSERT_EQ(batch[index].icrc, icrc(packets[index])) << index << " of " << count;
             }
         }
     }

@@ -3,26 +3,38 @@
 roce_test_needs = [test_eal_main_dep, rdmadev_internal_dep]
 
 # In any build, what moves many bytes is optimised and what is long to compile is not.
-roce_network = static_library('roce_network', 'codec.cpp', 'network.cpp', 'scenes.cpp',
+roce_network = static_library('roce_network',
+    'codec.cpp', 'icmp.cpp', 'mad.cpp', 'negotiation.cpp', 'network.cpp', 'scenes.cpp',
     dependencies: roce_test_needs,
     override_options: ['optimization=1'],
 )
 
 test('roce',
     executable('roce_test',
-        'arp_test.cpp', 'bug_kinds_test.cpp', 'icrc_test.cpp', 'keys_test.cpp', 'port_test.cpp',
-        'reception_test.cpp', 'refusal_test.cpp', 'requester_test.cpp', 'responder_test.cpp',
-        'timer_test.cpp', 'wire_test.cpp',
+        'arp_test.cpp', 'bug_kinds_test.cpp', 'capture_test.cpp', 'cm_network_test.cpp',
+        'cm_test.cpp', 'frames_test.cpp', 'icrc_test.cpp', 'ip_test.cpp', 'keys_test.cpp',
+        'port_test.cpp', 'reception_test.cpp', 'refusal_test.cpp', 'requester_test.cpp',
+        'responder_test.cpp', 'timer_test.cpp', 'unreliable_test.cpp', 'wire_test.cpp',
+        'workers_test.cpp',
+        cpp_pch: test_pch,
         link_with: roce_network,
-        dependencies: roce_test_needs,
+        dependencies: [roce_test_needs, dependency('libpcap', include_type: 'system')],
         override_options: ['optimization=0'],
     ),
+    env: {
+        'RDMADEV_CAPTURES': meson.current_source_dir() / '../captures',
+        'RDMADEV_FURTHER_CAPTURES':
+            further_captures == '' ? '' : meson.project_source_root() / further_captures,
+    },
     protocol: 'gtest',
     timeout: 300,
 )
 
 test('roce_random',
-    executable('roce_random_test', 'actor.cpp', 'actor_plan.cpp', 'arena.cpp', 'random_test.cpp',
+    executable('roce_random_test',
+        'actor.cpp', 'actor_plan.cpp', 'arena.cpp', 'cm_random_test.cpp', 'random_test.cpp',
+        'seeds.cpp',
+        cpp_pch: test_pch,
         link_with: roce_network,
         dependencies: roce_test_needs,
         override_options: ['optimization=1'],

@@ -8,9 +8,9 @@
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 #include <rte_mbuf.h>
+#include <sys/eventfd.h>
 
 #include <algorithm>
-#include <cstring>
 #include <stdexcept>
 
 namespace rdmadev::test {
@@ -22,8 +22,19 @@ constexpr Nanos kLongestTick = std::chrono::microseconds(200);
 constexpr unsigned kMostPollsAtOneTime = 1'000'000;
 constexpr uint16_t kJumboMtu = 9000;
 
-/// Null if the pool runs out.
-rte_mbuf *to_chain(rte_mempool *pool, std::span<const std::byte> bytes, size_t segment)
+bool suits_fast_free(const rte_mbuf *frame, const rte_mempool *pool)
+{
+    for (; frame != nullptr; frame = frame->next) {
+        if (frame->pool != pool || !RTE_MBUF_DIRECT(frame) || rte_mbuf_refcnt_read(frame) != 1) {
+            return false;
+        }
+    }
+    return true;
+}
+
+} // namespace
+
+Mbuf to_chain(rte_mempool *pool, std::span<const std::byte> bytes, size_t segment)
 {
     rte_mbuf *head = nullptr;
     do {
@@ -42,10 +53,8 @@ rte_mbuf *to_chain(rte_mempool *pool, std::span<const std::byte> bytes, size_t s
             rte_pktmbuf_chain(head, mbuf);
         }
     } while (!bytes.empty());
-    return head;
+    return Mbuf(head);
 }
-
-} // namespace
 
 Rule first(unsigned times, std::function<bool(const Packet &)> matches, Fate fate)
 {
@@ -79,17 +88,21 @@ Rule random_faults(const Faults &faults, uint64_t seed)
     };
 }
 
-class Network::StationLink final : public roce::Link {
+class Station::Link final : public roce::Link {
 public:
-    StationLink(Network &network, Station &station) : network_(network), station_(station) {}
+    Link(Station &station, const rdmadev_worker_attr &attr)
+        : station_(station), network_(station.network_), attr_(attr), fast_free_(station.fast_free),
+          interrupt_fd_(attr.rx_queue == RDMADEV_NO_QUEUE ? -1 : station.interrupt_fd)
+    {}
 
     uint16_t receive(std::span<rte_mbuf *> frames) noexcept override
     {
-        auto &inbox = station_.inbox;
+        EXPECT_NE(attr_.rx_queue, RDMADEV_NO_QUEUE);
+        auto &inbox = station_.inboxes_[attr_.rx_queue];
         uint16_t count = 0;
         while (count < std::min(frames.size(), station_.rx_burst) && !inbox.empty() &&
                inbox.begin()->first <= now()) {
-            frames[count] = to_chain(network_.rx_pool_, inbox.begin()->second, station_.rx_segment);
+            frames[count] = to_mbuf(inbox.begin()->second).release();
             if (frames[count] == nullptr) {
                 break;
             }
@@ -109,12 +122,14 @@ public:
 
     uint16_t transmit(std::span<rte_mbuf *> frames) noexcept override
     {
+        EXPECT_NE(attr_.tx_queue, RDMADEV_NO_QUEUE);
         const size_t count = std::min(frames.size(), station_.tx_budget);
         if (station_.tx_budget != Station::kUnlimited) {
             station_.tx_budget -= count;
         }
         for (rte_mbuf *frame : frames.first(count)) {
-            network_.carry(station_, contents(frame));
+            EXPECT_TRUE(!fast_free_ || suits_fast_free(frame, attr_.packet_pool));
+            network_.carry(station_, attr_.tx_queue, contents(frame));
             if (station_.hold) {
                 station_.held.emplace_back(frame);
             } else {
@@ -127,14 +142,42 @@ public:
 
     Nanos now() noexcept override { return network_.now(); }
 
+    [[nodiscard]] bool takes_one_pool() const noexcept override { return fast_free_; }
+    [[nodiscard]] int interrupt_fd() const noexcept override { return interrupt_fd_; }
+
+    bool set_interrupts(bool on) noexcept override
+    {
+        station_.interrupts_on = on && interrupt_fd_ >= 0;
+        return interrupt_fd_ >= 0;
+    }
+
 private:
-    Network &network_;
+    [[nodiscard]] Mbuf to_mbuf(const Bytes &frame) const
+    {
+        if (!station_.strips_tags || !Layout(frame).tag || frame.size() < kIpOffset + 4) {
+            return to_chain(network_.rx_pool, frame, station_.rx_segment);
+        }
+        Bytes stripped = frame;
+        stripped.erase(stripped.begin() + 12, stripped.begin() + 16);
+        Mbuf mbuf = to_chain(network_.rx_pool, stripped, station_.rx_segment);
+        if (mbuf) {
+            Reader(frame, kIpOffset)(mbuf->vlan_tci);
+            mbuf->ol_flags |= RTE_MBUF_F_RX_VLAN | RTE_MBUF_F_RX_VLAN_STRIPPED;
+        }
+        return mbuf;
+    }
+
     Station &station_;
+    Network &network_;
+    rdmadev_worker_attr attr_;
+    bool fast_free_;
+    int interrupt_fd_;
 };
 
-class Network::StationPort final : public roce::Port {
+class Station::Port final : public roce::Port {
 public:
-    StationPort(Network &network, Station &station) : network_(network), station_(station) {}
+    explicit Port(Station &station) : station_(station) {}
+    ~Port() override { station_.report_link_ = nullptr; }
 
     [[nodiscard]] Properties properties() const override
     {
@@ -143,10 +186,19 @@ public:
         return properties;
     }
 
-    std::unique_ptr<roce::Link> attach(const rdmadev_worker_attr & /*attr*/) override
+    std::unique_ptr<roce::Link> attach(const rdmadev_worker_attr &attr) override
     {
-        return std::make_unique<StationLink>(network_, station_);
+        return std::make_unique<Link>(station_, attr);
     }
+
+    void watch_link(const std::function<void(bool)> &report) override
+    {
+        station_.report_link_ = report;
+        report(station_.link_up_);
+    }
+
+    void accept_multicast() override { station_.multicast_ = true; }
+    void accept_vlan(uint16_t id) override { station_.vlans_.insert(id); }
 
     /// Not DPDK's heap, in which AddressSanitizer sees nothing.
     std::pmr::memory_resource &memory(int /*socket_id*/) override
@@ -155,42 +207,73 @@ public:
     }
 
 private:
-    Network &network_;
     Station &station_;
 };
 
-Station &Network::add_station(const Address &address)
+Station::Station(Network &network, const Address &own) : address(own), network_(network)
 {
-    return stations_.emplace_back(Station{.address = address});
+    network.stations_.push_back(this);
 }
 
-rdmadev_device *Network::open(Station &station, const std::string &options)
+Station::~Station()
 {
-    const uint32_t ip = station.address.ip;
-    return roce::open_on(std::make_unique<StationPort>(*this, station),
-                         fmt::format("ip={}.{}.{}.{}/24{}", ip >> 24U, (ip >> 16U) & 0xffU,
-                                     (ip >> 8U) & 0xffU, ip & 0xffU, options));
+    std::erase(network_.stations_, this);
+}
+
+rdmadev_device *Station::open(const std::string &options)
+{
+    return roce::open_on(std::make_unique<Port>(*this), "ip=" + address.ip.text() + options);
+}
+
+bool Station::admits(const Bytes &frame) const
+{
+    Mac to{};
+    Reader{frame}(to);
+    return link_up_ && vlans_.contains(Layout(frame).tag.value_or(Tag{}).vlan) &&
+           (to == address.mac || to == kBroadcast || (multicast_ && (to[0] & 1U) != 0));
+}
+
+void Station::take(const Bytes &frame, Nanos delay)
+{
+    inboxes_[steer ? steer() : 0].emplace(network_.now() + delay, frame);
+    if (interrupts_on) {
+        eventfd_write(interrupt_fd, 1);
+    }
+}
+
+void Station::set_link(bool up)
+{
+    link_up_ = up;
+    report_link_(up);
 }
 
 void Network::inject(const Bytes &frame, Nanos delay, const Station *sender)
 {
-    const auto addressed_to = [&](const Mac &mac) {
-        return std::memcmp(frame.data(), mac.data(), mac.size()) == 0;
-    };
-    for (Station &station : stations_) {
-        if (addressed_to(station.address.mac) || (addressed_to(kBroadcast) && &station != sender)) {
-            station.inbox.emplace(now_ + delay, frame);
+    const bool to_group = (Reader(frame).number(1) & 1U) != 0;
+    for (Station *station : stations_) {
+        if (station->admits(frame) && !(to_group && station == sender)) {
+            station->take(frame, delay);
         }
     }
 }
 
-void Network::carry(const Station &sender, Bytes bytes)
+void Network::carry(const Station &sender, uint16_t tx_queue, Bytes bytes)
 {
-    Frame frame{.time = now_, .packet = decode_packet(bytes), .arp = decode_arp(bytes)};
+    Frame frame{.time = now_, .packet = decode_packet(bytes), .tx_queue = tx_queue};
+    if (!frame.packet) {
+        frame.arp = decode_arp(bytes);
+        frame.icmp = decode_icmp(bytes);
+    } else if (frame.packet->source_qp == kCmQp) {
+        frame.mad = Mad::in(*frame.packet);
+        EXPECT_TRUE(frame.mad) << *frame.packet;
+    }
     frame.bytes = std::move(bytes);
-    if (!frame.packet && !frame.arp) {
+    if (!frame.packet && !frame.arp && !frame.icmp) {
         ADD_FAILURE() << fmt::format("a device sent a malformed frame: {:02x}",
                                      fmt::join(frame.bytes, " "));
+        return;
+    }
+    if (!sender.link_up_) {
         return;
     }
     for (const Delivery &delivery : rule ? rule(frame) : Fate(1)) {
@@ -209,9 +292,9 @@ bool Network::poll()
 {
     const uint64_t moved = frames_moved_;
     uint32_t work = 0;
-    for (const Station &station : stations_) {
-        if (station.worker != nullptr) {
-            work += rdmadev_worker_poll(station.worker);
+    for (const Station *station : stations_) {
+        for (rdmadev_worker *worker : station->polled) {
+            work += rdmadev_worker_poll(worker);
         }
     }
     const bool active = work != 0 || frames_moved_ != moved;
@@ -236,13 +319,17 @@ void Network::settle()
 Nanos Network::next_event() const
 {
     Nanos next = Nanos::max();
-    for (const Station &station : stations_) {
-        if (station.worker == nullptr) {
-            continue;
+    const auto consider = [&](Nanos event) {
+        next = std::min(next, event > now_ ? event : now_ + tick_);
+    };
+    for (const Station *station : stations_) {
+        for (const rdmadev_worker *worker : station->polled) {
+            consider(roce::next_deadline(worker));
         }
-        const Nanos arrival = station.inbox.empty() ? Nanos::max() : station.inbox.begin()->first;
-        for (const Nanos event : {roce::next_deadline(station.worker), arrival}) {
-            next = std::min(next, event > now_ ? event : now_ + tick_);
+        for (const auto &[queue, inbox] : station->inboxes_) {
+            if (!inbox.empty() && !station->polled.empty()) {
+                consider(inbox.begin()->first);
+            }
         }
     }
     return next;
@@ -278,23 +365,42 @@ void Network::run_for(Nanos duration)
     }
 }
 
-Node::Node(Network &network, const Address &address, const std::string &options)
-    : station(network.add_station(address)), device_(network.open(station, options), rdmadev_close),
-      host(device_.get(), {.packet_pool = packets, .socket_id = SOCKET_ID_ANY},
-           [&network](const Condition &done) { return network.run_until(done); })
+bool Network::run_out(Nanos limit)
 {
-    station.worker = host.worker;
+    return run_until([this] { return next_event() == Nanos::max(); }, limit);
 }
 
-Node::~Node()
+Node::Node(Network &network, const Address &address, const std::string &options, Queues queues)
+    : station(network, address), network_(network), device_(station.open(options), rdmadev_close),
+      host(add_worker(queues)), packets(pools_.front())
+{}
+
+Node::~Node() = default;
+
+Host &Node::add_worker(Queues queues)
 {
-    station.worker = nullptr;
-    station.held.clear();
+    const rdmadev_worker_attr attr{.packet_pool = pools_.emplace_back(127),
+                                   .rx_queue = queues.rx,
+                                   .tx_queue = queues.tx,
+                                   .socket_id = SOCKET_ID_ANY};
+    Host &added = hosts_.emplace_back(
+        device_.get(), attr, [this](const Condition &done) { return network_.run_until(done); });
+    station.polled.push_back(added.worker);
+    return added;
 }
 
 uint64_t Node::count(std::string_view counter_name) const
 {
-    return counter(host.worker, counter_name);
+    return counter(device_.get(), counter_name);
+}
+
+unsigned Node::packets_in_use() const
+{
+    unsigned sum = 0;
+    for (const GuardedPool &pool : pools_) {
+        sum += pool.in_use();
+    }
+    return sum;
 }
 
 } // namespace rdmadev::test

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
-#include "codec.hpp"
+#include "mad.hpp"
 #include "support/host.hpp"
 #include "support/pools.hpp"
 
@@ -14,6 +14,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -27,7 +28,10 @@ struct Frame {
     Nanos time{};
     Bytes bytes;
     std::optional<Packet> packet;
+    std::optional<Mad> mad; ///< That in the packet, if it is for QP 1.
     std::optional<Arp> arp;
+    std::optional<Icmp> icmp;
+    uint16_t tx_queue = 0;
 };
 
 /// One copy of a frame that gets through.
@@ -54,9 +58,30 @@ struct Faults {
 
 Rule random_faults(const Faults &faults, uint64_t seed);
 
-/// Where a device is plugged in. Tests set these fields at any time to make its port misbehave.
-struct Station {
+/// A frame in segments of at most this size, or null if the pool runs out.
+Mbuf to_chain(rte_mempool *pool, std::span<const std::byte> bytes, size_t segment = SIZE_MAX);
+
+class Network;
+
+/// Where a device is plugged in. Tests set its fields at any time to make its port misbehave.
+class Station {
+public:
     static constexpr size_t kUnlimited = std::numeric_limits<size_t>::max();
+
+    Station(Network &network, const Address &own);
+    Station(const Station &) = delete;
+    Station &operator=(const Station &) = delete;
+    ~Station();
+
+    /// @param options Follow the address in the device string, such as ",window=4".
+    rdmadev_device *open(const std::string &options);
+
+    /// Whether the port's filters let a frame in. It is not promiscuous.
+    [[nodiscard]] bool admits(const Bytes &frame) const;
+    /// Queues a frame, whatever the filters say.
+    void take(const Bytes &frame, Nanos delay = {});
+    /// Tells the device. While it is down, frames are lost both ways.
+    void set_link(bool up);
 
     Address address;
     /// How many more frames the port takes.
@@ -67,20 +92,40 @@ struct Station {
     /// Frames arrive as chains of segments of this size.
     size_t rx_segment = kUnlimited;
     size_t rx_burst = kUnlimited;
+    bool strips_tags = false;
+    /// Chooses the RX queue of each frame, which is otherwise 0.
+    std::function<uint16_t()> steer;
 
+    // These two apply to workers that are created afterwards.
+    /// Fails the test if a TX queue gets any mbuf that fast free forbids.
+    bool fast_free = false;
+    /// An eventfd, which is written when a frame arrives while `interrupts_on`.
+    int interrupt_fd = -1;
+
+    bool interrupts_on = false;
     std::vector<Mbuf> held;
-    std::multimap<Nanos, Bytes> inbox; ///< By time of arrival.
-    rdmadev_worker *worker = nullptr;  ///< Polled by the network, unless it is null.
+    std::vector<rdmadev_worker *> polled; ///< By the network.
+
+private:
+    friend class Network;
+    class Link;
+    class Port;
+
+    Network &network_;
+    std::map<uint16_t, std::multimap<Nanos, Bytes>> inboxes_; ///< By queue and time of arrival.
+    bool link_up_ = true;
+    std::function<void(bool)> report_link_;
+    bool multicast_ = false;
+    std::set<uint16_t> vlans_{0};
 };
 
-/// Fails the test if a device sends anything but a well-formed RoCEv2 or ARP frame.
+/// Fails the test if a device sends anything but a well-formed RoCEv2, ARP or ICMP frame.
 class Network {
 public:
-    Station &add_station(const Address &address);
+    /// @param rx_mbufs Frames wait at their station while these are all in use.
+    explicit Network(unsigned rx_mbufs = 255) : rx_pool(rx_mbufs) {}
 
-    rdmadev_device *open(Station &station, const std::string &options);
-
-    /// Queues a frame for every station that its destination MAC names.
+    /// Queues a frame for every station that admits it.
     void inject(const Bytes &frame, Nanos delay = {}, const Station *sender = nullptr);
 
     /// Polls every worker once. Returns whether any did something.
@@ -98,6 +143,23 @@ public:
 
     [[nodiscard]] Nanos now() const { return now_; }
 
+    /// Lets time pass until nothing is left to wait for. False if that takes over @p limit.
+    bool run_out(Nanos limit);
+
+    /// What devices have sent of one kind, such as &Frame::arp, once they have done all they can.
+    template <class T> std::vector<T> sent(std::optional<T> Frame::*kind)
+    {
+        settle();
+        std::vector<T> all;
+        for (const Frame &frame : log) {
+            if (frame.*kind) {
+                all.push_back(*(frame.*kind));
+            }
+        }
+        return all;
+    }
+
+    GuardedPool rx_pool;
     Nanos latency{};
     Rule rule;
     /// All that devices have sent, whatever its fate, while `recording` was set.
@@ -105,38 +167,52 @@ public:
     bool recording = true;
 
 private:
-    class StationLink;
-    class StationPort;
+    friend class Station;
 
-    void carry(const Station &sender, Bytes bytes);
+    void carry(const Station &sender, uint16_t tx_queue, Bytes bytes);
     [[nodiscard]] Nanos next_event() const;
 
-    GuardedPool rx_pool_{255}; ///< Frames wait in their inbox while it is empty.
-    std::list<Station> stations_;
+    std::vector<Station *> stations_;
     Nanos now_ = std::chrono::seconds(1);
     Nanos tick_{1};
     uint64_t frames_moved_ = 0;
 };
 
-/// A device with one worker, on a network.
+struct Queues {
+    uint16_t rx = 0;
+    uint16_t tx = 0;
+};
+
+/// A device on a network, at first with one worker.
 class Node {
+    std::list<GuardedPool> pools_;
+
 public:
     /// @param options Follow the address in the device string, such as ",window=4".
-    Node(Network &network, const Address &address, const std::string &options = "");
+    Node(Network &network, const Address &address, const std::string &options = "",
+         Queues queues = {});
     Node(const Node &) = delete;
     Node &operator=(const Node &) = delete;
     ~Node();
 
-    [[nodiscard]] uint64_t count(std::string_view counter_name) const;
+    /// With a packet pool and a domain of its own.
+    Host &add_worker(Queues queues);
 
-    GuardedPool packets{127};
-    Station &station;
+    /// Over all workers.
+    [[nodiscard]] uint64_t count(std::string_view counter_name) const;
+    [[nodiscard]] unsigned packets_in_use() const;
+
+    Station station;
 
 private:
+    Network &network_;
     std::unique_ptr<rdmadev_device, int (*)(rdmadev_device *)> device_;
+    std::list<Host> hosts_;
 
 public:
-    Host host;
+    // The first worker's.
+    Host &host;
+    GuardedPool &packets;
 };
 
 } // namespace rdmadev::test

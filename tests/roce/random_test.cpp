@@ -5,12 +5,11 @@
 // RDMADEV_TEST_SEED if it is set.
 #include "actor.hpp"
 #include "scenes.hpp"
-#include "text.hpp"
+#include "seeds.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <deque>
 
 namespace rdmadev::test {
@@ -225,37 +224,16 @@ private:
     std::array<Party, 2> parties_;
 };
 
-std::optional<uint64_t> from_environment(const char *name)
-{
-    const char *text = std::getenv(name); // NOLINT(concurrency-mt-unsafe): nothing sets any.
-    return text != nullptr ? std::optional(app::parse_size(text)) : std::nullopt;
-}
-
-/// @param symptoms Counters that must move in a full run, or the weather was not what it claims.
 void run_seeds(Weather weather, std::initializer_list<const char *> symptoms)
 {
-    const auto chosen = from_environment("RDMADEV_TEST_SEED");
-    const uint64_t first_seed = chosen.value_or(1);
-    const uint64_t seeds =
-        from_environment("RDMADEV_TEST_SEEDS").value_or(chosen ? 1 : kDefaultSeeds);
-    std::map<std::string, uint64_t> totals;
-    for (uint64_t seed = first_seed; seed - first_seed < seeds; ++seed) {
-        try {
-            Trial trial(weather, seed);
-            trial.play();
-            trial.audit();
-            for (const char *name : symptoms) {
-                totals[name] += trial.count(name);
-            }
-        } catch (const std::exception &error) {
-            ADD_FAILURE() << error.what();
+    for_each_seed(kDefaultSeeds, symptoms, [weather](uint64_t seed, Totals &totals) {
+        Trial trial(weather, seed);
+        trial.play();
+        trial.audit();
+        for (auto &[name, total] : totals) {
+            total += trial.count(name.c_str());
         }
-        ASSERT_FALSE(testing::Test::HasFailure()) << "repeat with RDMADEV_TEST_SEED=" << seed;
-    }
-    for (const auto &[name, total] : totals) {
-        EXPECT_TRUE(total > 0 || seeds < kDefaultSeeds) << name;
-        testing::Test::RecordProperty(name, std::to_string(total));
-    }
+    });
 }
 
 TEST(RandomTraffic, OnACleanLinkIsSentOnce)

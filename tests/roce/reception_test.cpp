@@ -117,7 +117,7 @@ TEST_F(Reception, DropsWhatIsForSomeoneElse)
     expect_dropped(with(0, 6, 0x020000000099), "rx_not_for_us");
     expect_dropped(with(12, 2, 0x86dd), "rx_not_for_us");
     expect_dropped(with(kIpOffset + 9, 1, 6), "rx_not_for_us");
-    expect_dropped(with(kIpOffset + 16, 4, kStranger.ip), "rx_not_for_us");
+    expect_dropped(with(kIpOffset + 16, 4, kStranger.ip.low), "rx_not_for_us");
     expect_dropped(with(kUdpOffset + 2, 2, 4790), "rx_not_for_us");
     expect_accepted(frame);
 }
@@ -125,7 +125,7 @@ TEST_F(Reception, DropsWhatIsForSomeoneElse)
 TEST_F(Reception, DropsWhatIsForNoQp)
 {
     const uint32_t gone = Side(d.node.host).qp.num();
-    for (const uint32_t qp : {0U, 1U, gone, write.dest_qp ^ 0x800000U, kPsnMask}) {
+    for (const uint32_t qp : {0U, 2U, gone, write.dest_qp ^ 0x800000U, kPsnMask}) {
         expect_dropped(with(kBthOffset + 5, 3, qp), "rx_no_qp");
     }
     expect_accepted(frame);
@@ -133,7 +133,7 @@ TEST_F(Reception, DropsWhatIsForNoQp)
 
 TEST_F(Reception, DropsWhatIsNotFromThePeer)
 {
-    expect_dropped(with(kIpOffset + 12, 4, kStranger.ip), "rx_wrong_peer");
+    expect_dropped(with(kIpOffset + 12, 4, kStranger.ip.low), "rx_wrong_peer");
 
     d.side.post(d.write(8));
     d.hear();

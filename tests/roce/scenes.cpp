@@ -5,30 +5,56 @@
 #include <rte_mbuf.h>
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 namespace rdmadev::test {
 namespace {
 
-void append(std::string &list, const std::string &item)
+Transport transport_of(const Side &side)
 {
-    list += (list.empty() ? "" : ", ") + item;
+    const rdmadev_qp_type type = rdmadev_qp_get_type(side.qp);
+    if (type == RDMADEV_QPT_RC) {
+        return Transport::kRc;
+    }
+    return type == RDMADEV_QPT_UC ? Transport::kUc : Transport::kUd;
+}
+
+} // namespace
+
+rdmadev_gid to_gid(const Ip &ip)
+{
+    Writer write;
+    write(ip.high);
+    write(ip.low);
+    rdmadev_gid gid{};
+    std::memcpy(gid.raw, write.bytes.data(), sizeof(gid.raw));
+    return gid;
+}
+
+Ip to_ip(const rdmadev_gid &gid)
+{
+    Reader read(std::as_bytes(std::span(gid.raw)));
+    return {read.number(8), read.number(8)};
 }
 
 rdmadev_path path_to(const Address &peer, const Settings &settings)
 {
-    rdmadev_path path{.traffic_class = settings.traffic_class, .hop_limit = settings.hop_limit};
-    path.gid.raw[10] = path.gid.raw[11] = 0xff;
-    for (unsigned index = 0; index < 4; ++index) {
-        path.gid.raw[15 - index] = static_cast<uint8_t>(peer.ip >> (8 * index));
-    }
+    rdmadev_path path{.gid = to_gid(peer.ip),
+                      .traffic_class = settings.traffic_class,
+                      .hop_limit = settings.hop_limit,
+                      .priority = settings.priority,
+                      .flow_label = settings.flow_label};
     if (!settings.arp) {
         std::ranges::copy(peer.mac, path.mac);
     }
     return path;
 }
 
-} // namespace
+void append(std::string &list, const std::string &item)
+{
+    list += (list.empty() ? "" : ", ") + item;
+}
 
 void connect_to(Side &side, const Address &peer, uint32_t peer_qp, const Settings &settings,
                 rdmadev_qp_state goal)
@@ -44,27 +70,31 @@ void connect_to(Side &side, const Address &peer, uint32_t peer_qp, const Setting
                          .timeout = settings.timeout,
                          .retry_cnt = settings.retry_cnt,
                          .rnr_retry = settings.rnr_retry,
-                         .min_rnr_timer = settings.min_rnr_timer};
-    const auto move = [&](rdmadev_qp_state state, uint32_t mask) {
+                         .min_rnr_timer = settings.min_rnr_timer,
+                         .qkey = RDMADEV_DEFAULT_QKEY};
+    const Transport transport = transport_of(side);
+    const auto move = [&](rdmadev_qp_state state, uint32_t ud, uint32_t uc, uint32_t rc_too) {
+        const uint32_t connected = transport == Transport::kRc ? uc | rc_too : uc;
         attr.state = state;
-        side.qp.modify(attr, RDMADEV_QP_STATE | mask);
+        side.qp.modify(attr, RDMADEV_QP_STATE | (transport == Transport::kUd ? ud : connected));
     };
-    move(RDMADEV_QPS_INIT, RDMADEV_QP_ACCESS);
-    move(RDMADEV_QPS_RTR, RDMADEV_QP_PATH | RDMADEV_QP_PATH_MTU | RDMADEV_QP_DEST_QP_NUM |
-                              RDMADEV_QP_RQ_PSN | RDMADEV_QP_MAX_DEST_RD_ATOMIC |
-                              RDMADEV_QP_MIN_RNR_TIMER);
+    move(RDMADEV_QPS_INIT, RDMADEV_QP_QKEY, RDMADEV_QP_ACCESS, 0);
+    move(RDMADEV_QPS_RTR, 0,
+         RDMADEV_QP_PATH | RDMADEV_QP_PATH_MTU | RDMADEV_QP_DEST_QP_NUM | RDMADEV_QP_RQ_PSN,
+         RDMADEV_QP_MAX_DEST_RD_ATOMIC | RDMADEV_QP_MIN_RNR_TIMER);
     if (goal == RDMADEV_QPS_RTR) {
         return;
     }
-    move(RDMADEV_QPS_RTS, RDMADEV_QP_SQ_PSN | RDMADEV_QP_TIMEOUT | RDMADEV_QP_RETRY_CNT |
-                              RDMADEV_QP_RNR_RETRY | RDMADEV_QP_MAX_RD_ATOMIC);
+    move(RDMADEV_QPS_RTS, RDMADEV_QP_SQ_PSN, RDMADEV_QP_SQ_PSN,
+         RDMADEV_QP_TIMEOUT | RDMADEV_QP_RETRY_CNT | RDMADEV_QP_RNR_RETRY |
+             RDMADEV_QP_MAX_RD_ATOMIC);
 }
 
 void connect_both(Side &own, Side &peer, Settings settings)
 {
-    connect_to(own, kPeer, peer.qp.num(), settings);
+    connect_to(own, settings.subnet.peer, peer.qp.num(), settings);
     std::swap(settings.own_psn, settings.peer_psn);
-    connect_to(peer, kOwn, own.qp.num(), settings);
+    connect_to(peer, settings.subnet.own, own.qp.num(), settings);
 }
 
 std::string outcomes(rdmadev_cq *cq)
@@ -72,6 +102,15 @@ std::string outcomes(rdmadev_cq *cq)
     std::string list;
     for (const rdmadev_wc &wc : poll_all(cq)) {
         append(list, fmt::format("{} {}", wc.wr_id, rdmadev_wc_status_name(wc.status)));
+    }
+    return list;
+}
+
+std::string event_names(Host &host)
+{
+    std::string list;
+    for (const rdmadev_event &event : host.events()) {
+        append(list, rdmadev_event_name(event.type));
     }
     return list;
 }
@@ -99,18 +138,20 @@ std::vector<Mbuf> take_all(rte_mempool *pool)
 }
 
 Dialogue::Dialogue(const Settings &chosen)
-    : settings(chosen), node(net, kOwn, chosen.device), side(node.host, chosen.side)
+    : settings(chosen), node(net, chosen.subnet.own, chosen.device), side(node.host, chosen.side)
 {
     fill_pattern(memory.bytes(), kOwnSeed);
-    connect_to(side, kPeer, kPeerQp, settings);
+    connect_to(side, settings.subnet.peer, kPeerQp, settings);
 }
 
 Dialogue::~Dialogue() = default;
 
 Packet Dialogue::addressed(Packet packet) const
 {
-    packet.from = kPeer;
-    packet.to = kOwn;
+    packet.from = settings.subnet.peer;
+    packet.to = settings.subnet.own;
+    packet.tag = settings.tag;
+    packet.transport = transport_of(side);
     packet.dest_qp = side.qp.num();
     packet.psn += packet.is_response() ? settings.own_psn : settings.peer_psn;
     packet.psn &= kPsnMask;
@@ -134,7 +175,7 @@ void Dialogue::say(std::initializer_list<Packet> packets)
 void Dialogue::deliver(const Bytes &frame)
 {
     net.settle();
-    node.station.inbox.emplace(net.now(), frame);
+    node.station.take(frame);
     net.settle();
 }
 
@@ -148,8 +189,10 @@ std::vector<Packet> Dialogue::hear()
         }
         Packet packet = *frame.packet;
         const Packet blank;
-        EXPECT_EQ(std::exchange(packet.from, blank.from), kOwn);
-        EXPECT_EQ(std::exchange(packet.to, blank.to), kPeer);
+        EXPECT_EQ(std::exchange(packet.from, blank.from), settings.subnet.own);
+        EXPECT_EQ(std::exchange(packet.to, blank.to), settings.subnet.peer);
+        EXPECT_EQ(std::exchange(packet.tag, blank.tag), settings.tag);
+        EXPECT_EQ(std::exchange(packet.transport, blank.transport), transport_of(side));
         EXPECT_EQ(std::exchange(packet.dest_qp, blank.dest_qp), kPeerQp);
         EXPECT_EQ(std::exchange(packet.tos, blank.tos), settings.traffic_class);
         EXPECT_EQ(std::exchange(packet.ttl, blank.ttl), settings.hop_limit);
@@ -206,11 +249,7 @@ std::string Dialogue::receives()
 
 std::string Dialogue::events()
 {
-    std::string list;
-    for (const rdmadev_event &event : node.host.events()) {
-        append(list, rdmadev_event_name(event.type));
-    }
-    return list;
+    return event_names(node.host);
 }
 
 Request Dialogue::send(size_t size, size_t offset) const
@@ -290,11 +329,20 @@ Packet atomic_ack(uint32_t psn, uint64_t original)
     return {.op = Op::kAtomicAck, .psn = psn, .original = original};
 }
 
+Packet datagram(size_t size)
+{
+    return {.op = Op::kSendOnly,
+            .qkey = RDMADEV_DEFAULT_QKEY,
+            .source_qp = kPeerQp,
+            .payload = pattern(size, kPeerSeed)};
+}
+
 } // namespace pkt
 
 Couple::Couple(const Settings &settings)
-    : own_node(net, kOwn, settings.device), peer_node(net, kPeer, settings.device),
-      own(own_node.host, settings.side), peer(peer_node.host, settings.side)
+    : own_node(net, settings.subnet.own, settings.device),
+      peer_node(net, settings.subnet.peer, settings.device), own(own_node.host, settings.side),
+      peer(peer_node.host, settings.side)
 {
     net.latency = 1us;
     fill_pattern(own.memory.bytes(), kOwnSeed);

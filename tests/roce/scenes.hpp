@@ -15,9 +15,31 @@ namespace rdmadev::test {
 
 using namespace std::chrono_literals;
 
-inline constexpr Address kOwn{{2, 0, 0, 0, 0, 1}, 0xc0000201};
-inline constexpr Address kPeer{{2, 0, 0, 0, 0, 2}, 0xc0000202};
-inline constexpr Address kStranger{{2, 0, 0, 0, 0, 3}, 0xc0000203};
+inline constexpr Address kOwn{{2, 0, 0, 0, 0, 1}, ipv4(0xc0000201)};
+inline constexpr Address kPeer{{2, 0, 0, 0, 0, 2}, ipv4(0xc0000202)};
+inline constexpr Address kStranger{{2, 0, 0, 0, 0, 3}, ipv4(0xc0000203)};
+
+/// The hosts of one subnet.
+struct Subnet {
+    const char *name;
+    Address own;
+    Address peer;
+    Address stranger;
+    Ip beyond; ///< In another subnet.
+};
+
+inline constexpr Subnet kIpv4{"IPv4", kOwn, kPeer, kStranger, ipv4(0xc6336407)};
+inline constexpr Subnet kIpv6{"IPv6",
+                              {kOwn.mac, {0x20010db800000001, 0x1122334455667701}},
+                              {kPeer.mac, {0x20010db800000001, 0x8899aabbccddee02}},
+                              {kStranger.mac, {0x20010db800000001, 3}},
+                              {0x20010db800000002, 7}};
+
+inline void PrintTo(const Subnet &subnet, std::ostream *out)
+{
+    *out << subnet.name;
+}
+
 inline constexpr uint32_t kPeerQp = 0xabcdef;
 inline constexpr Remote kPeerMemory{0x1122334455660000, 0x8899aabb};
 
@@ -31,6 +53,8 @@ inline constexpr Nanos kTimeout{4096 << kTimeoutCode};
 
 struct Settings {
     std::string device; ///< Further options, such as ",window=4".
+    Subnet subnet = kIpv4;
+    std::optional<Tag> tag; ///< What the device's packets must carry. The peer's carry it too.
     uint32_t mtu = kMtu;
     /// Every test that sends three packets crosses the wrap.
     uint32_t own_psn = 0xfffffe;
@@ -43,16 +67,28 @@ struct Settings {
     uint8_t min_rnr_timer = 1;
     uint8_t traffic_class = 0;
     uint8_t hop_limit = 64;
+    uint8_t priority = 0;
+    uint32_t flow_label = 0;
     bool arp = false; ///< Leaves the peer's MAC out of the path.
     SideOptions side;
 };
 
-/// Takes a QP from RESET to RTR or RTS.
+rdmadev_gid to_gid(const Ip &ip);
+Ip to_ip(const rdmadev_gid &gid);
+rdmadev_path path_to(const Address &peer, const Settings &settings);
+
+/// Adds an item to a list such as "a, b".
+void append(std::string &list, const std::string &item);
+
+/// Takes a QP from RESET to RTR or RTS. A UD QP gets the default Q_Key, and no peer.
 void connect_to(Side &side, const Address &peer, uint32_t peer_qp, const Settings &settings,
                 rdmadev_qp_state goal = RDMADEV_QPS_RTS);
 
 /// What is in a CQ now, such as "1 SUCCESS, 2 WR_FLUSH_ERR" for requests 1 and 2.
 std::string outcomes(rdmadev_cq *cq);
+
+/// A worker's asynchronous events, such as "PORT_ERR, PORT_ACTIVE".
+std::string event_names(Host &host);
 
 Bytes pattern(size_t size, uint64_t seed, size_t offset = 0);
 
@@ -127,6 +163,8 @@ Packet read(uint32_t psn, Remote from, uint32_t length);
 Packet fetch_add(uint32_t psn, Remote target, uint64_t add);
 Packet ack(uint32_t psn, uint8_t syndrome = kAckNoCredits);
 Packet atomic_ack(uint32_t psn, uint64_t original);
+/// From kPeerQp, with the default Q_Key.
+Packet datagram(size_t size);
 
 } // namespace pkt
 

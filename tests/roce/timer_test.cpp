@@ -91,9 +91,9 @@ TEST(Timeout, LosesToAnAckThatWaitedWhileNobodyPolled)
     d.side.post(d.write(8));
     d.hear();
     d.net.inject(encode(d.addressed(pkt::ack(0))));
-    d.node.station.worker = nullptr;
+    d.node.station.polled.clear();
     d.net.run_for(100 * kTimeout);
-    d.node.station.worker = d.node.host.worker;
+    d.node.station.polled = {d.node.host.worker};
     EXPECT_EQ(d.sends(), "0 SUCCESS");
     EXPECT_EQ(d.heard(), "");
 }
