@@ -1,14 +1,34 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "eal.hpp"
 
+#include "ports.hpp"
+
 #include <fmt/core.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
+#include <rte_ethdev.h>
 #include <sched.h>
 
+#include <algorithm>
 #include <stdexcept>
 
 namespace rdmadev::app {
+namespace {
+
+std::vector<int> allowed_cpus()
+{
+    cpu_set_t allowed{};
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    std::vector<int> cpus;
+    for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+        if (CPU_ISSET(cpu, &allowed)) {
+            cpus.push_back(cpu);
+        }
+    }
+    return cpus;
+}
+
+} // namespace
 
 Eal::Eal(const std::string &program, const std::vector<std::string> &options) : arguments_{program}
 {
@@ -26,14 +46,24 @@ Eal::Eal(const std::string &program, const std::vector<std::string> &options) : 
 
 Eal::~Eal()
 {
+    // A memif leaves its socket with EAL's interrupt thread, which a cleanup wakes just as it
+    // unmaps the handle. The process is about to end anyway.
+    for (uint16_t port_id = rte_eth_find_next(0); port_id < RTE_MAX_ETHPORTS;
+         port_id = rte_eth_find_next(port_id + 1)) {
+        if (is_memif(port_id)) {
+            return;
+        }
+    }
     rte_eal_cleanup();
 }
 
 std::vector<std::string> Eal::standalone_options(Needs needs)
 {
+    const std::vector<int> cpus = allowed_cpus();
     // Staying where the scheduler put us keeps processes that start together off each other's CPU.
-    const int own_cpu = sched_getcpu();
-    std::string lcores = fmt::format("--lcores=0@{}", own_cpu);
+    const size_t place =
+        needs.cpu_place.value_or(std::ranges::find(cpus, sched_getcpu()) - cpus.begin());
+    std::string lcores = fmt::format("--lcores=0@{}", cpus.at(place % cpus.size()));
     std::vector<std::string> options{"--no-pci",
                                      "--no-huge",
                                      "--no-shconf",
@@ -42,13 +72,7 @@ std::vector<std::string> Eal::standalone_options(Needs needs)
                                      "-m",
                                      std::to_string(needs.memory_mib)};
     if (needs.service_core) {
-        cpu_set_t allowed{};
-        sched_getaffinity(0, sizeof allowed, &allowed);
-        int other_cpu = (own_cpu + 1) % CPU_SETSIZE;
-        while (other_cpu != own_cpu && !CPU_ISSET(other_cpu, &allowed)) {
-            other_cpu = (other_cpu + 1) % CPU_SETSIZE;
-        }
-        lcores += fmt::format(",1@{}", other_cpu);
+        lcores += fmt::format(",1@{}", cpus.at((place + 1) % cpus.size()));
         options.insert(options.end(), {lcores, "-s", "0x2"});
     } else {
         options.push_back(lcores);

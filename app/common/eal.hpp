@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,8 @@ public:
     struct Needs {
         unsigned memory_mib = 256;
         bool service_core = false;
+        /// Which of the CPUs that the process may use, counting round them. Else the present one.
+        std::optional<unsigned> cpu_place;
     };
 
     /// Options that need no root, hugepages or NIC, and let many processes run side by side: one

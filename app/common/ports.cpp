@@ -4,6 +4,7 @@
 #include <rdmadev.h>
 
 #include <fmt/core.h>
+#include <rte_devargs.h>
 #include <rte_errno.h>
 #include <rte_eth_ring.h>
 #include <rte_ethdev.h>
@@ -25,6 +26,7 @@ constexpr uint16_t kDescriptors = 1024;
 /// What a worker may hold: its own bursts, and the packets that are handed to it.
 constexpr unsigned kPacketsPerWorker = 300 + 1024;
 constexpr std::chrono::milliseconds kRetryInterval{20};
+constexpr std::chrono::milliseconds kFirstHandshake{200};
 
 /// DPDK's names are global to the process.
 std::string unique_name(const char *prefix)
@@ -54,7 +56,53 @@ uint16_t limit_queues(const rte_eth_dev_info &info, unsigned wanted)
         std::min<unsigned>({wanted, info.max_rx_queues, info.max_tx_queues}));
 }
 
+/// Keeps the memif driver from logging errors for as long as it lives.
+class QuietMemif {
+public:
+    QuietMemif() { rte_log_set_level(type_, RTE_LOG_CRIT); }
+    QuietMemif(const QuietMemif &) = delete;
+    QuietMemif &operator=(const QuietMemif &) = delete;
+    ~QuietMemif() { rte_log_set_level(type_, level_); }
+
+private:
+    int type_ = rte_log_register("pmd.net.memif");
+    int level_ = rte_log_get_level(type_);
+};
+
+bool is_memif_client(uint16_t port_id)
+{
+    if (!is_memif(port_id)) {
+        return false;
+    }
+    const rte_devargs *devargs = rte_dev_devargs(info_of(port_id).device);
+    const std::string_view arguments = devargs && devargs->args ? devargs->args : "";
+    return arguments.find("role=server") == std::string_view::npos;
+}
+
 } // namespace
+
+void create_memif(const std::string &arguments)
+{
+    // Without EAL's shared configuration the driver logs an error that means nothing.
+    const QuietMemif quiet;
+    if (rte_dev_probe(arguments.c_str()) < 0) {
+        throw std::runtime_error(fmt::format(
+            "cannot create the port '{}': check that no other server has its socket", arguments));
+    }
+}
+
+bool wait_for_link(uint16_t port_id, std::chrono::milliseconds patience)
+{
+    const auto deadline = std::chrono::steady_clock::now() + patience;
+    rte_eth_link link{};
+    while (rte_eth_link_get_nowait(port_id, &link) == 0 && link.link_status == RTE_ETH_LINK_DOWN) {
+        if (std::chrono::steady_clock::now() >= deadline) {
+            return false;
+        }
+        std::this_thread::sleep_for(std::chrono::milliseconds{1});
+    }
+    return true;
+}
 
 Mempool create_packet_pool(unsigned count)
 {
@@ -74,9 +122,11 @@ unsigned packets_needed(unsigned queues, unsigned workers)
     return queues * 2 * kDescriptors + workers * (kPacketsPerWorker + kPoolCache * 3 / 2);
 }
 
-bool is_memif(uint16_t port_id)
+bool is_memif(uint16_t port_id) noexcept
 {
-    return std::string_view{info_of(port_id).driver_name} == "net_memif";
+    rte_eth_dev_info info{};
+    return rte_eth_dev_info_get(port_id, &info) == 0 &&
+           std::string_view{info.driver_name} == "net_memif";
 }
 
 uint16_t queues_for(uint16_t port_id, unsigned workers)
@@ -121,20 +171,25 @@ void StartedPort::configure(rte_mempool *rx_pool, const PortOptions &options)
 void StartedPort::start(std::chrono::milliseconds patience) const
 {
     int result = rte_eth_dev_start(id_);
-    if (result == 0 || !is_memif(id_)) {
+    if (!is_memif_client(id_)) {
         check_port(result, "start", id_);
         return;
     }
     // The driver has said once which socket it tried, and would say so again for each attempt.
-    const int log = rte_log_register("pmd.net.memif");
-    const int level = rte_log_get_level(log);
-    rte_log_set_level(log, RTE_LOG_CRIT);
+    const QuietMemif quiet;
     const auto deadline = std::chrono::steady_clock::now() + patience;
-    while (result < 0 && std::chrono::steady_clock::now() < deadline) {
-        std::this_thread::sleep_for(kRetryInterval);
+    for (auto handshake = kFirstHandshake; std::chrono::steady_clock::now() < deadline;) {
+        if (result < 0) {
+            std::this_thread::sleep_for(kRetryInterval);
+        } else if (wait_for_link(id_, handshake)) {
+            return;
+        } else {
+            // A server that has not started, or has a client, hangs up. Nothing tells us that.
+            rte_eth_dev_stop(id_);
+            handshake *= 2;
+        }
         result = rte_eth_dev_start(id_);
     }
-    rte_log_set_level(log, level);
     if (result < 0) {
         throw std::runtime_error(
             fmt::format("cannot start port {}: no memif server appeared on its socket in {:g} s",

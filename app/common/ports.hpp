@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 // Everything here throws std::runtime_error, naming the cause.
@@ -24,7 +25,12 @@ Mempool create_packet_pool(unsigned count);
 /// How many mbufs keep a port's queues, its workers and their lcores' caches from running dry.
 unsigned packets_needed(unsigned queues, unsigned workers);
 
-bool is_memif(uint16_t port_id);
+/// As EAL's --vdev would, from such as "net_memif0,role=server".
+void create_memif(const std::string &arguments);
+bool is_memif(uint16_t port_id) noexcept;
+
+/// False if the link is still down. A port that cannot tell counts as up.
+bool wait_for_link(uint16_t port_id, std::chrono::milliseconds patience);
 
 /// One queue for each worker, as far as the port has them. A memif gets one whatever it offers:
 /// its two ends must have the same number, and neither can ask the other.
@@ -33,7 +39,7 @@ uint16_t queues_for(uint16_t port_id, unsigned workers);
 struct PortOptions {
     uint16_t queues = 1;        ///< Each way. A port that has fewer gets as many as it has.
     bool rx_interrupts = false; ///< A port that has none ignores this.
-    /// How long a memif client waits for its server to appear.
+    /// How long a memif client waits for its server to appear and to take it.
     std::chrono::milliseconds patience{5000};
 };
 
