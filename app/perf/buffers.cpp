@@ -5,6 +5,7 @@
 #include <rte_malloc.h>
 #include <rte_mbuf.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <stdexcept>
@@ -18,13 +19,27 @@ constexpr size_t kAlignment = 4096;
 
 } // namespace
 
-Buffers::Buffers(rdmadev_pd *pd, const Case &c) : depth_(c.depth)
+Buffers::Buffers(rdmadev_pd *pd, const Case &c) : groups_(c.groups), slots_(c.slots)
 {
     if (c.memory == Memory::kPool) {
         take_from_pool(pd, c);
     } else {
         take_from_range(pd, c);
     }
+}
+
+RemoteBuffers Buffers::describe() const
+{
+    const Buffer &first = buffers_.front();
+    const uint64_t stride = buffers_.size() > 1 ? buffers_[1].address() - first.address() : 0;
+    for (uint64_t address = first.address(); const Buffer &buffer : buffers_) {
+        if (buffer.address() != address || buffer.rkey != first.rkey) {
+            throw std::runtime_error(
+                "the pool's buffers are not one even range: use --memory range");
+        }
+        address += stride;
+    }
+    return {first.address(), stride, first.rkey};
 }
 
 void Buffers::take_from_pool(rdmadev_pd *pd, const Case &c)
@@ -36,8 +51,9 @@ void Buffers::take_from_pool(rdmadev_pd *pd, const Case &c)
     while (rte_mbuf *mbuf = rte_pktmbuf_alloc(pool_)) {
         mbufs_.emplace_back(mbuf);
         auto *data = rte_pktmbuf_mtod(mbuf, std::byte *);
-        add({data, c.size}, rdmadev_pool_mr(pd, pool_, data, c.stride()));
+        add({data + c.headroom(), c.size}, rdmadev_pool_mr(pd, pool_, data, c.stride()));
     }
+    std::ranges::sort(buffers_, {}, &Buffer::address);
 }
 
 void Buffers::take_from_range(rdmadev_pd *pd, const Case &c)
@@ -53,7 +69,7 @@ void Buffers::take_from_range(rdmadev_pd *pd, const Case &c)
     const std::span bytes{static_cast<std::byte *>(range_.get()), size};
     mr_ = Mr(pd, bytes, kEveryRight);
     for (size_t i = 0; i < c.buffers; ++i) {
-        add(bytes.subspan(i * c.stride(), c.size), mr_);
+        add(bytes.subspan(i * c.stride() + c.headroom(), c.size), mr_);
     }
 }
 

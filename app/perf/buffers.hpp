@@ -31,9 +31,9 @@ struct Buffer {
 using MessageId = uint64_t;
 inline constexpr unsigned kLaneShift = 48;
 
-constexpr MessageId first_message(size_t lane)
+constexpr MessageId message_id(size_t lane, uint64_t place)
 {
-    return MessageId{lane} << kLaneShift;
+    return MessageId{lane} << kLaneShift | place;
 }
 
 constexpr size_t lane_of(MessageId id)
@@ -41,19 +41,32 @@ constexpr size_t lane_of(MessageId id)
     return id >> kLaneShift;
 }
 
+constexpr uint64_t place_of(MessageId id)
+{
+    return id - message_id(lane_of(id), 0);
+}
+
+/// Where an end's buffers lie, for its peer's requests.
+struct RemoteBuffers {
+    uint64_t address = 0;
+    uint64_t stride = 0;
+    uint32_t rkey = 0;
+};
+
 /// One end's message buffers, paged in and registered with every right.
 class Buffers {
 public:
     Buffers(rdmadev_pd *pd, const Case &c);
 
     [[nodiscard]] std::span<const Buffer> all() const { return buffers_; }
+    [[nodiscard]] RemoteBuffers describe() const;
 
-    /// Each QP goes round as many buffers as it has requests in flight.
-    [[nodiscard]] const Buffer &at(size_t lane, uint64_t place) const
+    /// Which buffer a message uses, at either end.
+    [[nodiscard]] size_t index_of(MessageId id) const
     {
-        return buffers_[(lane * depth_ + place % depth_) % buffers_.size()];
+        return (lane_of(id) % groups_ * slots_ + place_of(id) % slots_) % buffers_.size();
     }
-    [[nodiscard]] const Buffer &of(MessageId id) const { return at(lane_of(id), id); }
+    [[nodiscard]] const Buffer &of(MessageId id) const { return buffers_[index_of(id)]; }
 
 private:
     void take_from_pool(rdmadev_pd *pd, const Case &c);
@@ -71,7 +84,8 @@ private:
     Range range_{nullptr, nullptr};
     Mr mr_;
     std::vector<Buffer> buffers_;
-    uint32_t depth_;
+    uint32_t groups_;
+    uint32_t slots_;
 };
 
 } // namespace rdmadev::perf

@@ -5,6 +5,7 @@
 
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
+#include <rte_config.h>
 
 #include <algorithm>
 #include <bit>
@@ -17,17 +18,14 @@
 namespace rdmadev::perf {
 namespace {
 
-constexpr uint64_t kMaxDepth = 1U << 20U;
-constexpr uint64_t kMaxInline = 1U << 16U;
-constexpr uint64_t kMaxTimeout = 31;
-constexpr double kMaxSeconds = 1e6;
 constexpr int kHelpColumn = 34;
 
 constexpr const char *kDescription =
     "Measures rdmadev's message rate, bandwidth and latency.\n\n"
     "  rdmadev-perf [EAL options --] [TEST...] [options]\n\n"
     "With no TEST it takes a short tour of them all. With no EAL options and no --device it needs\n"
-    "no root, hugepages or NIC: both ends run on one lcore, over roce on a pair of ring ports.\n";
+    "no root, hugepages or NIC: both ends run on one lcore, over roce on a pair of ring ports.\n"
+    "With --listen in one process and --connect in another, they run over memif instead.\n";
 
 constexpr const char *kEalHint =
     "\nEAL options go first and end with --, as in: rdmadev-perf -l 0 --no-huge -- write_bw";
@@ -36,6 +34,7 @@ constexpr const char *kExamples =
     "Examples:\n"
     "  rdmadev-perf write_bw,bare --size 8,1m --json\n"
     "  rdmadev-perf read_bw --size 8..1m --qps 4 --loss 1% --verify\n"
+    "  rdmadev-perf --listen & rdmadev-perf write_bw,send_lat --connect 192.0.2.1\n"
     "  rdmadev-perf --no-pci --no-huge -m 256 --vdev=net_ring0 -- send_lat \\\n"
     "      --device roce,port=net_ring0,ip=192.0.2.1,mtu=4096,loopback=port";
 
@@ -51,7 +50,7 @@ template <class T> T parse_count(const std::string &text, uint64_t least, uint64
 uint32_t parse_mtu(const std::string &text)
 {
     const uint64_t mtu = app::parse_size(text);
-    if (mtu < 256 || mtu > 4096 || !std::has_single_bit(mtu)) {
+    if (mtu < kMinMtu || mtu > kMaxMtu || !std::has_single_bit(mtu)) {
         throw std::invalid_argument(fmt::format("'{}' is not 256, 512, 1024, 2048 or 4096", text));
     }
     return static_cast<uint32_t>(mtu);
@@ -91,6 +90,7 @@ public:
         describe_run();
         describe_requests();
         describe_path();
+        describe_peer();
     }
 
     /// False if it has answered --help or --version.
@@ -114,6 +114,7 @@ public:
         } catch (const CLI::ParseError &error) {
             throw std::invalid_argument(error.what() + (like_eal ? hint : ""));
         }
+        settle_peer();
         return true;
     }
 
@@ -179,14 +180,23 @@ private:
         app_.add_flag("--verify", options_.verify, "Check every byte and every atomic's result");
         app_.add_flag_callback(
             "--no-bare", [this] { options_.beside_bare = false; },
-            "Do not measure bare in turn with each bandwidth test");
+            "Do not measure bare in turn with each test");
         app_.add_flag("--json", options_.json, "Print one JSON object in place of the table");
     }
 
     void describe_requests()
     {
-        add("-q,--qps,--qp", "N", "Queue pairs (1)",
+        add("-q,--qps,--qp", "N", "Queue pairs (one for each lcore)",
             [this](Text text) { options_.qps = parse_count<uint32_t>(text, 1, kMaxQps); });
+        add("--busy-qps", "N", "Connect --qps, but drive only this many (all)",
+            [this](Text text) { options_.busy_qps = parse_count<uint32_t>(text, 1, kMaxQps); });
+        add("-c,--connection", "TYPE", "RC (the default), UC or UD", [this](Text text) {
+            constexpr std::array kTypes{RDMADEV_QPT_RC, RDMADEV_QPT_UC, RDMADEV_QPT_UD};
+            options_.transport = kTypes.at(parse_choice(text, {"rc", "uc", "ud"}));
+        });
+        app_.add_flag("-b,--bidirectional", options_.bidirectional, "Send both ways at once");
+        app_.add_flag("--srq,--use-srq", options_.srq,
+                      "Receive through a shared queue on each lcore");
         add("-t,--depth,--tx-depth", "N", "Requests in flight on each QP (128; fewer above 32k)",
             [this](Text text) { options_.depth = parse_count<uint32_t>(text, 1, kMaxDepth); });
         add("-l,--burst,--post_list", "N", "Requests in each post (32, or half the depth if less)",
@@ -216,7 +226,7 @@ private:
     void describe_path()
     {
         CLI::Option *device =
-            add("-d,--device", "SPEC", "Once for both ends, or twice for one end on each",
+            add("-d,--device", "SPEC", "Once for this process, or twice for one end on each",
                 [this](Text text) {
                     if (options_.devices.size() == 2) {
                         throw std::invalid_argument("there are only two ends");
@@ -230,15 +240,47 @@ private:
             ->excludes(device);
         add("-m,--mtu", "BYTES", "Path MTU, 256 to 4096 (the largest that the devices allow)",
             [this](Text text) { options_.mtu = parse_mtu(text); });
+        add("--queues", "N", "The port's queues each way (one for each lcore; on memif 1)",
+            [this](Text text) { options_.queues = parse_count<uint16_t>(text, 1, RTE_MAX_LCORE); });
         add("--loss", "FRACTION", "Drop this share of packets each way, such as 0.01 or 1%",
             [this](Text text) { options_.loss = app::parse_fraction(text); });
         add("--seed", "N", "Decides which packets --loss drops (1)",
             [this](Text text) { options_.seed = app::parse_size(text); });
-        add("-u,--timeout,--qp-timeout", "N", "Resend after 4.096 us * 2^N (14; 8 with --loss)",
+        add("-u,--timeout,--qp-timeout", "N",
+            "Resend after 4.096 us * 2^N (14; 8 or 11 with --loss)",
             [this](Text text) { options_.timeout = parse_count<uint8_t>(text, 1, kMaxTimeout); });
     }
 
+    void describe_peer()
+    {
+        CLI::Option *listen =
+            app_.add_flag("--listen", options_.listen, "Serve one client's run, and exit");
+        app_.add_flag("--forever", options_.forever, "With --listen, serve one run after another")
+            ->needs(listen);
+        add("--connect", "ADDRESS[:PORT]", "Run against a listener", [this](Text text) {
+            peer_ = text;
+        })->excludes(listen);
+        add("-p,--port", "N", fmt::format("The listener's port ({})", kDefaultPort),
+            [this](Text text) { options_.port = parse_count<uint16_t>(text, 1, UINT16_MAX); });
+    }
+
+    /// What depends on more than one option.
+    void settle_peer()
+    {
+        if (peer_) {
+            rdmadev_address &address = options_.connect.emplace();
+            if (rdmadev_address_parse(peer_->c_str(), options_.port, &address) < 0) {
+                throw std::invalid_argument(fmt::format("--connect: {}", rdmadev_last_error()));
+            }
+            options_.port = address.port;
+        }
+        if (options_.two_processes() && options_.devices.size() > 1) {
+            throw std::invalid_argument("with --listen or --connect a process has one --device");
+        }
+    }
+
     Options &options_;
+    std::optional<std::string> peer_;
     CLI::App app_{kDescription, "rdmadev-perf"};
 };
 

@@ -8,30 +8,45 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-Json result_object(const Result &result)
+Json result_object(const Result &result, Role role)
 {
     const Case &c = result.settings;
+    const Figures &figures = result.figures;
     Json object;
     object["test"] = c.test.name;
     object["size"] = c.size;
-    object["mops"] = result.tally.mops();
-    object["gbps"] = result.tally.gbps(c.size);
+    object["mops"] = figures.tally.mops();
+    object["gbps"] = figures.tally.gbps(c.size);
     object["errors"] = result.error.empty() ? 0 : 1;
     object["verified"] = result.verified();
-    if (const auto &latency = result.latency) {
+    if (const auto &latency = figures.latency) {
         object["min_us"] = latency->min_us;
         object["p50_us"] = latency->p50_us;
         object["p99_us"] = latency->p99_us;
         object["max_us"] = latency->max_us;
     }
-    if (const auto &bare = result.bare) {
+    if (const auto &bare = figures.bare) {
         object["bare_mops"] = bare->tally.mops();
         object["bare_gbps"] = bare->tally.gbps(c.size);
         object["bare_ratio"] = bare->ratio;
     }
-    object["messages"] = result.tally.messages;
-    object["seconds"] = result.tally.seconds;
+    if (const auto &bare = figures.bare_latency) {
+        object["bare_p50_us"] = bare->p50_us;
+        object["added_us"] = bare->added_us;
+    }
+    object["messages"] = figures.tally.messages;
+    object["seconds"] = figures.tally.seconds;
+    object["lost_messages"] = figures.lost_messages;
+    if (!c.is_bare()) {
+        object["connection"] = rdmadev_qp_type_name(c.transport);
+        object["connect_seconds"] = figures.connect_seconds;
+        object["bytes_per_qp"] = result.bytes_per_qp;
+    }
+    object["bidirectional"] = c.bidirectional;
+    object["srq"] = c.srq;
+    object["lcores"] = std::min(c.lcores(role), c.busy_qps);
     object["qps"] = c.qps;
+    object["busy_qps"] = c.busy_qps;
     object["depth"] = c.depth;
     object["burst"] = c.burst;
     object["signal_every"] = c.signal_every;
@@ -42,8 +57,8 @@ Json result_object(const Result &result)
             c.opcode == RDMADEV_WR_ATOMIC_FETCH_AND_ADD ? "fetch_and_add" : "cmp_and_swap";
     }
     object["loss"] = c.loss.tx;
-    object["dropped_packets"] = result.dropped_packets;
-    object["resent_packets"] = result.resent_packets;
+    object["dropped_packets"] = result.packets.dropped;
+    object["resent_packets"] = result.packets.resent;
     return object;
 }
 
@@ -54,16 +69,26 @@ std::string to_json(const Report &report)
     Json object;
     Json &results = object["results"] = Json::array();
     for (const Result &result : report.results) {
-        results.push_back(result_object(result));
+        results.push_back(result_object(result, report.setup->role.value_or(Role::kClient)));
     }
     object["version"] = rdmadev_version();
     if (const auto &setup = report.setup) {
         object["devices"] = setup->devices;
-        object["path"] = setup->crosses_port ? "port" : "internal";
+        object["path"] = setup->terms.crosses_port ? "port" : "internal";
         object["engine"] = setup->service_engine ? "service" : "inline";
-        object["mtu"] = setup->mtu;
+        object["mtu"] = setup->terms.mtu;
+        object["lcores"] = setup->own_lcores();
+        if (setup->role) {
+            object["role"] = setup->role == Role::kClient ? "client" : "listener";
+            object["peer"] = setup->peer;
+            object["peer_lcores"] = setup->peer_lcores();
+        }
     }
     object["interrupted"] = report.interrupted;
+    object["buffers_returned"] = report.buffers_returned;
+    if (report.flushed_requests) {
+        object["flushed_requests"] = *report.flushed_requests;
+    }
     if (!report.error.empty()) {
         object["error"] = report.error;
     }

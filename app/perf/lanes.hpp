@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
-#include "connection.hpp"
-#include "verify.hpp"
+#include "buffers.hpp"
+#include "testbed.hpp"
 
 #include <rte_branch_prediction.h>
 
@@ -11,28 +11,52 @@
 #include <span>
 #include <vector>
 
-// What each end does in the timed loops. A lane is one QP with its requests, which are built once
-// and posted again and again. Without Verify nothing here touches a message's bytes.
+// What an lcore does in the timed loops. A lane is one QP of a case. Requests are built once for
+// each group of buffers and posted again and again, so a further busy lane adds only its counts,
+// and an idle one nothing. Without verify nothing here touches a message's bytes.
 namespace rdmadev::perf {
 
 inline constexpr uint32_t kCompletionBurst = 64;
+
+/// A failed completion, with its status and what to check.
+std::string describe(const rdmadev_wc &wc);
 
 // Both throw std::runtime_error with the cause.
 [[noreturn]] void fail_completion(const rdmadev_wc &wc);
 [[noreturn]] void fail_post();
 
-/// Requests that repeat with a period, laid out so that a burst from any place is one array.
-template <class Request> class RequestRing {
-public:
-    RequestRing(const Buffers &buffers, size_t lane, uint32_t period, uint32_t burst,
+struct Link {
+    CmTag tag;
+    Qp qp;
+    /// For UD.
+    uint32_t peer_qp_num = 0;
+};
+
+/// One lcore's part of an end.
+struct Share {
+    rdmadev_worker *worker;
+    Cq send_cq;
+    Cq recv_cq;
+    Srq srq;
+    uint32_t srq_depth = 0;
+    Ah ah;
+    /// In the order of their lanes.
+    std::vector<const Link *> busy;
+};
+
+/// Requests that go round a group of buffers, laid out so that a burst from any place is one array.
+template <class Request> struct RequestRing {
+    RequestRing(const Buffers &buffers, size_t lane, uint32_t length, uint32_t headroom,
                 Request request)
-        : period_(period), sges_(period + burst - 1)
+        : sges(length)
     {
-        for (rdmadev_sge &sge : sges_) {
-            sge = buffers.at(lane, requests_.size()).sge();
+        for (rdmadev_sge &sge : sges) {
+            sge = buffers.of(message_id(lane, requests.size())).sge();
+            sge.addr -= headroom;
+            sge.length += headroom;
             request.sg_list = &sge;
             request.num_sge = sge.length == 0 ? 0 : 1;
-            requests_.push_back(request);
+            requests.push_back(request);
         }
     }
     RequestRing(const RequestRing &) = delete;
@@ -40,230 +64,243 @@ public:
     RequestRing &operator=(const RequestRing &) = delete;
     ~RequestRing() = default;
 
-    [[nodiscard]] std::span<Request> all() { return requests_; }
-    [[nodiscard]] Request *from(MessageId id) { return &requests_[id % period_]; }
-
-private:
-    uint32_t period_;
-    std::vector<rdmadev_sge> sges_;
-    std::vector<Request> requests_;
+    std::vector<rdmadev_sge> sges;
+    std::vector<Request> requests;
 };
 
-/// Posts requests and takes their completions, keeping each QP as full as the depth allows.
-template <bool Verify> class Initiator {
+/// Posts requests and takes their completions, keeping each QP as full as the window allows.
+class Sender {
 public:
-    Initiator(const End &end, const Buffers &remote, const Case &c)
-        : case_(c), local_(end.local.value()), remote_(remote), cq_(end.send_cq),
-          flags_(c.inline_size == 0 ? 0 : uint16_t{RDMADEV_SEND_INLINE})
-    {
-        // A compare-and-swap of the filler for itself succeeds every time.
-        const rdmadev_send_wr model{
-            .opcode = c.opcode, .flags = flags_, .atomic = {kFiller, kFiller}};
-        for (const Qp &qp : end.qps) {
-            const size_t index = lanes_.size();
-            const MessageId first = first_message(index);
-            lanes_.push_back({qp, first, first, first, {local_, index, c.depth, c.burst, model}});
-            for (uint64_t place = 0; rdmadev_send_wr & request : lanes_.back().requests.all()) {
-                const Buffer &target = remote.at(index, place++);
-                request.remote_addr = target.address();
-                request.rkey = target.rkey;
-            }
-        }
-    }
+    Sender(const Case &c, const Share &share, const Buffers &local, RemoteBuffers remote);
 
     /// Shares out more messages among the QPs, in turn, and starts posting them.
-    void start(uint64_t messages)
-    {
-        unfinished_ += messages;
-        for (size_t left = std::min<uint64_t>(messages, lanes_.size()); left > 0; --left) {
-            const uint64_t share = left == 1 ? messages : messages / left;
-            messages -= share;
-            Lane &lane = lanes_[next_lane_];
-            next_lane_ = next_lane_ + 1 == lanes_.size() ? 0 : next_lane_ + 1;
-            lane.limit += share;
-            top_up(lane);
-        }
-    }
-
+    void start(uint64_t messages);
     /// Gives up the messages that come after each QP's next signalled one.
-    void wind_down()
+    void wind_down();
+
+    /// Posts the message that has this place on a lane, now or when there is room.
+    void send_one(size_t lane_index, uint64_t place)
     {
-        for (Lane &lane : lanes_) {
-            const uint64_t every = case_.signal_every;
-            const MessageId limit = std::min(lane.limit, (lane.posted + every - 1) / every * every);
-            unfinished_ -= lane.limit - limit;
-            lane.limit = limit;
+        Lane &lane = lanes_[lane_index];
+        if (likely(++lane.limit <= lane.completed + window_)) {
+            post(lane, 1, place);
         }
     }
+    /// After send_one(): has the unsignalled messages acknowledged.
+    void flush();
 
     void step()
     {
         const std::span taken{wc_.data(), rdmadev_cq_poll(cq_, wc_.data(), kCompletionBurst)};
         for (const rdmadev_wc &wc : taken) {
             if (unlikely(wc.status != RDMADEV_WC_SUCCESS)) {
-                fail_completion(wc);
+                fail(taken);
             }
-            complete(lanes_[lane_of(wc.wr_id)], wc.wr_id + 1);
+            lanes_[lane_of(wc.wr_id)].completed = place_of(wc.wr_id) + 1;
         }
+        awaited_ -= taken.size();
         for (const rdmadev_wc &wc : taken) {
             top_up(lanes_[lane_of(wc.wr_id)]);
         }
     }
 
-    [[nodiscard]] bool idle() const { return unfinished_ == 0; }
-    [[nodiscard]] uint64_t completed() const { return completed_; }
-    /// The message that start() posts first.
-    [[nodiscard]] Transfer upcoming() const { return transfer(lanes_[next_lane_].posted); }
+    /// A lane with messages left to post always has a signalled one out.
+    [[nodiscard]] bool idle() const { return awaited_ == 0; }
+    [[nodiscard]] uint64_t posted() const { return posted_; }
+
+    /// While the QPs drain: takes completions of any status. Returns how many were flushed.
+    uint64_t collect();
 
 private:
+    static constexpr uint64_t kUnsignalled = UINT64_MAX;
+
     struct Lane {
         rdmadev_qp *qp;
-        // Each is the first message that is not so: completed <= posted <= limit.
-        MessageId completed;
-        MessageId posted;
-        MessageId limit;
-        RequestRing<rdmadev_send_wr> requests;
+        rdmadev_send_wr *requests;
+        uint32_t number;
+        uint32_t peer_qp_num;
+        // Each is the first place that is not so: completed <= posted <= limit.
+        uint64_t completed = 0;
+        uint64_t posted = 0;
+        uint64_t limit = 0;
     };
-
-    [[nodiscard]] Transfer transfer(MessageId id) const
-    {
-        return {id, local_.of(id).bytes, remote_.of(id).bytes};
-    }
-
-    void complete(Lane &lane, MessageId end)
-    {
-        if constexpr (Verify) {
-            for (MessageId id = lane.completed; id < end; ++id) {
-                confirm(case_.opcode, transfer(id));
-            }
-        }
-        completed_ += end - lane.completed;
-        unfinished_ -= end - lane.completed;
-        lane.completed = end;
-    }
 
     void top_up(Lane &lane)
     {
-        const MessageId end = std::min(lane.limit, lane.completed + case_.depth);
+        const uint64_t end = std::min(lane.limit, lane.completed + window_);
         while (lane.posted < end) {
-            post(lane, static_cast<uint32_t>(std::min<uint64_t>(end - lane.posted, case_.burst)));
+            post(lane, static_cast<uint32_t>(std::min<uint64_t>(end - lane.posted, case_.burst)),
+                 lane.posted);
         }
     }
 
-    void post(Lane &lane, uint32_t count)
+    void post(Lane &lane, uint32_t count, uint64_t place)
     {
-        const std::span burst{lane.requests.from(lane.posted), count};
-        if constexpr (Verify) {
-            for (MessageId id = lane.posted; rdmadev_send_wr & request : burst) {
-                stage(request, transfer(id++));
-            }
+        const std::span burst{lane.requests + place % case_.slots, count};
+        if (unlikely(personal_)) {
+            personalise(burst, lane, place);
         }
         const uint32_t every = case_.signal_every;
         const uint64_t first_signalled = every - 1 - lane.posted % every;
-        const auto flag_signalled = [&](uint16_t flags) {
-            const auto set = [&](uint64_t i) {
-                burst[i].wr_id = lane.posted + i;
-                burst[i].flags = flags;
-            };
+        const bool signal_last = lane.posted + count == lane.limit && ends_signalled_ &&
+                                 (lane.posted + count) % every != 0;
+        const auto for_signalled = [&](auto act) {
             for (uint64_t i = first_signalled; i < count; i += every) {
-                set(i);
+                act(burst[i], i);
             }
-            if (lane.posted + count == lane.limit) {
-                set(count - 1);
+            if (signal_last) {
+                act(burst.back(), count - 1);
             }
         };
-        flag_signalled(flags_ | RDMADEV_SEND_SIGNALED);
-        // The queue is as deep as the lane, so it has room.
+        const MessageId first = message_id(&lane - lanes_.data(), lane.posted);
+        for_signalled([&](rdmadev_send_wr &request, uint64_t i) {
+            request.wr_id = first + i;
+            request.flags = flags_ | RDMADEV_SEND_SIGNALED;
+        });
+        // The queue is as deep as the window, so it has room.
         if (unlikely(rdmadev_post_send(lane.qp, burst.data(), count) != count)) {
             fail_post();
         }
-        flag_signalled(flags_);
+        for_signalled([&](rdmadev_send_wr &request, uint64_t /*i*/) {
+            request.wr_id = kUnsignalled;
+            request.flags = flags_;
+            ++awaited_;
+        });
         lane.posted += count;
+        posted_ += count;
     }
 
+    void personalise(std::span<rdmadev_send_wr> burst, const Lane &lane, uint64_t place) const;
+    [[noreturn]] void fail(std::span<const rdmadev_wc> taken);
+    void account(std::span<const rdmadev_wc> taken);
+
     Case case_;
-    const Buffers &local_;
-    const Buffers &remote_;
     rdmadev_cq *cq_;
+    uint32_t window_;
     uint16_t flags_;
+    bool ends_signalled_;
+    /// Whether requests differ by more than their buffers.
+    bool personal_;
+    std::vector<RequestRing<rdmadev_send_wr>> rings_;
     std::vector<Lane> lanes_;
     size_t next_lane_ = 0;
-    uint64_t unfinished_ = 0;
-    uint64_t completed_ = 0;
+    /// Signalled requests that have not completed.
+    uint64_t awaited_ = 0;
+    uint64_t posted_ = 0;
+    uint64_t flushed_ = 0;
     std::array<rdmadev_wc, kCompletionBurst> wc_{};
 };
 
 /// Takes the completions of receives, and posts as many again.
-template <bool Verify> class Receiver {
+class Receiver {
 public:
-    Receiver(const End &end, const Case &c)
-        : buffers_(end.exposed.value()), cq_(end.recv_cq), depth_(c.receive_depth())
+    Receiver(const Case &c, const Share &share, const Buffers &buffers);
+
+    /// Takes all that has arrived.
+    void step()
     {
-        for (const Qp &qp : end.qps) {
-            const size_t index = lanes_.size();
-            lanes_.push_back(
-                {qp, first_message(index), {buffers_, index, c.depth, depth_, {.wr_id = index}}});
-            post(lanes_.back(), depth_);
+        for (bool more = true; more;) {
+            const std::span<const rdmadev_wc> taken = take(kCompletionBurst);
+            if (unlikely(case_.verify)) {
+                for (const rdmadev_wc &wc : taken) {
+                    identify(wc);
+                }
+            }
+            restock(taken);
+            more = taken.size() == kCompletionBurst;
         }
     }
 
-    void step()
+    // The parts of step(), for a ping-pong to put its reply between.
+    std::span<const rdmadev_wc> take(uint32_t most)
     {
-        const uint32_t count = rdmadev_cq_poll(cq_, wc_.data(), kCompletionBurst);
-        for (uint32_t next = 0; next < count;) {
-            const uint64_t index = wc_[next].wr_id;
-            Lane &lane = lanes_[index];
-            uint32_t run = 0;
-            for (; next < count && wc_[next].wr_id == index; ++next) {
-                run += take(wc_[next], lane.posted - depth_ + run) ? 1 : 0;
+        const std::span taken{wc_.data(), rdmadev_cq_poll(cq_, wc_.data(), most)};
+        stock_ -= taken.size();
+        for (const rdmadev_wc &wc : taken) {
+            if (unlikely(wc.status != RDMADEV_WC_SUCCESS)) {
+                fail(taken);
             }
-            received_ += run;
-            post(lane, run);
+        }
+        received_ += taken.size();
+        return taken;
+    }
+
+    /// Says which message it was, and with verify checks it.
+    MessageId identify(const rdmadev_wc &wc)
+    {
+        const uint32_t lane = static_cast<const CmTag *>(rdmadev_qp_context(wc.qp))->lane;
+        uint64_t &next = next_place_[lane];
+        // The immediate holds the low bits of the place.
+        const int64_t gap = numbered_ ? static_cast<int32_t>(wc.imm_data - next) : 0;
+        const MessageId id = message_id(lane, place_of(next + gap));
+        next = place_of(id) + 1;
+        if (unlikely(case_.verify)) {
+            check(wc, id);
+        }
+        return id;
+    }
+
+    void restock(std::span<const rdmadev_wc> taken)
+    {
+        if (unlikely(case_.verify)) {
+            for (const rdmadev_wc &wc : taken) {
+                post_own_buffer(wc.qp, wc.wr_id);
+            }
+            return;
+        }
+        while (!taken.empty()) {
+            rdmadev_qp *qp = taken.front().qp;
+            auto run = static_cast<uint32_t>(srq_ != nullptr ? taken.size() : 1);
+            while (run < taken.size() && taken[run].qp == qp) {
+                ++run;
+            }
+            post_shared_buffers(qp, run);
+            taken = taken.subspan(run);
         }
     }
 
     [[nodiscard]] uint64_t received() const { return received_; }
 
+    /// While the QPs drain: takes completions of any status. Returns how many were flushed.
+    uint64_t collect();
+    /// An SRQ keeps the receives that no QP had taken.
+    [[nodiscard]] bool all_returned() const { return stock_ == 0 || srq_ != nullptr; }
+
 private:
-    struct Lane {
-        rdmadev_qp *qp;
-        MessageId posted;
-        RequestRing<rdmadev_recv_wr> requests;
-    };
-
-    /// A flushed receive is passed over, since a send's completion will give the cause.
-    [[nodiscard]] bool take(const rdmadev_wc &wc, MessageId id) const
+    void post(rdmadev_qp *qp, const rdmadev_recv_wr *requests, uint32_t count)
     {
-        if (unlikely(wc.status != RDMADEV_WC_SUCCESS)) {
-            if (wc.status != RDMADEV_WC_WR_FLUSH_ERR) {
-                fail_completion(wc);
-            }
-            return false;
-        }
-        if constexpr (Verify) {
-            check_received(buffers_.of(id).bytes, wc.byte_len, id);
-        }
-        return true;
-    }
-
-    void post(Lane &lane, uint32_t count)
-    {
-        if constexpr (Verify) {
-            for (MessageId id = lane.posted; id < lane.posted + count; ++id) {
-                spoil_pattern(buffers_.of(id).bytes, id);
-            }
-        }
-        if (unlikely(rdmadev_post_recv(lane.qp, lane.requests.from(lane.posted), count) != count)) {
+        const uint32_t accepted = srq_ != nullptr ? rdmadev_post_srq_recv(srq_, requests, count)
+                                                  : rdmadev_post_recv(qp, requests, count);
+        stock_ += accepted;
+        if (unlikely(accepted != count)) {
             fail_post();
         }
-        lane.posted += count;
     }
 
+    void post_shared_buffers(rdmadev_qp *qp, uint32_t count)
+    {
+        post(qp, &ring_.requests[next_slot_], count);
+        next_slot_ = (next_slot_ + count) % case_.slots;
+    }
+
+    void post_own_buffer(rdmadev_qp *qp, size_t index);
+    void check(const rdmadev_wc &wc, MessageId id) const;
+    [[noreturn]] void fail(std::span<const rdmadev_wc> taken);
+
+    Case case_;
     const Buffers &buffers_;
     rdmadev_cq *cq_;
-    uint32_t depth_;
-    std::vector<Lane> lanes_;
+    rdmadev_srq *srq_;
+    bool numbered_;
+    uint32_t header_size_;
+    RequestRing<rdmadev_recv_wr> ring_;
+    uint32_t next_slot_ = 0;
+    /// By lane.
+    std::vector<uint64_t> next_place_;
+    /// Receives that have not completed.
+    uint64_t stock_ = 0;
     uint64_t received_ = 0;
+    uint64_t flushed_ = 0;
     std::array<rdmadev_wc, kCompletionBurst> wc_{};
 };
 

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: BSD-3-Clause
+#include "client.hpp"
 #include "command_line.hpp"
 #include "eal.hpp"
 #include "report.hpp"
 #include "text.hpp"
-#include "workload.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -21,6 +21,9 @@ namespace {
 
 constexpr int kExitUsage = 2;
 constexpr int kExitInterrupted = 128 + SIGINT;
+/// A listener cannot know what its client will ask for.
+constexpr unsigned kListenerMemoryMib = 1024;
+constexpr int kIdleWaitMs = 1;
 
 /// Takes standard output for the results. Whatever EAL and drivers print goes to standard error.
 class Output {
@@ -56,83 +59,195 @@ std::vector<std::string> eal_options(const Options &options, const std::vector<C
     if (!options.eal.empty()) {
         return options.eal;
     }
-    return app::Eal::standalone_options(
-        {.memory_mib = eal_memory_mib(plan), .service_core = options.service_engine});
+    app::Eal::Needs needs{.memory_mib = options.listen ? kListenerMemoryMib : eal_memory_mib(plan),
+                          .service_core = options.service_engine};
+    if (options.two_processes()) {
+        // The two take neighbouring CPUs, and a pair with the next --port the ones after those.
+        const unsigned cpus = options.service_engine ? 2 : 1;
+        needs.cpu_place = (2U * options.port + (options.listen ? 1 : 0)) * cpus;
+    }
+    return app::Eal::standalone_options(needs);
 }
 
-Setup setup_of(const Testbed &testbed)
-{
-    Setup setup{.crosses_port = testbed.crosses_port(), .mtu = testbed.mtu()};
-    for (const Station &station : testbed.stations()) {
-        setup.devices.push_back(station.spec);
-        setup.service_engine = setup.service_engine || station.device.info().service_engine;
-    }
-    return setup;
-}
+/// Gathers one run's report, and prints it: a table as it goes, or JSON at the end.
+class Reporter {
+public:
+    Reporter(const Options &options, const Output &output) : options_(options), output_(output) {}
 
-/// Adds to @p report as it goes, and throws at the first failure.
-void run_plan(const Options &options, std::vector<Case> plan, const Output &output, Report &report)
-{
-    const app::Eal eal("rdmadev-perf", eal_options(options, plan));
-    const Testbed testbed(options);
-    for (const Station &station : testbed.stations()) {
-        check_limits(plan, options, station.device.info());
-    }
-    const Setup &setup = report.setup.emplace(setup_of(testbed));
-    // The tour does without bare where there is no port for it.
-    if (!setup.crosses_port && std::erase_if(plan, std::mem_fn(&Case::is_bare)) > 0 &&
-        !options.tests.empty()) {
-        throw std::runtime_error("bare needs a path through a port, and these packets stay inside "
-                                 "the device: give two devices, or loopback=port on a port that "
-                                 "loops back");
-    }
-    if (!options.json) {
-        output.print(describe(setup));
-    }
-
-    Table table;
-    ProgressLine line;
-    for (const Case &c : plan) {
-        const Result result = measure(testbed, c, [&](const Result &so_far) { line.show(so_far); });
-        line.clear();
-        if (!result.error.empty()) {
-            report.results.push_back(result);
-            throw std::runtime_error(fmt::format("{} at size {} failed: {}", c.test.name,
-                                                 app::format_size(c.size), result.error));
+    void add_setup(const Testbed &testbed, const Side &side)
+    {
+        Setup &setup = report_.setup.emplace(Setup{.terms = side.terms()});
+        for (const Station &station : testbed.stations()) {
+            setup.devices.push_back(station.spec());
+            setup.service_engine = setup.service_engine || station.info().service_engine;
         }
-        if (result.tally.messages > 0) {
-            report.results.push_back(result);
-            if (!options.json) {
-                output.print(table.row(result));
+        if (options_.two_processes()) {
+            std::array<char, RDMADEV_GID_STRLEN> text{};
+            setup.role = options_.listen ? Role::kServer : Role::kClient;
+            setup.peer = rdmadev_gid_format(&side.peer().gid, text.data());
+        }
+        print_text(describe(setup));
+    }
+
+    void add_result(const Result &result)
+    {
+        if (!result.error.empty()) {
+            report_.results.push_back(result);
+            add_error(fmt::format("{} at size {} failed: {}", result.settings.test.name,
+                                  app::format_size(result.settings.size), result.error));
+        } else if (result.figures.tally.messages > 0) {
+            report_.results.push_back(result);
+            print_text(table_.row(result));
+        }
+    }
+
+    void add_ending(const Ending &ending)
+    {
+        report_.interrupted = ending.error.empty();
+        add_error(ending.error);
+        report_.flushed_requests = ending.flushed_requests;
+        if (!ending.buffers_returned) {
+            add_loss("the QPs did not give back all that was posted to them");
+        }
+    }
+
+    void add_missing_mbufs(unsigned count)
+    {
+        if (count > 0) {
+            add_loss(fmt::format("{} mbufs did not come back to their pool", count));
+        }
+    }
+
+    /// The first one stands.
+    void add_error(const std::string &error)
+    {
+        report_.error = report_.error.empty() ? error : report_.error;
+    }
+
+    /// Prints what is left, starts afresh, and returns the exit status.
+    int close()
+    {
+        const Report report = std::exchange(report_, {});
+        table_ = {};
+        if (options_.json) {
+            output_.print(to_json(report));
+        }
+        if (report.error.empty()) {
+            return report.interrupted ? kExitInterrupted : EXIT_SUCCESS;
+        }
+        fmt::print(stderr, "rdmadev-perf: {}\n", report.error);
+        if (report.flushed_requests && report.buffers_returned && !report.results.empty()) {
+            fmt::print(
+                stderr,
+                "rdmadev-perf: drained: {} requests were flushed, and all buffers came back\n",
+                *report.flushed_requests);
+        }
+        return EXIT_FAILURE;
+    }
+
+private:
+    void print_text(const std::string &text) const
+    {
+        if (!options_.json) {
+            output_.print(text);
+        }
+    }
+
+    void add_loss(const std::string &what)
+    {
+        report_.buffers_returned = false;
+        report_.error += (report_.error.empty() ? "" : " Also, ") + what;
+    }
+
+    const Options &options_;
+    const Output &output_;
+    Report report_;
+    Table table_;
+};
+
+void run_client(Testbed &testbed, const Options &options, const std::vector<Case> &first_plan,
+                Reporter &reporter)
+{
+    Client client(testbed, options);
+    ProgressLine line;
+    bool measuring = false;
+    try {
+        client.connect(control_timeout(first_plan));
+        const std::vector<Case> plan = make_plan(options, client.side().terms());
+        for (const Station &station : testbed.stations()) {
+            check_limits(plan, options, station.info());
+        }
+        reporter.add_setup(testbed, client.side());
+        for (const Case &c : plan) {
+            measuring = true;
+            client.measure(c, [&](const Result &so_far) { line.show(so_far); });
+            measuring = false;
+            line.clear();
+            reporter.add_result(client.result());
+        }
+        client.say_goodbye();
+    } catch (const std::invalid_argument &) {
+        client.give_up();
+        throw;
+    } catch (const std::exception &) {
+        line.clear();
+        const Ending ending = client.give_up();
+        if (measuring) {
+            reporter.add_result(client.result());
+        }
+        reporter.add_ending(ending);
+    }
+}
+
+void serve_one_run(Testbed &testbed, const Options &options, Reporter &reporter)
+{
+    Server server(testbed, options,
+                  {.on_client = [&](const Side &side) { reporter.add_setup(testbed, side); },
+                   .on_result = [&](const Result &result) { reporter.add_result(result); }});
+    const Station &station = testbed.station(Role::kServer);
+    const rdmadev_address own{station.info().gid, options.port};
+    std::array<char, RDMADEV_ADDRESS_STRLEN> text{};
+    fmt::print(stderr, "Listening on {}\n", rdmadev_address_format(&own, text.data()));
+    try {
+        while (!server.has_client()) {
+            if (server.step() == 0) {
+                rdmadev_worker_wait(station.worker(0), kIdleWaitMs);
             }
         }
-        if (interrupt_requested.load(std::memory_order_relaxed)) {
-            report.interrupted = true;
-            return;
+        for (Courtesy courtesy; !server.is_over();) {
+            courtesy.after_turn(server.step());
         }
+    } catch (const std::exception &) {
+        reporter.add_ending(server.give_up());
     }
 }
 
 int run(const Options &options)
 {
-    const std::vector<Case> plan = make_plan(options);
+    // A listener has no plan of its own, and the client's may yet change with what it finds.
+    const std::vector<Case> plan = options.listen ? std::vector<Case>{} : make_plan(options);
     const Output output;
     catch_interrupts();
-    Report report;
+    Reporter reporter(options, output);
     try {
-        run_plan(options, plan, output, report);
+        const app::Eal eal("rdmadev-perf", eal_options(options, plan));
+        Testbed testbed(options);
+        if (options.listen) {
+            serve_one_run(testbed, options, reporter);
+            while (options.forever && !interrupt_requested.load(std::memory_order_relaxed)) {
+                reporter.close();
+                serve_one_run(testbed, options, reporter);
+            }
+        } else {
+            run_client(testbed, options, plan, reporter);
+        }
+        reporter.add_missing_mbufs(testbed.close());
     } catch (const std::invalid_argument &) {
         throw; // Wrong arguments leave standard output empty.
     } catch (const std::exception &error) {
-        report.error = error.what();
+        reporter.add_error(error.what());
     }
-    if (options.json) {
-        output.print(to_json(report));
-    }
-    if (!report.error.empty()) {
-        throw std::runtime_error(report.error);
-    }
-    return report.interrupted ? kExitInterrupted : EXIT_SUCCESS;
+    return reporter.close();
 }
 
 } // namespace

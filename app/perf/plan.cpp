@@ -7,7 +7,10 @@
 #include <rte_common.h>
 
 #include <algorithm>
+#include <bit>
 #include <cctype>
+#include <cmath>
+#include <numeric>
 #include <stdexcept>
 
 namespace rdmadev::perf {
@@ -25,10 +28,22 @@ constexpr size_t kBytesInFlight = 4 * kMiB;
 constexpr size_t kBufferBudget = 64 * kMiB;
 /// At each end, when they cannot share.
 constexpr size_t kVerifyBudget = kMaxSize;
+/// Verify works in rounds, which it makes this many times the depth while they stay small.
+constexpr size_t kVerifyDepths = 8;
+constexpr size_t kSmallRound = 16 * kMiB;
 constexpr size_t kMaxInFlight = kMiB;
+/// In all the send queues, idle ones included.
+constexpr size_t kMaxQueued = 8 * kMiB;
+constexpr uint32_t kPingsPerCompletion = 16;
+/// Nothing holds back a sender that needs no ACKs, so a receiver must outlast whole bursts.
+constexpr uint32_t kUnreliableReceives = 256;
 constexpr uint32_t kMaxPoolSize = UINT16_MAX - RTE_PKTMBUF_HEADROOM - RTE_CACHE_LINE_SIZE + 1;
 /// 1 ms. With the library's default, a lossy run would measure little but waiting.
 constexpr uint8_t kLossyTimeout = 8;
+/// 8 ms, where the other end may lose its CPU for longer than seven of those.
+constexpr uint8_t kLossyTimeoutApart = 11;
+/// 268 ms, so a peer counts as gone after 2 s.
+constexpr uint8_t kControlTimeout = 16;
 
 /// Plans longer than this give each case less time by default.
 constexpr size_t kShortPlan = 4;
@@ -70,7 +85,7 @@ uint32_t parse_message_size(std::string_view text)
     return static_cast<uint32_t>(size);
 }
 
-std::vector<uint32_t> sizes_for(const Test &test, const Options &options)
+std::vector<uint32_t> sizes_for(const Test &test, const Options &options, const Terms &terms)
 {
     if (test.verb == Verb::kAtomic) {
         return {kAtomicSize};
@@ -81,10 +96,39 @@ std::vector<uint32_t> sizes_for(const Test &test, const Options &options)
     if (test.latency) {
         return {8};
     }
+    if (options.transport == RDMADEV_QPT_UD) {
+        return options.tests.empty() ? std::vector{8U, terms.mtu} : std::vector{terms.mtu};
+    }
     if (options.tests.empty()) {
         return {8, 4 * kKiB, kMiB};
     }
     return {64 * kKiB};
+}
+
+/// Why the test cannot run with these options, or nothing.
+std::string obstacle(const Test &test, const Options &options, const Terms &terms)
+{
+    if (test.verb == Verb::kNone) {
+        if (!terms.crosses_port) {
+            return "bare needs a path through a port, and these packets stay inside the device: "
+                   "give two devices, or loopback=port on a port that loops back";
+        }
+        return terms.allow_bare() ? "" : "bare runs with one lcore at each end, and no more";
+    }
+    const bool carried = options.transport == RDMADEV_QPT_RC || test.verb == Verb::kSend ||
+                         (options.transport == RDMADEV_QPT_UC && test.verb == Verb::kWrite);
+    if (!carried) {
+        return fmt::format("{} cannot run over {}: UC carries SENDs and WRITEs, and UD only SENDs",
+                           test.name, rdmadev_qp_type_name(options.transport));
+    }
+    if (options.bidirectional && test.latency) {
+        return fmt::format("--bidirectional is for bandwidth tests, not {}", test.name);
+    }
+    if (options.srq && test.verb != Verb::kSend &&
+        (test.verb != Verb::kWrite || options.transport == RDMADEV_QPT_RC)) {
+        return fmt::format("--srq is for tests that post receives, and {} posts none", test.name);
+    }
+    return "";
 }
 
 rdmadev_wr_opcode opcode_for(const Case &c, const Options &options)
@@ -93,26 +137,42 @@ rdmadev_wr_opcode opcode_for(const Case &c, const Options &options)
     case Verb::kRead:
         return RDMADEV_WR_RDMA_READ;
     case Verb::kSend:
-        return RDMADEV_WR_SEND;
+        return c.is_numbered() ? RDMADEV_WR_SEND_WITH_IMM : RDMADEV_WR_SEND;
     case Verb::kAtomic:
         return options.atomic;
     case Verb::kWrite:
     case Verb::kNone:
         break;
     }
-    // An empty WRITE changes no byte that the other end could wait for.
-    return c.test.latency && c.size == 0 ? RDMADEV_WR_RDMA_WRITE_WITH_IMM : RDMADEV_WR_RDMA_WRITE;
+    // Nothing else tells of an unacknowledged WRITE's arrival, or of one that changes no byte.
+    const bool announced = !c.is_reliable() || (c.test.latency && c.size == 0);
+    return announced ? RDMADEV_WR_RDMA_WRITE_WITH_IMM : RDMADEV_WR_RDMA_WRITE;
+}
+
+void choose_qps(Case &c, const Options &options, const Terms &terms)
+{
+    // One message in flight is work for one lcore.
+    c.spread =
+        c.test.latency ? std::array{1U, 1U} : std::array{terms.client_lcores, terms.server_lcores};
+    c.qps = options.qps.value_or(options.busy_qps.value_or(std::ranges::max(c.spread)));
+    c.busy_qps = options.busy_qps.value_or(c.qps);
+    if (c.busy_qps > c.qps) {
+        throw std::invalid_argument(
+            fmt::format("--busy-qps {} is more than --qps {}", c.busy_qps, c.qps));
+    }
 }
 
 void choose_pacing(Case &c, const Options &options)
 {
     if (c.test.latency) {
-        c.depth = c.burst = c.signal_every = 1;
+        c.depth = c.burst = 1;
+        c.signal_every = c.is_ping_pong() ? kPingsPerCompletion : 1;
         return;
     }
-    const size_t bytes = std::min(kBytesInFlight, kVerifyBudget / c.qps);
-    const auto usual = static_cast<uint32_t>(
-        std::clamp<size_t>(std::min(bytes / c.stride(), kMaxInFlight / c.qps), 1, kDefaultDepth));
+    const size_t bytes = std::min(kBytesInFlight, kVerifyBudget / c.busy_qps);
+    const auto usual = static_cast<uint32_t>(std::clamp<size_t>(
+        std::min({bytes / c.stride(), kMaxInFlight / c.busy_qps, kMaxQueued / c.qps}), 1,
+        kDefaultDepth));
     const uint32_t least = std::max(options.burst.value_or(1), options.signal_every.value_or(1));
     c.depth = options.depth.value_or(std::max(usual, least));
     if (c.depth < least) {
@@ -125,10 +185,12 @@ void choose_pacing(Case &c, const Options &options)
 
 void choose_memory(Case &c, const Options &options)
 {
-    const size_t in_flight = size_t{c.qps} * c.depth;
-    if (in_flight > kMaxInFlight) {
+    const size_t in_flight = size_t{c.busy_qps} * c.depth;
+    const size_t queued = size_t{c.qps} * c.depth;
+    if (in_flight > kMaxInFlight || queued > kMaxQueued) {
         throw std::invalid_argument(
-            fmt::format("--qps times --depth is {}, and at most {} fit", in_flight, kMaxInFlight));
+            fmt::format("--qps times --depth is {}, and at most {} fit, {} of them on busy QPs",
+                        queued, kMaxQueued, kMaxInFlight));
     }
     if (c.verify && in_flight * c.stride() > kVerifyBudget) {
         throw std::invalid_argument(
@@ -136,8 +198,18 @@ void choose_memory(Case &c, const Options &options)
                         "are more than 1G: lower --qps, --depth or --size",
                         in_flight, app::format_size(c.size)));
     }
-    c.buffers = static_cast<uint32_t>(
-        c.verify ? in_flight : std::clamp<size_t>(kBufferBudget / c.stride(), 1, in_flight));
+    if (c.verify) {
+        c.groups = c.busy_qps;
+        const size_t depths = std::min(kSmallRound / (in_flight * (c.stride() + kKiB)),
+                                       size_t{kVerifyDepths * kDefaultDepth / c.depth});
+        c.slots = c.depth * static_cast<uint32_t>(std::clamp<size_t>(depths, 1, kVerifyDepths));
+        c.buffers = c.groups * c.slots;
+    } else {
+        c.groups = std::min(c.busy_qps, std::lcm(c.spread[0], c.spread[1]));
+        c.slots = c.depth;
+        c.buffers = static_cast<uint32_t>(
+            std::clamp<size_t>(kBufferBudget / c.stride(), 1, size_t{c.groups} * c.slots));
+    }
 
     const bool fits_mbuf = c.size <= kMaxPoolSize;
     c.memory = options.memory.value_or(fits_mbuf ? Memory::kPool : Memory::kHeap);
@@ -148,12 +220,52 @@ void choose_memory(Case &c, const Options &options)
     }
 }
 
-Case make_case(const Test &test, uint32_t size, const Options &options)
+std::vector<Test> tests_for(const Options &options, const Terms &terms)
 {
-    Case c{.test = test, .size = size, .qps = options.qps, .verify = options.verify};
+    if (!options.tests.empty()) {
+        return options.tests;
+    }
+    std::vector<Test> tour;
+    std::ranges::copy_if(kTests, std::back_inserter(tour),
+                         [&](const Test &test) { return obstacle(test, options, terms).empty(); });
+    return tour;
+}
+
+/// Roughly what one end holds for its QPs, and for its messages.
+size_t queue_bytes(const Case &c)
+{
+    constexpr size_t kPerQp = 8 * kKiB;
+    constexpr size_t kPerRequest = 256;
+    return c.connections() * (kPerQp + c.send_depth() * (kPerRequest + 4 * size_t{c.inline_size}) +
+                              (c.uses_receives() ? c.receive_depth() * kPerRequest / 2 : 0));
+}
+
+size_t buffer_bytes(const Case &c)
+{
+    return (c.is_symmetric() ? 2 : 1) * size_t{c.buffers} * (c.stride() + kKiB);
+}
+
+} // namespace
+
+Case make_case(const Test &test, uint32_t size, const Options &options, const Terms &terms)
+{
+    if (const std::string why = obstacle(test, options, terms); !why.empty()) {
+        throw std::invalid_argument(why);
+    }
+    Case c{.test = test,
+           .size = test.verb == Verb::kAtomic ? kAtomicSize : size,
+           .transport = test.verb == Verb::kNone ? RDMADEV_QPT_RC : options.transport,
+           .srq = options.srq && test.verb != Verb::kNone,
+           .bidirectional = options.bidirectional,
+           .verify = options.verify};
+    if (c.transport == RDMADEV_QPT_UD && size > terms.mtu) {
+        throw std::invalid_argument(fmt::format(
+            "a UD message is one packet, and {} bytes are more than the MTU, {}", size, terms.mtu));
+    }
+    choose_qps(c, options, terms);
     c.opcode = opcode_for(c, options);
     if (options.iterations) {
-        c.messages = std::min(*options.iterations, kUnlimited / c.qps) * c.qps;
+        c.messages = std::min(*options.iterations, kUnlimited / c.busy_qps) * c.busy_qps;
     }
     choose_pacing(c, options);
     choose_memory(c, options);
@@ -166,22 +278,47 @@ Case make_case(const Test &test, uint32_t size, const Options &options)
         c.inline_size = size;
     }
     c.loss = {.tx = options.loss, .seed = options.seed};
-    c.timeout = options.timeout.value_or(options.loss > 0 ? kLossyTimeout
-                                                          : rdmadev_conn_param_default().timeout);
-    c.beside_bare = options.beside_bare && !test.latency && !c.verify;
+    const bool one_thread = !options.two_processes() && terms.client_lcores == 1;
+    const uint8_t lossy = one_thread ? kLossyTimeout : kLossyTimeoutApart;
+    c.timeout =
+        options.timeout.value_or(options.loss > 0 ? lossy : rdmadev_conn_param_default().timeout);
+    c.beside_bare = options.beside_bare && terms.allow_bare() && !c.verify;
     return c;
 }
 
-} // namespace
+uint32_t Case::window() const
+{
+    return is_ping_pong() ? 2 * signal_every - 1 : depth;
+}
+
+uint32_t Case::send_depth() const
+{
+    // A ping-pong ends with one more request, whose completion stands for the last pings'.
+    return window() + (is_ping_pong() ? 1 : 0);
+}
 
 uint32_t Case::receive_depth() const
 {
-    return verify || depth > kDefaultDepth ? depth : 2 * depth;
+    if (verify) {
+        return slots;
+    }
+    const uint32_t enough = depth > kDefaultDepth ? depth : 2 * depth;
+    return is_reliable() ? enough : std::max(enough, kUnreliableReceives);
+}
+
+uint32_t Case::headroom() const
+{
+    return transport == RDMADEV_QPT_UD ? RTE_CACHE_LINE_ROUNDUP(RDMADEV_GRH_SIZE) : 0;
 }
 
 size_t Case::stride() const
 {
-    return RTE_ALIGN_CEIL(std::max<size_t>(size, 1), RTE_CACHE_LINE_SIZE);
+    return headroom() + RTE_ALIGN_CEIL(std::max<size_t>(size, 1), RTE_CACHE_LINE_SIZE);
+}
+
+double timeout_seconds(uint8_t timeout)
+{
+    return std::ldexp(4.096e-6, timeout);
 }
 
 std::vector<Test> parse_tests(std::string_view text)
@@ -212,10 +349,9 @@ std::vector<uint32_t> parse_sizes(std::string_view text)
     return sizes;
 }
 
-std::vector<Case> make_plan(const Options &options)
+std::vector<Case> make_plan(const Options &options, const Terms &terms)
 {
-    const std::vector<Test> tests =
-        options.tests.empty() ? std::vector(kTests.begin(), kTests.end()) : options.tests;
+    const std::vector<Test> tests = tests_for(options, terms);
     const bool only_atomics =
         std::ranges::all_of(tests, [](const Test &test) { return test.verb == Verb::kAtomic; });
     if (only_atomics && !options.sizes.empty() &&
@@ -225,8 +361,8 @@ std::vector<Case> make_plan(const Options &options)
 
     std::vector<Case> plan;
     for (const Test &test : tests) {
-        for (const uint32_t size : sizes_for(test, options)) {
-            plan.push_back(make_case(test, size, options));
+        for (const uint32_t size : sizes_for(test, options, terms)) {
+            plan.push_back(make_case(test, size, options, terms));
         }
     }
     if (options.seconds || !options.iterations) {
@@ -263,20 +399,29 @@ void check_limits(const std::vector<Case> &plan, const Options &options,
     }
 }
 
+uint8_t control_timeout(const std::vector<Case> &plan)
+{
+    // Paging in, filling, checking or freeing this much takes well under a second.
+    constexpr size_t kQuickBytes = 64 * kMiB;
+    int timeout = kControlTimeout;
+    for (const Case &c : plan) {
+        const size_t bytes = queue_bytes(c) + buffer_bytes(c);
+        const int for_memory =
+            kControlTimeout + static_cast<int>(std::bit_width(bytes / kQuickBytes));
+        timeout = std::max({timeout, for_memory, int{c.timeout}});
+    }
+    return static_cast<uint8_t>(timeout);
+}
+
 unsigned eal_memory_mib(const std::vector<Case> &plan)
 {
-    // Generous guesses cost nothing: EAL touches only what is used.
+    // Generous guesses cost little: EAL touches only what is used.
     constexpr size_t kBase = 256 * kMiB;
-    constexpr size_t kPerQp = 32 * kKiB;
-    constexpr size_t kPerRequest = kKiB;
     size_t most = 0;
     for (const Case &c : plan) {
-        const size_t queues =
-            c.qps * (kPerQp + c.depth * (kPerRequest + 4 * size_t{c.inline_size}));
-        const size_t buffers = c.memory == Memory::kHeap ? 0 : c.buffers * (c.stride() + kKiB);
-        most = std::max(most, 2 * (queues + (c.is_ping_pong() ? 2 : 1) * buffers));
+        most = std::max(most, queue_bytes(c) + (c.memory == Memory::kHeap ? 0 : buffer_bytes(c)));
     }
-    return static_cast<unsigned>((kBase + most) / kMiB);
+    return static_cast<unsigned>((kBase + 2 * most) / kMiB);
 }
 
 } // namespace rdmadev::perf

@@ -31,11 +31,22 @@ inline constexpr std::array kTests{
     Test{"atomic_lat", Verb::kAtomic, true},
 };
 
+/// The client decides the run and times it. The server is the listener, or shares its process.
+enum class Role : uint8_t { kClient, kServer };
+
 enum class Memory : uint8_t { kPool, kRange, kHeap };
 inline constexpr std::array<std::string_view, 3> kMemoryNames{"pool", "range", "heap"};
 
 inline constexpr uint32_t kMaxSize = 1U << 30U;
-inline constexpr uint32_t kMaxQps = 1U << 15U;
+inline constexpr uint32_t kMaxQps = 1U << 16U;
+inline constexpr uint32_t kMaxDepth = 1U << 20U;
+inline constexpr uint32_t kMaxInline = 1U << 16U;
+inline constexpr uint8_t kMaxTimeout = 31;
+inline constexpr double kMaxSeconds = 1e6;
+inline constexpr uint32_t kMinMtu = 256;
+inline constexpr uint32_t kMaxMtu = 4096;
+/// perftest's.
+inline constexpr uint16_t kDefaultPort = 18515;
 inline constexpr uint32_t kBareBurst = 32;
 /// What fits in the request's own block. Past it, gathering is faster.
 inline constexpr uint32_t kDefaultInline = 28;
@@ -48,12 +59,21 @@ struct Options {
     std::vector<std::string> devices;
     bool service_engine = false;
     std::optional<uint32_t> mtu;
+    std::optional<uint16_t> queues;
+    bool listen = false;
+    bool forever = false;
+    std::optional<rdmadev_address> connect;
+    uint16_t port = kDefaultPort;
 
     std::vector<Test> tests;
     std::vector<uint32_t> sizes;
     std::optional<double> seconds;
     std::optional<uint64_t> iterations;
-    uint32_t qps = 1;
+    std::optional<uint32_t> qps;
+    std::optional<uint32_t> busy_qps;
+    rdmadev_qp_type transport = RDMADEV_QPT_RC;
+    bool srq = false;
+    bool bidirectional = false;
     std::optional<uint32_t> depth;
     std::optional<uint32_t> burst;
     std::optional<uint32_t> signal_every;
@@ -69,6 +89,22 @@ struct Options {
 
     /// For messages: the name that each option was given by, under its first long name.
     std::map<std::string, std::string> spellings;
+
+    [[nodiscard]] bool two_processes() const { return listen || connect; }
+};
+
+/// What the two ends have between them. Until they have met, this is a guess.
+struct Terms {
+    uint32_t client_lcores = 1;
+    uint32_t server_lcores = 1;
+    uint32_t mtu = kMaxMtu;
+    /// False if packets stay inside the one device.
+    bool crosses_port = true;
+
+    [[nodiscard]] bool allow_bare() const
+    {
+        return crosses_port && client_lcores == 1 && server_lcores == 1;
+    }
 };
 
 /// One measurement, with every setting decided.
@@ -79,14 +115,25 @@ struct Case {
     /// It ends after either.
     double seconds = std::numeric_limits<double>::infinity();
     uint64_t messages = kUnlimited;
+    rdmadev_qp_type transport;
+    bool srq;
+    bool bidirectional;
     uint32_t qps;
+    /// The first so many carry the traffic.
+    uint32_t busy_qps;
+    /// QP n is on lcore n modulo these, at the client and at the server.
+    std::array<uint32_t, 2> spread;
     uint32_t depth;
     uint32_t burst;
     uint32_t signal_every;
     /// The size if messages are posted inline, or else 0.
     uint32_t inline_size;
     Memory memory;
-    /// At each end. With verify every message in flight has its own.
+    /// QP n goes round the `slots` buffers of group n modulo `groups`. One lcore at each end uses a
+    /// group, and with verify one QP.
+    uint32_t groups;
+    uint32_t slots;
+    /// At each end. If they are fewer than the slots, those share them.
     uint32_t buffers;
     uint8_t timeout;
     rdmadev_loss loss;
@@ -98,16 +145,35 @@ struct Case {
     {
         return test.latency && (test.verb == Verb::kWrite || test.verb == Verb::kSend);
     }
+    [[nodiscard]] bool is_reliable() const { return transport == RDMADEV_QPT_RC; }
+    [[nodiscard]] bool is_symmetric() const { return bidirectional || is_ping_pong(); }
+    [[nodiscard]] bool initiates(Role role) const
+    {
+        return role == Role::kClient || is_symmetric();
+    }
+    [[nodiscard]] bool responds(Role role) const { return role == Role::kServer || is_symmetric(); }
     [[nodiscard]] bool uses_receives() const
     {
-        return opcode == RDMADEV_WR_SEND || opcode == RDMADEV_WR_RDMA_WRITE_WITH_IMM;
+        return test.verb == Verb::kSend || opcode == RDMADEV_WR_RDMA_WRITE_WITH_IMM;
     }
+    /// Whether messages carry their numbers, since a receiver that may miss some cannot count.
+    [[nodiscard]] bool is_numbered() const { return !is_reliable() && (verify || test.latency); }
+    [[nodiscard]] uint32_t connections() const { return is_bare() ? 0 : qps; }
+    [[nodiscard]] uint32_t lcores(Role role) const { return spread.at(static_cast<size_t>(role)); }
+    /// The most requests that a QP has posted and not yet seen complete.
+    [[nodiscard]] uint32_t window() const;
+    [[nodiscard]] uint32_t send_depth() const;
     /// A shallow queue gets spare receives, so that the sender need not wait. They share buffers,
     /// so verify has none.
     [[nodiscard]] uint32_t receive_depth() const;
+    /// Before each buffer, for the header that a datagram arrives with.
+    [[nodiscard]] uint32_t headroom() const;
     /// From one buffer to the next in a plain range.
     [[nodiscard]] size_t stride() const;
 };
+
+/// What a QP's timeout setting stands for.
+double timeout_seconds(uint8_t timeout);
 
 // These throw std::invalid_argument, naming the cause.
 
@@ -117,12 +183,17 @@ std::vector<Test> parse_tests(std::string_view text);
 /// Sizes and doubling sweeps with commas between them, such as "0,8..64,1m".
 std::vector<uint32_t> parse_sizes(std::string_view text);
 
-/// Each test at each size, or the tour if no test is named.
-std::vector<Case> make_plan(const Options &options);
+Case make_case(const Test &test, uint32_t size, const Options &options, const Terms &terms);
+
+/// Each test at each size. If no test is named, a tour of those that are possible.
+std::vector<Case> make_plan(const Options &options, const Terms &terms = {});
 
 /// Refuses a plan that asks more of a QP than the device allows.
 void check_limits(const std::vector<Case> &plan, const Options &options,
                   const rdmadev_device_info &device);
+
+/// A timeout setting that outlasts the longest that an end of this plan may work without polling.
+uint8_t control_timeout(const std::vector<Case> &plan);
 
 /// Enough EAL memory for the ports and for any one of the cases.
 unsigned eal_memory_mib(const std::vector<Case> &plan);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
-#include "measure.hpp"
+#include "result.hpp"
 
 #include <chrono>
 #include <optional>
@@ -13,18 +13,33 @@ namespace rdmadev::perf {
 /// Where the cases ran.
 struct Setup {
     std::vector<std::string> devices;
-    bool crosses_port;
     bool service_engine;
-    uint32_t mtu;
+    /// Which end this process is, and the other's address, unless it is both.
+    std::optional<Role> role;
+    std::string peer;
+    Terms terms;
+
+    [[nodiscard]] uint32_t own_lcores() const
+    {
+        return role == Role::kServer ? terms.server_lcores : terms.client_lcores;
+    }
+    [[nodiscard]] uint32_t peer_lcores() const
+    {
+        return role == Role::kServer ? terms.client_lcores : terms.server_lcores;
+    }
 };
 
 struct Report {
-    /// Absent if the devices did not open.
+    /// Absent if the two ends did not meet.
     std::optional<Setup> setup;
     std::vector<Result> results;
     /// Why the run failed, or empty.
     std::string error;
     bool interrupted = false;
+    /// If the run ended early: how many requests the drain flushed.
+    std::optional<uint64_t> flushed_requests;
+    /// Whether all posted buffers, and all mbufs, came back.
+    bool buffers_returned = true;
 };
 
 /// One object, with a newline after it.
@@ -33,13 +48,14 @@ std::string to_json(const Report &report);
 /// The lines above the table.
 std::string describe(const Setup &setup);
 
-/// Lays out results as they come, with a heading wherever the columns change.
+/// Lays out results as they come, with a heading wherever the columns or the QPs change.
 class Table {
 public:
     std::string row(const Result &result);
 
 private:
     std::string heading_;
+    uint32_t connections_ = 0;
 };
 
 /// A line on standard error that is redrawn in place. It is silent unless that is a terminal.

@@ -19,6 +19,24 @@ uint64_t Distribution::percentile(double fraction) const
     return 0;
 }
 
+uint64_t RoundTrips::take_median()
+{
+    if (recent_.empty()) {
+        return 0;
+    }
+    const auto middle = recent_.begin() + std::ssize(recent_) / 2;
+    std::ranges::nth_element(recent_, middle);
+    const uint64_t ticks = *middle;
+    recent_.clear();
+    return ticks;
+}
+
+void RoundTrips::clear()
+{
+    all_.clear();
+    recent_.clear();
+}
+
 double median(std::vector<double> values)
 {
     std::ranges::sort(values);

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include <rte_cycles.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstdint>
@@ -25,6 +27,51 @@ public:
 private:
     static constexpr unsigned kBits = 9;
     std::vector<uint64_t> buckets_ = std::vector<uint64_t>((64 - kBits + 1) << kBits);
+};
+
+/// Times a chain of round trips with one reading of the clock for each, taken when the next ping
+/// has left, so that the reading delays nothing.
+class RoundTrips {
+public:
+    RoundTrips() { recent_.reserve(kMostRecent); }
+
+    /// Before the first ping of a chain, and after it.
+    void open() { last_ = rte_rdtsc(); }
+    void first_left() { first_send_ = advance(); }
+    /// After each further ping.
+    void next_left() { add(advance()); }
+    /// After the last pong. No ping follows it, so the time to send the first stands in.
+    void close() { add(advance() + first_send_); }
+
+    /// The latest reading.
+    [[nodiscard]] uint64_t now() const { return last_; }
+    [[nodiscard]] const Distribution &all() const { return all_; }
+    /// The median ticks since this was last asked, or 0 if there were none.
+    uint64_t take_median();
+    void clear();
+
+private:
+    static constexpr size_t kMostRecent = 1U << 16U;
+
+    uint64_t advance()
+    {
+        const uint64_t before = last_;
+        last_ = rte_rdtsc();
+        return last_ - before;
+    }
+
+    void add(uint64_t ticks)
+    {
+        all_.add(ticks);
+        if (recent_.size() < kMostRecent) {
+            recent_.push_back(ticks);
+        }
+    }
+
+    uint64_t last_ = 0;
+    uint64_t first_send_ = 0;
+    Distribution all_;
+    std::vector<uint64_t> recent_;
 };
 
 /// @p values must not be empty.

@@ -39,18 +39,48 @@ struct Columns {
 void add_figures(Columns &columns, const Result &result)
 {
     const uint32_t size = result.settings.size;
-    if (const auto &latency = result.latency) {
+    if (const auto &latency = result.figures.latency) {
         columns.add("min us", 8, figure(latency->min_us));
         columns.add("p50 us", 8, figure(latency->p50_us));
         columns.add("p99 us", 9, figure(latency->p99_us));
         columns.add("max us", 8, figure(latency->max_us));
+        const auto &bare = result.figures.bare_latency;
+        columns.add("bare p50", 8, bare ? figure(bare->p50_us) : "-");
+        columns.add("added", 7, bare ? fmt::format("{:.3f}", bare->added_us) : "-");
         return;
     }
-    const auto &bare = result.bare;
-    columns.add("Mops", 8, figure(result.tally.mops()));
-    columns.add("Gb/s", 8, figure(result.tally.gbps(size)));
+    const auto &bare = result.figures.bare;
+    columns.add("Mops", 8, figure(result.figures.tally.mops()));
+    columns.add("Gb/s", 8, figure(result.figures.tally.gbps(size)));
     columns.add("bare Mops", 9, bare ? figure(bare->tally.mops()) : "-");
     columns.add("of bare", 8, bare ? fmt::format("{:.1f}%", 100 * bare->ratio) : "-");
+}
+
+std::string lcores_in_words(uint32_t count)
+{
+    return count == 1 ? "one lcore" : fmt::format("{} lcores", count);
+}
+
+std::string describe_ends(const Setup &setup)
+{
+    const std::string own = lcores_in_words(setup.own_lcores());
+    if (!setup.role) {
+        return "Both ends on " + own;
+    }
+    const bool client = setup.role == Role::kClient;
+    return fmt::format("{} on {}, and the {} at {} on {}", client ? "Client" : "Listener", own,
+                       client ? "listener" : "client", setup.peer,
+                       lcores_in_words(setup.peer_lcores()));
+}
+
+std::string describe_qps(const Result &result)
+{
+    const Case &c = result.settings;
+    return fmt::format("Connected {} {} QP{}{} in {} ms, with {} bytes of memory each.{}\n", c.qps,
+                       rdmadev_qp_type_name(c.transport), c.qps == 1 ? "" : "s",
+                       c.srq ? " with shared receives" : "",
+                       figure(1e3 * result.figures.connect_seconds), result.bytes_per_qp,
+                       c.bidirectional ? " Rates are the sum of both directions." : "");
 }
 
 } // namespace
@@ -61,11 +91,12 @@ std::string describe(const Setup &setup)
     for (const std::string &device : setup.devices) {
         text += fmt::format("Device: {}\n", device);
     }
-    return text + fmt::format("Both ends on one lcore, {}, path MTU {}. Packets {}.\n",
+    return text + fmt::format("{}, {}, path MTU {}. Packets {}.\n", describe_ends(setup),
                               setup.service_engine ? "engine on a service core" : "engine inline",
-                              setup.mtu,
-                              setup.crosses_port ? "cross a port"
-                                                 : "stay inside the device and cross no port");
+                              setup.terms.mtu,
+                              setup.terms.crosses_port
+                                  ? "cross a port"
+                                  : "stay inside the device and cross no port");
 }
 
 std::string Table::row(const Result &result)
@@ -75,20 +106,28 @@ std::string Table::row(const Result &result)
     columns.add("size", 7, app::format_size(c.size));
     add_figures(columns, result);
     columns.add("QPs", 5, c.qps);
+    if (c.busy_qps != c.qps) {
+        columns.add("busy", 5, c.busy_qps);
+    }
     columns.add("depth", 5, c.depth);
     columns.add("burst", 5, c.burst);
     columns.add("signal", 6, c.signal_every);
     columns.add("inline", 6, c.inline_size);
     columns.add("memory", 6, kMemoryNames.at(static_cast<size_t>(c.memory)));
     if (c.loss.tx > 0) {
-        columns.add("dropped", 8, result.dropped_packets);
-        columns.add("resent", 8, result.resent_packets);
+        columns.add("dropped", 8, result.packets.dropped);
+        columns.add("resent", 8, result.packets.resent);
+    }
+    if (!c.is_reliable()) {
+        columns.add("lost", 8, result.figures.lost_messages);
     }
     if (c.verify) {
         columns.add("verified", 8, result.verified() ? "yes" : "no");
     }
+    const bool other_qps = !c.is_bare() && std::exchange(connections_, c.qps) != c.qps;
     const bool changed = std::exchange(heading_, columns.heading) != columns.heading;
-    return (changed ? "\n" + heading_ + "\n" : "") + columns.row + "\n";
+    const std::string above = (other_qps ? describe_qps(result) : "") + heading_;
+    return (changed || other_qps ? "\n" + above + "\n" : "") + columns.row + "\n";
 }
 
 ProgressLine::ProgressLine() : terminal_(isatty(STDERR_FILENO) != 0) {}
@@ -100,9 +139,10 @@ void ProgressLine::show(const Result &result)
         return;
     }
     const Case &c = result.settings;
-    const Tally &tally = result.tally;
+    const Tally &tally = result.figures.tally;
     const double done = std::max(tally.seconds / c.seconds, static_cast<double>(tally.messages) /
-                                                                static_cast<double>(c.messages));
+                                                                static_cast<double>(c.messages) /
+                                                                (c.bidirectional ? 2 : 1));
     fmt::print(stderr, "{}{} {}: {:3.0f}%  {} Mops  {} Gb/s", kEraseLine, c.test.name,
                app::format_size(c.size), 100 * std::min(done, 1.0), figure(tally.mops()),
                figure(tally.gbps(c.size)));

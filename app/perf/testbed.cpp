@@ -1,105 +1,178 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "testbed.hpp"
 
-#include "text.hpp"
-
 #include <fmt/core.h>
 #include <rte_ethdev.h>
-#include <rte_kvargs.h>
-#include <strings.h>
+#include <rte_pause.h>
+#include <rte_service.h>
 
 #include <algorithm>
-#include <charconv>
-#include <memory>
+#include <array>
 #include <span>
 #include <stdexcept>
 
 namespace rdmadev::perf {
 namespace {
 
-/// Fills the queues of two ports both ways, with room to spare.
-constexpr unsigned kPackets = 6143;
+constexpr unsigned kRingSlots = 1024;
+/// The most that a ring port has.
+constexpr unsigned kRingQueues = 16;
+constexpr const char *kMemifName = "net_memif_perf";
 
-/// The value of a key in a device string, or "". The library is the judge of the string.
-std::string spec_value(const std::string &spec, const char *key)
+std::string default_spec(const std::string &port, unsigned host, const Options &options)
 {
-    const std::unique_ptr<rte_kvargs, decltype(&rte_kvargs_free)> list{
-        rte_kvargs_parse(spec.c_str(), nullptr), rte_kvargs_free};
-    if (list) {
-        for (const rte_kvargs_pair &pair : std::span{list->pairs}.first(list->count)) {
-            if (strcasecmp(std::string{app::trim(pair.key)}.c_str(), key) == 0 &&
-                pair.value != nullptr) {
-                return std::string{app::trim(pair.value)};
-            }
-        }
-    }
-    return "";
-}
-
-std::optional<uint16_t> port_of(const std::string &spec)
-{
-    const std::string name = spec_value(spec, "port");
-    if (name.empty()) {
-        return std::nullopt;
-    }
-    uint16_t id = 0;
-    const char *const end = name.data() + name.size();
-    const auto [stop, error] = std::from_chars(name.data(), end, id);
-    if (error == std::errc{} && stop == end
-            ? rte_eth_dev_is_valid_port(id) != 0
-            : rte_eth_dev_get_port_by_name(name.c_str(), &id) == 0) {
-        return id;
-    }
-    throw std::runtime_error(
-        fmt::format("there is no port '{}' among the {} that EAL found: ports come from EAL "
-                    "options before --, such as --vdev=net_ring0",
-                    name, rte_eth_dev_count_avail()));
+    return fmt::format("roce,port={},ip=192.0.2.{},mtu={},engine={}", port, host, kMaxMtu,
+                       options.service_engine ? "service" : "inline");
 }
 
 } // namespace
 
-Station::Station(std::string device_spec, rte_mempool *pool)
-    : spec(std::move(device_spec)), packet_pool(pool)
+std::string describe(const rdmadev_cm_event &event)
 {
-    if (const auto id = port_of(spec)) {
-        port.emplace(*id, pool);
-    }
-    device = Device(spec.c_str());
-    pd = Pd(device);
+    std::array<char, RDMADEV_CM_EVENT_STRLEN> text{};
+    return rdmadev_cm_event_format(&event, text.data());
 }
 
-Testbed::Testbed(const Options &options) : packet_pool_(app::create_packet_pool(kPackets))
+Station::Station(std::string spec, Device device, rte_mempool *pool, unsigned lcores,
+                 std::optional<uint16_t> queues)
+    : spec_(std::move(spec)), packet_pool_(pool), device_(std::move(device)), pd_(device_)
 {
-    std::vector<std::string> specs = options.devices;
-    if (specs.empty()) {
-        const app::RingPair &rings = rings_.emplace();
-        for (unsigned end = 0; end < 2; ++end) {
-            specs.push_back(fmt::format("roce,port={},ip=192.0.2.{},mtu=4096,engine={}",
-                                        rings.port(end), end + 1,
-                                        options.service_engine ? "service" : "inline"));
+    if (info().port_id >= 0) {
+        const auto id = static_cast<uint16_t>(info().port_id);
+        // A queue needs a worker to read it.
+        const unsigned wanted =
+            std::min<unsigned>(queues.value_or(app::queues_for(id, lcores)), lcores);
+        port_.emplace(id, pool, app::PortOptions{.queues = static_cast<uint16_t>(wanted)});
+    }
+    for (uint16_t index = 0; index < lcores; ++index) {
+        const uint16_t queue =
+            port_ && index < port_->queues() ? index : uint16_t{RDMADEV_NO_QUEUE};
+        workers_.emplace_back(device_, rdmadev_worker_attr{.packet_pool = pool,
+                                                           .rx_queue = queue,
+                                                           .tx_queue = queue,
+                                                           .socket_id = SOCKET_ID_ANY});
+    }
+}
+
+uint32_t Station::poll(unsigned workers) const
+{
+    uint32_t work = 0;
+    for (const Worker &worker : std::span{workers_}.first(workers)) {
+        work += rdmadev_worker_poll(worker);
+    }
+    return work;
+}
+
+void Station::dispatch(unsigned workers) const
+{
+    for (const Worker &worker : std::span{workers_}.first(workers)) {
+        // One at a time, so that none is lost to a handler that throws.
+        rdmadev_cm_event event; // NOLINT(*-member-init): written before it is read
+        while (rdmadev_cm_poll(worker, &event, 1) != 0) {
+            const CmTag &tag = *static_cast<const CmTag *>(event.context);
+            tag.handler->on_event(event, tag.lane);
         }
     }
-    const bool two = specs.size() == 2;
-    if (two && port_of(specs[0]) && port_of(specs[0]) == port_of(specs[1])) {
-        throw std::runtime_error("two devices cannot share a port: give --device once");
-    }
-    for (const std::string &spec : specs) {
-        stations_.emplace_back(spec, packet_pool_.get());
-    }
+}
 
-    const rdmadev_device_info &near = client().device.info();
-    const rdmadev_device_info &far = server().device.info();
-    if (two && std::ranges::equal(near.gid.raw, far.gid.raw)) {
-        throw std::runtime_error("the two devices need different addresses");
+PacketCounts Station::packet_counts() const
+{
+    std::array<rdmadev_counter, RDMADEV_MAX_COUNTERS> all{};
+    const auto counters =
+        std::span{all}.first(check(rdmadev_device_counters(device_, all.data(), all.size())));
+    const auto value = [&](std::string_view name) {
+        const auto found = std::ranges::find(counters, name, &rdmadev_counter::name);
+        return found == counters.end() ? 0 : found->value;
+    };
+    return {.dropped = value("injected_drops"), .resent = value("retransmitted_packets")};
+}
+
+void Station::pause_engines()
+{
+    if (pauses_++ == 0) {
+        run_services(false);
     }
+}
+
+void Station::resume_engines()
+{
+    if (--pauses_ == 0) {
+        run_services(true);
+    }
+}
+
+void Station::run_services(bool run) const
+{
+    if (!info().service_engine) {
+        return;
+    }
+    for (const Worker &worker : workers_) {
+        uint32_t id = 0;
+        rdmadev_worker_service_id(worker, &id);
+        rte_service_runstate_set(id, run ? 1 : 0);
+        while (!run && rte_service_may_be_active(id) == 1) {
+            rte_pause();
+        }
+    }
+}
+
+Testbed::Testbed(const Options &options)
+{
+    const unsigned lcores = crew_.lcores();
+    const std::vector<std::string> specs = provide_ports(options);
+    const auto workers = static_cast<unsigned>(specs.size()) * lcores;
+    packet_pool_ = app::create_packet_pool(app::packets_needed(workers, workers));
+    for (const std::string &spec : specs) {
+        Device device(spec.c_str());
+        if (!stations_.empty()) {
+            const rdmadev_device_info &other = stations_.front().info();
+            if (other.port_id >= 0 && other.port_id == device.info().port_id) {
+                throw std::runtime_error("two devices cannot share a port: give --device once");
+            }
+            if (std::ranges::equal(other.gid.raw, device.info().gid.raw)) {
+                throw std::runtime_error("the two devices need different addresses");
+            }
+        }
+        stations_.emplace_back(spec, std::move(device), packet_pool_.get(), lcores, options.queues);
+    }
+    mbufs_taken_ = rte_mempool_in_use_count(packet_pool_.get());
+
+    const rdmadev_device_info &near = stations_.front().info();
+    const rdmadev_device_info &far = stations_.back().info();
     const uint32_t largest = std::min(near.mtu, far.mtu);
     mtu_ = options.mtu.value_or(largest);
     if (mtu_ > largest) {
         throw std::runtime_error(fmt::format(
             "--mtu {} is more than the device's {}: mtu= in its SPEC raises that", mtu_, largest));
     }
-    crosses_port_ = client().port && server().port &&
-                    (two || strcasecmp(spec_value(specs[0], "loopback").c_str(), "port") == 0);
+    crosses_port_ = near.port_id >= 0 && far.port_id >= 0 &&
+                    (options.two_processes() || specs.size() == 2 || near.loops_through_port);
+}
+
+std::vector<std::string> Testbed::provide_ports(const Options &options)
+{
+    if (options.two_processes() && (options.eal.empty() || options.devices.empty())) {
+        // A frame that is longer than a slot would corrupt the ring.
+        app::create_memif(fmt::format("{},role={},bsize=8192,socket=/rdmadev-perf-{}", kMemifName,
+                                      options.listen ? "server" : "client", options.port));
+    }
+    if (!options.devices.empty()) {
+        return options.devices;
+    }
+    if (options.two_processes()) {
+        return {default_spec(kMemifName, options.listen ? 1 : 2, options)};
+    }
+    const app::RingPair &rings =
+        rings_.emplace(kRingSlots, static_cast<uint16_t>(std::min(crew_.lcores(), kRingQueues)));
+    return {default_spec(std::to_string(rings.port(0)), 1, options),
+            default_spec(std::to_string(rings.port(1)), 2, options)};
+}
+
+unsigned Testbed::close()
+{
+    stations_.clear();
+    rings_.reset();
+    return std::max(rte_mempool_in_use_count(packet_pool_.get()), mbufs_taken_) - mbufs_taken_;
 }
 
 } // namespace rdmadev::perf

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "crew.hpp"
 #include "plan.hpp"
 #include "ports.hpp"
+#include "result.hpp"
 
 #include <rdmadev.hpp>
 
@@ -12,34 +14,110 @@
 
 namespace rdmadev::perf {
 
-/// A device, with its port started.
-struct Station {
-    Station(std::string device_spec, rte_mempool *pool);
+/// Hears the connection manager's events. It may throw.
+class CmHandler {
+public:
+    CmHandler() = default;
+    CmHandler(const CmHandler &) = delete;
+    CmHandler &operator=(const CmHandler &) = delete;
 
-    std::string spec;
-    rte_mempool *packet_pool;
-    std::optional<app::StartedPort> port;
-    Device device;
-    Pd pd;
+    virtual void on_event(const rdmadev_cm_event &event, uint32_t lane) = 0;
+
+protected:
+    ~CmHandler() = default;
 };
 
-/// Where the two ends run: on a station each, or both on one. It lasts for all cases.
+/// The context of every QP, listener and lookup, since the two ends may share a worker.
+struct CmTag {
+    CmHandler *handler;
+    uint32_t lane;
+};
+
+std::string describe(const rdmadev_cm_event &event);
+
+/// Reads the port's queue in place of the worker.
+class QueueReader {
+public:
+    QueueReader() = default;
+    QueueReader(const QueueReader &) = delete;
+    QueueReader &operator=(const QueueReader &) = delete;
+
+    /// Picks out its own frames, and leaves the mbufs to the caller.
+    virtual void read(std::span<rte_mbuf *> frames) = 0;
+
+protected:
+    ~QueueReader() = default;
+};
+
+/// A device, with its port started and a worker for each lcore.
+class Station {
+public:
+    Station(std::string spec, Device device, rte_mempool *pool, unsigned lcores,
+            std::optional<uint16_t> queues);
+
+    [[nodiscard]] const std::string &spec() const { return spec_; }
+    [[nodiscard]] const rdmadev_device_info &info() const { return device_.info(); }
+    [[nodiscard]] rdmadev_pd *pd() const { return pd_; }
+    [[nodiscard]] rte_mempool *packet_pool() const { return packet_pool_; }
+    [[nodiscard]] const std::optional<app::StartedPort> &port() const { return port_; }
+    [[nodiscard]] rdmadev_worker *worker(unsigned index) const { return workers_[index]; }
+
+    /// Polls the first so many workers.
+    uint32_t poll(unsigned workers) const;
+    /// Gives their connection manager events to the handlers.
+    void dispatch(unsigned workers) const;
+
+    /// Since the station was made.
+    [[nodiscard]] PacketCounts packet_counts() const;
+
+    /// Keeps engines on service cores off the port until each call is undone by resume_engines().
+    void pause_engines();
+    void resume_engines();
+
+    /// While there are any, nobody may poll the workers.
+    std::vector<QueueReader *> readers;
+
+private:
+    void run_services(bool run) const;
+
+    std::string spec_;
+    rte_mempool *packet_pool_;
+    Device device_;
+    std::optional<app::StartedPort> port_;
+    Pd pd_;
+    std::vector<Worker> workers_;
+    unsigned pauses_ = 0;
+};
+
+/// Where this process's ends run: on a station each, or both on one. It lasts for all cases.
 class Testbed {
 public:
     /// Throws std::runtime_error, naming the cause.
     explicit Testbed(const Options &options);
 
     [[nodiscard]] const std::deque<Station> &stations() const { return stations_; }
-    [[nodiscard]] const Station &client() const { return stations_.front(); }
-    [[nodiscard]] const Station &server() const { return stations_.back(); }
+    [[nodiscard]] Station &station(Role role)
+    {
+        return role == Role::kClient ? stations_.front() : stations_.back();
+    }
+    [[nodiscard]] Crew &crew() { return crew_; }
+    /// The largest that this process's devices and --mtu allow.
     [[nodiscard]] uint32_t mtu() const { return mtu_; }
     /// False if packets stay inside the one device.
     [[nodiscard]] bool crosses_port() const { return crosses_port_; }
 
+    /// Closes the devices and stops the ports. Returns how many mbufs have not come back.
+    unsigned close();
+
 private:
+    std::vector<std::string> provide_ports(const Options &options);
+
+    Crew crew_;
     app::Mempool packet_pool_;
     std::optional<app::RingPair> rings_;
     std::deque<Station> stations_;
+    /// By the ports' drivers as they started, which some keep until they are closed.
+    unsigned mbufs_taken_ = 0;
     uint32_t mtu_ = 0;
     bool crosses_port_ = false;
 };

@@ -43,7 +43,7 @@ uint64_t generate(std::span<std::byte> bytes, uint64_t state, uint64_t mask)
 [[noreturn]] void fail(MessageId id, const std::string &what)
 {
     throw std::runtime_error(fmt::format("verification failed: message {} on QP {}: {}",
-                                         id - first_message(lane_of(id)), lane_of(id), what));
+                                         place_of(id), lane_of(id), what));
 }
 
 /// An atomic with operands of its own. One compare in four is meant to fail.
@@ -116,50 +116,43 @@ void check_received(std::span<const std::byte> bytes, uint32_t length, MessageId
     check_pattern(bytes, id);
 }
 
-void stage(rdmadev_send_wr &request, const Transfer &transfer)
+void stage(rdmadev_wr_opcode opcode, Place place, std::span<std::byte> bytes, MessageId id)
 {
-    const auto &[id, local, remote] = transfer;
-    switch (request.opcode) {
+    const bool local = place == Place::kLocal;
+    switch (opcode) {
     case RDMADEV_WR_RDMA_WRITE:
-        fill_pattern(local, id);
-        spoil_pattern(remote, id);
+    case RDMADEV_WR_RDMA_WRITE_WITH_IMM:
+        (local ? fill_pattern : spoil_pattern)(bytes, id);
         break;
     case RDMADEV_WR_RDMA_READ:
-        fill_pattern(remote, id);
-        spoil_pattern(local, id);
+        (local ? spoil_pattern : fill_pattern)(bytes, id);
         break;
     case RDMADEV_WR_ATOMIC_FETCH_AND_ADD:
     case RDMADEV_WR_ATOMIC_CMP_AND_SWP: {
-        const Atomic atomic(request.opcode, id);
-        request.atomic = atomic.operands;
-        store_word(remote, atomic.before);
-        store_word(local, ~atomic.before);
+        const uint64_t before = Atomic(opcode, id).before;
+        store_word(bytes, local ? ~before : before);
         break;
     }
     default:
-        fill_pattern(local, id);
+        if (local) {
+            fill_pattern(bytes, id);
+        }
     }
 }
 
-void confirm(rdmadev_wr_opcode opcode, const Transfer &transfer)
+rdmadev_atomic_operands atomic_operands(rdmadev_wr_opcode opcode, MessageId id)
 {
-    const auto &[id, local, remote] = transfer;
-    switch (opcode) {
-    case RDMADEV_WR_RDMA_WRITE:
-        check_pattern(remote, id);
-        break;
-    case RDMADEV_WR_RDMA_READ:
-        check_pattern(local, id);
-        break;
-    case RDMADEV_WR_ATOMIC_FETCH_AND_ADD:
-    case RDMADEV_WR_ATOMIC_CMP_AND_SWP: {
+    return Atomic(opcode, id).operands;
+}
+
+void confirm(rdmadev_wr_opcode opcode, Place place, std::span<const std::byte> bytes, MessageId id)
+{
+    const bool local = place == Place::kLocal;
+    if (opcode == RDMADEV_WR_ATOMIC_FETCH_AND_ADD || opcode == RDMADEV_WR_ATOMIC_CMP_AND_SWP) {
         const Atomic atomic(opcode, id);
-        check_word(local, atomic.before, id, "returned");
-        check_word(remote, atomic.after, id, "left");
-        break;
-    }
-    default:
-        break;
+        check_word(bytes, local ? atomic.before : atomic.after, id, local ? "returned" : "left");
+    } else if (opcode == (local ? RDMADEV_WR_RDMA_READ : RDMADEV_WR_RDMA_WRITE)) {
+        check_pattern(bytes, id);
     }
 }
 

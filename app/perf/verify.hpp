@@ -19,17 +19,15 @@ void check_pattern(std::span<const std::byte> bytes, MessageId id);
 /// Checks the length that a receive reports, and its bytes.
 void check_received(std::span<const std::byte> bytes, uint32_t length, MessageId id);
 
-/// The memory that a request acts on, at both ends.
-struct Transfer {
-    MessageId id;
-    std::span<std::byte> local;
-    std::span<std::byte> remote;
-};
+/// The two buffers that a request acts on: the one that it names, and the peer's.
+enum class Place : uint8_t { kLocal, kRemote };
 
-/// Before posting: sets up the memory, and an atomic's operands.
-void stage(rdmadev_send_wr &request, const Transfer &transfer);
+/// Before a request is posted. A SEND's receiver sees to its own buffer, here and below.
+void stage(rdmadev_wr_opcode opcode, Place place, std::span<std::byte> bytes, MessageId id);
 
-/// After completion: checks the memory. A SEND is checked by its receiver instead.
-void confirm(rdmadev_wr_opcode opcode, const Transfer &transfer);
+rdmadev_atomic_operands atomic_operands(rdmadev_wr_opcode opcode, MessageId id);
+
+/// After it has completed. A WRITE with immediate is checked as it arrives instead.
+void confirm(rdmadev_wr_opcode opcode, Place place, std::span<const std::byte> bytes, MessageId id);
 
 } // namespace rdmadev::perf

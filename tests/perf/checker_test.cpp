@@ -47,7 +47,7 @@ TEST(PerfChecker, FindsOneWrongBitAnywhere)
 TEST(PerfChecker, RefusesAnotherMessageOrAnotherQps)
 {
     const Bytes bytes = message(8, 5);
-    for (const MessageId other : {MessageId{4}, MessageId{5 + 128}, first_message(1) + 5}) {
+    for (const MessageId other : {MessageId{4}, MessageId{5 + 128}, message_id(1, 5)}) {
         EXPECT_FALSE(passes(bytes, other)) << other;
     }
 }
@@ -76,21 +76,22 @@ TEST(PerfChecker, RefusesAReceiveOfAnotherLength)
 
 /// A staged request, with the test in the place of the device.
 struct Staged {
-    explicit Staged(rdmadev_wr_opcode opcode) : request{.opcode = opcode}
+    explicit Staged(rdmadev_wr_opcode kind) : opcode(kind)
     {
-        stage(request, transfer());
+        stage(opcode, Place::kLocal, bytes_of(local), 0);
+        stage(opcode, Place::kRemote, bytes_of(remote), 0);
     }
 
-    Transfer transfer()
+    static std::span<std::byte> bytes_of(uint64_t &word)
     {
-        return {0, std::as_writable_bytes(std::span{&local, 1}),
-                std::as_writable_bytes(std::span{&remote, 1})};
+        return std::as_writable_bytes(std::span{&word, 1});
     }
 
     bool confirmed()
     {
         try {
-            confirm(request.opcode, transfer());
+            confirm(opcode, Place::kLocal, bytes_of(local), 0);
+            confirm(opcode, Place::kRemote, bytes_of(remote), 0);
             return true;
         } catch (const std::runtime_error &) {
             return false;
@@ -99,7 +100,7 @@ struct Staged {
 
     uint64_t local = 0;
     uint64_t remote = 0;
-    rdmadev_send_wr request;
+    rdmadev_wr_opcode opcode;
 };
 
 TEST(PerfChecker, RefusesARequestThatDidNothing)
@@ -113,11 +114,12 @@ TEST(PerfChecker, RefusesARequestThatDidNothing)
 TEST(PerfChecker, WantsAnAdditionExactlyOnce)
 {
     Staged add(RDMADEV_WR_ATOMIC_FETCH_AND_ADD);
+    const uint64_t addend = atomic_operands(add.opcode, 0).compare_add;
     add.local = add.remote;
     EXPECT_FALSE(add.confirmed());
-    add.remote += add.request.atomic.compare_add;
+    add.remote += addend;
     EXPECT_TRUE(add.confirmed());
-    add.remote += add.request.atomic.compare_add;
+    add.remote += addend;
     EXPECT_FALSE(add.confirmed());
 }
 

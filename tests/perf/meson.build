@@ -6,6 +6,7 @@ endif
 test('perf_parts',
     executable('perf_parts_test', 'checker_test.cpp', 'plan_test.cpp', 'wire_test.cpp',
         dependencies: [perf_core_dep, test_eal_main_dep],
+        override_options: ['optimization=0'],
     ),
     protocol: 'gtest',
     suite: 'perf',
@@ -13,10 +14,20 @@ test('perf_parts',
 
 perf_program_test = find_program('program_test.sh')
 foreach group : [
-    'verify', 'loss', 'gigabyte', 'service', 'devices', 'output', 'failures', 'arguments',
+    'verify', 'loss', 'transports', 'many', 'gigabyte', 'service', 'devices', 'output',
+    'failures', 'arguments',
 ]
     test('perf_' + group, perf_program_test,
         args: [rdmadev_perf, group, get_option('optimization')],
+        suite: 'perf',
+        timeout: 180,
+    )
+endforeach
+
+perf_pair_test = find_program('pair_test.sh')
+foreach group : ['tests', 'setups', 'lcores', 'endings', 'kills']
+    test('perf_pair_' + group, perf_pair_test,
+        args: [rdmadev_perf, group],
         suite: 'perf',
         timeout: 180,
     )

@@ -1,19 +1,23 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "plan.hpp"
+#include "protocol.hpp"
 #include "statistics.hpp"
 
 #include <gtest/gtest.h>
+
+#include <cmath>
+#include <random>
 
 namespace rdmadev::perf {
 namespace {
 
 using Sizes = std::vector<uint32_t>;
 
-Case plan_one(const char *test, uint32_t size, Options options = {})
+Case plan_one(const char *test, uint32_t size, Options options = {}, const Terms &terms = {})
 {
     options.tests = parse_tests(test);
     options.sizes = {size};
-    return make_plan(options).at(0);
+    return make_plan(options, terms).at(0);
 }
 
 TEST(PerfPlan, SweepsDoubleAndKeepBothEnds)
@@ -49,6 +53,119 @@ TEST(PerfPlan, BareWalksAsMuchMemoryAsTheTests)
         EXPECT_EQ(bare.buffers, write.buffers) << size;
         EXPECT_EQ(bare.memory, write.memory) << size;
     }
+}
+
+TEST(PerfPlan, FurtherQpsTakeNoFurtherBuffers)
+{
+    const Case one = plan_one("write_bw", 8);
+    const Case one_busy = plan_one("write_bw", 8, {.qps = 10'000, .busy_qps = 1});
+    EXPECT_EQ(one_busy.depth, one.depth);
+    EXPECT_EQ(one_busy.buffers, one.buffers);
+    EXPECT_EQ(plan_one("write_bw", 8, {.qps = 10'000, .depth = 16}).buffers, 16U);
+}
+
+TEST(PerfPlan, NoTwoLcoresShareAGroupOfBuffers)
+{
+    const Terms terms{.client_lcores = 2, .server_lcores = 3};
+    EXPECT_EQ(plan_one("write_bw", 8, {}, terms).qps, 3U);
+    EXPECT_EQ(plan_one("write_bw", 8, {.qps = 100}, terms).groups, 6U);
+    EXPECT_EQ(plan_one("write_lat", 8, {}, terms).qps, 1U);
+}
+
+bool is_valid(std::span<const std::byte> bytes)
+{
+    try {
+        message::decode(bytes);
+        return true;
+    } catch (const message::Invalid &) {
+        return false;
+    }
+}
+
+message::Prepare full_order()
+{
+    const Options options{.qps = 7,
+                          .busy_qps = 3,
+                          .depth = 9,
+                          .burst = 2,
+                          .signal_every = 4,
+                          .memory = Memory::kHeap,
+                          .timeout = 12,
+                          .loss = 0.25,
+                          .verify = true};
+    return {.test = 3, .size = 3001, .options = options, .token = 99, .exposed = {1, 2, 3}};
+}
+
+TEST(PerfProtocol, AMessageArrivesWholeOrIsRefused)
+{
+    const std::vector<std::byte> bytes = message::encode(full_order());
+    const auto order = message::expect<message::Prepare>(message::decode(bytes));
+    EXPECT_EQ(order.options.busy_qps, 3U);
+    EXPECT_EQ(message::encode(order), bytes);
+    for (size_t length = 0; length < bytes.size(); ++length) {
+        ASSERT_FALSE(is_valid(std::span{bytes}.first(length))) << length;
+    }
+    EXPECT_THROW(message::expect<message::Ready>(order), message::Invalid);
+}
+
+TEST(PerfProtocol, ValuesOutOfRangeAreRefused)
+{
+    using namespace message; // NOLINT(google-build-using-namespace)
+    const std::vector<Any> wrong{
+        Hello{.lcores = 0, .mtu = 1024, .timeout = 14},
+        Hello{.lcores = 1, .mtu = 1500, .timeout = 14},
+        Hello{.lcores = 1, .mtu = 1024, .timeout = 0},
+        Lane{.index = kMaxQps},
+        Prepare{.test = kTests.size()},
+        Prepare{.size = kMaxSize + 1},
+        Prepare{.options = {.depth = 0}},
+        Prepare{.options = {.atomic = RDMADEV_WR_SEND}},
+        Prepare{.options = {.loss = std::nan("")}},
+        Begin{.limit = {kUnlimited + 1, 1}},
+        Begin{.limit = {1, -1}},
+    };
+    for (size_t index = 0; index < wrong.size(); ++index) {
+        EXPECT_FALSE(is_valid(encode(wrong[index]))) << index;
+    }
+    EXPECT_FALSE(is_valid(std::vector<std::byte>(RDMADEV_MAX_CONNECT_DATA)));
+}
+
+TEST(PerfProtocol, TextStaysTextAndFits)
+{
+    const auto bytes = message::encode(message::Failed{"a\033[2J\n" + std::string(5000, 'b')});
+    EXPECT_LE(bytes.size(), message::kMaxBytes);
+    EXPECT_TRUE(
+        message::expect<message::Failed>(message::decode(bytes)).why.starts_with("a?[2J?b"));
+}
+
+/// Whether the listener would take it, and if so with counts that its loops can rely on.
+std::optional<bool> gives_sound_case(std::span<const std::byte> bytes)
+{
+    try {
+        const auto order = message::expect<message::Prepare>(message::decode(bytes));
+        const Case c = make_case(kTests.at(order.test), order.size, order.options, {});
+        return c.busy_qps >= 1 && c.busy_qps <= c.qps && c.groups >= 1 && c.buffers >= 1 &&
+               c.burst >= 1 && c.burst <= c.slots && c.signal_every >= 1 &&
+               c.signal_every <= c.window();
+    } catch (const message::Invalid &) {
+        return std::nullopt;
+    } catch (const std::invalid_argument &) {
+        return std::nullopt;
+    }
+}
+
+TEST(PerfProtocol, ADamagedOrderIsRefusedOrSound)
+{
+    std::mt19937 random(1); // NOLINT(cert-msc*)
+    unsigned taken = 0;
+    for (unsigned round = 0; round < 3000; ++round) {
+        std::vector<std::byte> bytes = message::encode(full_order());
+        bytes[random() % bytes.size() / 8 * 8] = static_cast<std::byte>(random() % 10);
+        const std::optional<bool> sound = gives_sound_case(bytes);
+        ASSERT_NE(sound, false) << round;
+        taken += sound ? 1 : 0;
+    }
+    EXPECT_GT(taken, 100U);
 }
 
 TEST(PerfStatistics, PercentilesAreExactForSmallValuesAndCloseForLarge)

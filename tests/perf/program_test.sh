@@ -1,54 +1,9 @@
 #!/bin/bash
 # SPDX-License-Identifier: BSD-3-Clause
 # Runs rdmadev-perf as a user does. Usage: program_test.sh PROGRAM GROUP [OPTIMISATION]
-set -euo pipefail
-
-perf=$1
+# shellcheck source=common.sh
+source "$(dirname "$0")/common.sh"
 optimisation=${3-}
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-
-bandwidth=write_bw,read_bw,send_bw,atomic_bw
-verbs=$bandwidth,write_lat,read_lat,send_lat,atomic_lat
-eal=(--no-pci --no-huge --no-shconf --no-telemetry -m 256)
-
-fail() {
-    cat "$work/out" "$work/err"
-    echo "FAILED: $*"
-    exit 1
-}
-
-# exits STATUS COMMAND...
-exits() {
-    local status=0
-    echo "+ ${*:2}"
-    "${@:2}" >"$work/out" 2>"$work/err" || status=$?
-    [[ $status == "$1" ]] || fail "exit status $status, not $1"
-}
-
-run() { exits 0 "$perf" "$@" --json; }
-
-# Standard output is one JSON object, and this is true of it.
-holds() {
-    jq -se "length == 1 and (.[0] | $1)" "$work/out" >/dev/null || fail "$1"
-}
-
-each() { holds "(.results | length > 0) and all(.results[]; $1)"; }
-
-# says out|err PATTERN
-says() { grep -Eq -- "$2" "$work/$1" || fail "no '$2' in std$1"; }
-
-verified() {
-    run "$@" --verify
-    each '.verified and .errors == 0 and .mops > 0'
-}
-
-# refuses STATUS PATTERN ARGUMENT...
-refuses() {
-    exits "$1" "$perf" "${@:3}"
-    says err "$2"
-    [[ $1 != 2 || ! -s $work/out ]] || fail "wrong arguments left something on standard output"
-}
 
 test_verify() {
     for mtu in 256 1024 4096; do
@@ -80,6 +35,53 @@ test_loss() {
     each '.bare_ratio > 0 and .messages == 2000'
 }
 
+test_transports() {
+    local srq
+    for srq in '' --use-srq; do
+        verified write_bw,send_bw,write_lat,send_lat -c UC -s 0,7,5000 -q 3 -n 100 $srq
+        each '.connection == "UC" and .messages == 300 and .lost_messages == 0'
+        verified send_bw,send_lat -c ud -s 0,7,4096 -q 3 -n 100 $srq
+        each '.connection == "UD" and .messages == 300 and .lost_messages == 0'
+    done
+    verified send_bw,send_lat --srq -s 7,5000 -q 40 -n 30
+    each '.srq and .messages == 1200'
+    verified "bare,$bandwidth" -b -s 7,5000 -q 2 -n 100
+    each '.bidirectional and .messages == 400'
+
+    # What is lost is counted apart, and a lost ping is given up.
+    local type
+    for type in UC UD; do
+        verified send_bw,send_lat -c $type -s 1000 -n 200 --loss 10%
+        each '.lost_messages > 0 and .messages + .lost_messages == 200'
+        run send_bw -c $type -b -s 8 -n 1000 --loss 10%
+        each '.lost_messages > 0 and .messages + .lost_messages == 2000'
+        refuses 1 'none of 5 messages arrived' send_lat -c $type -n 5 --loss 1
+    done
+    verified write_bw,write_lat -c UC -s 3001 -m 1024 -n 200 --loss 5%
+    each '.lost_messages > 0 and .messages + .lost_messages == 200'
+
+    run -c UD -D 0.002
+    holds '[.results[] | "\(.test) \(.size)"][2:] == ["send_bw 8", "send_bw 4096", "send_lat 8"]'
+}
+
+test_many() {
+    run write_bw -s 8 --qps 10000 --busy-qps 2 -t 16 -n 100
+    each '.qps == 10000 and .busy_qps == 2 and .messages == 200 and .connect_seconds > 0'
+    each '.bytes_per_qp > 16 * 64'
+    verified send_bw -s 8 --qps 2000 -t 4 -n 4 -u 20
+    each '.messages == 8000'
+
+    local lcores=("${eal[@]}" "--lcores=(0-2)@($cpus)" --)
+    verified "${lcores[@]}" "$bandwidth" -b -s 5000 -n 50 -u 18
+    each '.lcores == 3 and .qps == 3 and .messages == 300'
+    # Two of the workers have no queue.
+    verified "${lcores[@]}" send_bw,send_lat -s 8 -n 50 -u 18 -q 7 --srq --queues 1
+    holds '.lcores == 3 and [.results[].lcores] == [3, 1]'
+    run "${lcores[@]}" write_bw,read_bw -s 8 -D 0.02 -u 18
+    each '.mops > 0 and (has("bare_ratio") | not)'
+    refuses 2 'bare runs with one lcore' "${lcores[@]}" bare
+}
+
 test_gigabyte() {
     if [[ $optimisation == 0 || $optimisation == plain ]]; then
         echo "Verifying 1 GiB takes too long in an unoptimised build."
@@ -107,17 +109,24 @@ test_devices() {
     holds '.path == "internal"'
     run "${ring[@]}" -D 0.001 --device $spec
     each '.test != "bare" and (has("bare_ratio") | not)'
-    refuses 1 'bare needs a path through a port' "${ring[@]}" bare --device $spec
+    refuses 2 'bare needs a path through a port' "${ring[@]}" bare --device $spec
     refuses 1 "more than the device's 1024" "${ring[@]}" bare --device $spec --mtu 4096
     refuses 1 'cannot share a port' "${ring[@]}" -d $spec -d roce,port=0,ip=192.0.2.2
     refuses 1 'needs its address' "${ring[@]}" --device roce,port=0
     refuses 1 "no port 'net_ring0'" --device $spec
 
+    # Bare takes the form of the device's own frames.
+    local other
+    for other in ip=2001:db8::1 ip=192.0.2.1,vlan=7 ip=2001:db8::1,vlan=7,priority=3; do
+        verified "${ring[@]}" bare -s 1,3001 -n 50 --device roce,port=0,loopback=port,$other
+    done
+    run "${ring[@]}" read_bw,write_lat -s 8 -n 50 --device $spec,loopback=port
+    each '.bare_ratio > 0 or .bare_p50_us > 0'
+
     # Two ports, each of which hears only itself.
     local apart=("${eal[@]}" --vdev=net_ring0 --vdev=net_ring1 -- -d "$spec"
         -d "roce,port=net_ring1,ip=192.0.2.2")
-    refuses 1 'RETRY_EXC_ERR' "${apart[@]}" write_bw --timeout 8
-    refuses 1 'never arrived' "${apart[@]}" bare
+    refuses 1 'cannot connect to .*ARP' "${apart[@]}" write_bw
 }
 
 test_output() {
@@ -129,6 +138,9 @@ test_output() {
     each '(.mops - .messages / .seconds / 1e6 | fabs) < 1e-6'
     each '(.test | endswith("_bw")) == (.bare_ratio > 0 and .bare_mops > 0)'
     each '(.test | endswith("_lat")) == (0 < .p50_us and .p50_us <= .p99_us)'
+    each '(.test | endswith("_lat")) == (.bare_p50_us > 0 and has("added_us"))'
+    each '(.test | test("^(send|write)_lat")) == (.signal_every == 16)'
+    holds '.buffers_returned and .lcores == 1'
     [[ ! -s $work/err ]] || fail "standard error is not a terminal, yet it was written to"
 
     run Write_BW,BARE send-lat -s 4K,0x10..32 -n 10 --no-bare --memory HEAP
@@ -137,7 +149,8 @@ test_output() {
 
     exits 0 "$perf" write_bw,read_lat --size 4k --iters 10
     says out '^write_bw +4K( +[0-9.]+){3} +[0-9.]+% +1 +128 +32 +32 +0 +pool$'
-    says out '^test .* p50 us +p99 us'
+    says out '^test .* p50 us +p99 us .* bare p50 +added'
+    says out '^Connected 1 RC QP in [0-9.]+ ms'
     exits 0 script -qec "$(printf %q "$perf") send_bw --size 8 --iters 10" /dev/null
     says out 'send_bw 8: +[0-9]+% .* Mops'
 
@@ -151,7 +164,7 @@ test_failures() {
     for test in ${verbs//,/ }; do
         refuses 1 "$test at size 8 failed: .* RETRY_EXC_ERR\. [A-Z]" "$test" -s 8 --loss 1 \
             --verify --json
-        holds '.error | contains("RETRY_EXC_ERR")'
+        holds '(.error | contains("RETRY_EXC_ERR")) and .buffers_returned'
         each '.errors == 1 and .verified == false and .messages == 0'
     done
     refuses 1 'EAL did not start' --no-such-option -- bare --json
@@ -191,6 +204,18 @@ test_arguments() {
     refuses 2 '--memory pool holds at most' write_bw --size 1m --memory pool
     refuses 2 '--verify needs a buffer' write_bw --size 1g --qps 2 --verify
     refuses 2 '--qps times --depth' write_bw --qps 4k --depth 4k
+    refuses 2 'read_bw cannot run over UC' read_bw -c UC
+    refuses 2 'write_lat cannot run over UD' write_lat -c UD
+    refuses 2 'not one of: rc, uc, ud' -c XRC
+    refuses 2 'more than the MTU, 4096' send_bw -c UD -s 4097
+    refuses 2 'more than the MTU, 1024' send_bw -c UD -s 1025 -m 1024
+    refuses 2 '--bidirectional is for bandwidth tests' send_lat -b
+    refuses 2 'write_bw posts none' write_bw --srq
+    refuses 2 '--busy-qps 3 is more than --qps 2' write_bw -q 2 --busy-qps 3
+    refuses 2 '--connect: .*nowhere' --connect nowhere
+    refuses 2 'excludes' --listen --connect 192.0.2.1
+    refuses 2 'requires --listen' --forever
+    refuses 2 'has one --device' --listen -d a -d b
     refuses 2 'only two ends' -d a -d b -d c
     refuses 2 'excludes' --engine service --device roce
     # Past a limit that only the device knows.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Whole measurements, with a tap on the ports.
-#include "measure.hpp"
+#include "client.hpp"
 
 #include <rdmadev/roce.h>
 
@@ -18,17 +18,21 @@ namespace {
 using Frame = std::span<uint8_t>;
 
 constexpr size_t kOpcodeOffset = 42;
+constexpr size_t kQpOffset = 47;
+constexpr uint32_t kControlQp = 0x10;
 constexpr size_t kAckSize = 62;
 constexpr size_t kIcrcSize = 4;
+constexpr uint8_t kWriteOnly = 10;
 constexpr uint8_t kReadRequest = 12;
 
-/// Shows a function every frame longer than an ACK that the stations receive.
+/// Shows a function every frame longer than an ACK that the stations receive, but for the
+/// connection manager's and the control QP's.
 class Tap {
 public:
     Tap(const Testbed &testbed, std::function<void(Frame)> see) : see_(std::move(see))
     {
         for (const Station &station : testbed.stations()) {
-            const uint16_t port = station.port->id();
+            const uint16_t port = station.port()->id();
             callbacks_[port] = rte_eth_add_rx_callback(port, 0, on_burst, this);
         }
     }
@@ -48,8 +52,10 @@ private:
                              uint16_t count, uint16_t /*room*/, void *tap)
     {
         for (rte_mbuf *mbuf : std::span{mbufs, count}) {
-            if (mbuf->data_len > kAckSize) {
-                static_cast<Tap *>(tap)->see_({rte_pktmbuf_mtod(mbuf, uint8_t *), mbuf->data_len});
+            const Frame frame{rte_pktmbuf_mtod(mbuf, uint8_t *), mbuf->data_len};
+            if (frame.size() > kAckSize && frame[kQpOffset + 2] != 1 &&
+                frame[kQpOffset + 2] != kControlQp) {
+                static_cast<Tap *>(tap)->see_(frame);
             }
         }
         return count;
@@ -80,19 +86,34 @@ void damage_and_reseal(Frame frame)
 Result measure_tapped(Options options, std::function<void(Frame)> see)
 {
     options.iterations = 100;
-    const Testbed testbed(options);
+    Testbed testbed(options);
     const Tap tap(testbed, std::move(see));
-    return measure(testbed, make_plan(options).at(0), [](const Result &) {});
+    Client client(testbed, options);
+    const std::vector<Case> plan = make_plan(options);
+    try {
+        client.connect(control_timeout(plan));
+        client.measure(plan.at(0), [](const Result &) {});
+    } catch (const std::runtime_error &) {
+        EXPECT_TRUE(client.give_up().buffers_returned);
+    }
+    return client.result();
 }
 
 TEST(PerfWire, VerifyFailsEveryTestWhoseDataChangesUnderAValidIcrc)
 {
-    for (const perf::Test &test : kTests) {
-        const Result result =
-            measure_tapped({.tests = {test}, .sizes = {8}, .verify = true}, damage_and_reseal);
-        EXPECT_TRUE(result.error.starts_with("verification failed"))
-            << test.name << ": " << result.error;
-        EXPECT_FALSE(result.verified()) << test.name;
+    const std::map<rdmadev_qp_type, std::vector<perf::Test>> tests{
+        {RDMADEV_QPT_RC, {kTests.begin(), kTests.end()}},
+        {RDMADEV_QPT_UC, parse_tests("write_bw,send_bw,write_lat,send_lat")},
+        {RDMADEV_QPT_UD, parse_tests("send_bw,send_lat")},
+    };
+    for (const auto &[transport, possible] : tests) {
+        for (const perf::Test &test : possible) {
+            const Result result = measure_tapped(
+                {.tests = {test}, .sizes = {8}, .transport = transport, .verify = true},
+                damage_and_reseal);
+            EXPECT_TRUE(result.error.starts_with("verification failed") && !result.verified())
+                << test.name << " over " << rdmadev_qp_type_name(transport) << ": " << result.error;
+        }
     }
 }
 
@@ -102,20 +123,29 @@ TEST(PerfWire, BareChecksTheIcrc)
     EXPECT_NE(result.error.find("wrong ICRC"), std::string::npos) << result.error;
 }
 
-TEST(PerfWire, BareSendsTheFramesThatAWriteDoes)
+TEST(PerfWire, BareSendsTheFramesThatTheTestDoes)
 {
-    const auto lengths_by_opcode = [](const char *test, uint32_t size) {
+    const auto lengths_by_opcode = [](const char *test, uint32_t size, bool of_bare) {
         std::map<uint8_t, size_t> lengths;
         const Result result = measure_tapped(
-            {.mtu = 1024, .tests = parse_tests(test), .sizes = {size}, .beside_bare = false},
-            [&](Frame frame) { lengths[frame[kOpcodeOffset]] = frame.size(); });
+            {.mtu = 1024, .tests = parse_tests(test), .sizes = {size}}, [&](Frame frame) {
+                // A ping-pong ends with an empty WRITE.
+                const bool flush =
+                    frame[kOpcodeOffset] == kWriteOnly && test == std::string_view{"send_lat"};
+                if ((frame[kQpOffset + 2] < kControlQp) == of_bare && !flush) {
+                    lengths[frame[kOpcodeOffset]] = frame.size();
+                }
+            });
         EXPECT_EQ(result.error, "");
         return lengths;
     };
-    for (const uint32_t size : {0, 1, 1024, 3001}) {
-        const auto bare = lengths_by_opcode("bare", size);
+    const std::vector<std::pair<const char *, uint32_t>> cases{
+        {"write_bw", 0},    {"write_bw", 1}, {"write_bw", 1024},
+        {"write_bw", 3001}, {"send_lat", 8}, {"send_lat", 3001}};
+    for (const auto &[test, size] : cases) {
+        const auto bare = lengths_by_opcode(test, size, true);
         EXPECT_EQ(bare.size(), size > 1024 ? 3U : 1U);
-        EXPECT_EQ(bare, lengths_by_opcode("write_bw", size)) << size;
+        EXPECT_EQ(bare, lengths_by_opcode(test, size, false)) << test << ' ' << size;
     }
 }
 

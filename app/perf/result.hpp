@@ -2,15 +2,13 @@
 #pragma once
 
 #include "plan.hpp"
-#include "testbed.hpp"
 
-#include <functional>
 #include <optional>
 #include <string>
 
 namespace rdmadev::perf {
 
-/// Messages that completed, and the time that they took.
+/// Messages that completed, or over UC and UD arrived, and the time that they took.
 struct Tally {
     uint64_t messages = 0;
     double seconds = 0;
@@ -28,7 +26,8 @@ struct Tally {
     [[nodiscard]] double gbps(uint32_t size) const { return mops() * size * 8 / 1e3; }
 };
 
-struct Result {
+/// What the client's clock shows.
+struct Figures {
     struct Yardstick {
         Tally tally;
         /// The median over the slices of the test's rate over bare's.
@@ -40,26 +39,47 @@ struct Result {
         double p99_us;
         double max_us;
     };
+    struct LatencyYardstick {
+        double p50_us;
+        /// The median over the slices of the test's median less bare's.
+        double added_us;
+    };
 
-    Case settings;
     Tally tally;
+    /// Over UC and UD: messages that did not arrive, or pings that had no answer.
+    uint64_t lost_messages = 0;
+    double connect_seconds = 0;
     std::optional<Yardstick> bare;
     std::optional<Latency> latency;
-    uint64_t dropped_packets = 0;
-    uint64_t resent_packets = 0;
+    std::optional<LatencyYardstick> bare_latency;
+};
+
+struct PacketCounts {
+    uint64_t dropped = 0;
+    uint64_t resent = 0;
+};
+
+struct Result {
+    Case settings;
+    Figures figures;
+    PacketCounts packets;
+    /// How much the heaps grew for each QP that this process created and connected.
+    uint64_t bytes_per_qp = 0;
     /// Why it failed, or empty. It stops at the first failure.
     std::string error;
 
     [[nodiscard]] bool verified() const
     {
-        return settings.verify && error.empty() && tally.messages > 0;
+        return settings.verify && error.empty() && figures.tally.messages > 0;
     }
 };
 
-/// Hears the figures so far, between slices.
-using Progress = std::function<void(const Result &)>;
-
-/// Runs one case. After a failure or an interrupt the result covers the slices that had finished.
-Result measure(const Testbed &testbed, const Case &c, const Progress &progress);
+/// How a run ended early, once its QPs have been drained.
+struct Ending {
+    /// Empty if a signal ended it.
+    std::string error;
+    uint64_t flushed_requests = 0;
+    bool buffers_returned = true;
+};
 
 } // namespace rdmadev::perf

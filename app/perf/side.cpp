@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "side.hpp"
+
+#include <algorithm>
+
+namespace rdmadev::perf {
+namespace {
+
+/// Long enough for the channel to send again what the peer's bare has dropped.
+constexpr double kLastWordsSeconds = 0.6;
+
+} // namespace
+
+Side::~Side()
+{
+    remove_tap();
+}
+
+void Side::agree(const message::Hello &peer)
+{
+    const bool client = role_ == Role::kClient;
+    terms_ = {.client_lcores = client ? crew_.lcores() : peer.lcores,
+              .server_lcores = client ? peer.lcores : crew_.lcores(),
+              .mtu = std::min(testbed_.mtu(), peer.mtu),
+              .crosses_port = testbed_.crosses_port()};
+    patience_seconds_ = timeout_seconds(peer.timeout) * rdmadev_conn_param_default().retry_cnt / 2;
+    if (terms_.allow_bare()) {
+        station.pause_engines();
+        tap_.emplace(station.port()->id(), channel.outcome()->qp_num);
+        station.resume_engines();
+    }
+}
+
+void Side::remove_tap()
+{
+    if (tap_) {
+        station.pause_engines();
+        tap_.reset();
+        station.resume_engines();
+    }
+}
+
+void Side::open_case(const Case &c)
+{
+    packets_before_ = station.packet_counts();
+    end.emplace(station, crew_, c, role_, terms_.mtu);
+}
+
+PacketCounts Side::packet_counts() const
+{
+    const PacketCounts now = station.packet_counts();
+    return {now.dropped - packets_before_.dropped, now.resent - packets_before_.resent};
+}
+
+PacketCounts Side::close_case()
+{
+    bare_.reset();
+    Ending ending;
+    end->drain(ending);
+    end.reset();
+    if (!ending.buffers_returned) {
+        throw std::runtime_error("the QPs did not give back all that was posted to them");
+    }
+    return packet_counts();
+}
+
+Bare &Side::bare()
+{
+    if (!envelope_) {
+        throw std::runtime_error("bare has seen no packet for the peer leave by the port");
+    }
+    if (!bare_) {
+        bare_ = std::make_unique<Bare>(
+            Bare::Path{station, *envelope_, terms_.mtu, patience_seconds_}, *end, role_);
+    }
+    return *bare_;
+}
+
+void Side::attend()
+{
+    leave_if_interrupted();
+    crew_.check();
+    channel.poll();
+    station.dispatch(crew_.shares_of_main());
+    if (tap_ && tap_->envelope() != nullptr) {
+        envelope_ = *tap_->envelope();
+        remove_tap();
+    }
+}
+
+void Side::linger(double seconds, auto waiting)
+{
+    Deadline deadline(seconds);
+    Courtesy courtesy;
+    while (channel.is_open() && waiting() && !deadline.passed()) {
+        courtesy.after_turn(station.poll(crew_.lcores()));
+        channel.poll();
+    }
+}
+
+std::string Side::find_cause(const Symptom &symptom)
+{
+    try {
+        channel.poll();
+        if (channel.is_open()) {
+            channel.probe();
+        }
+        linger(kMaxSeconds, [this] {
+            return !channel.is_quiet() && !interrupt_requested.load(std::memory_order_relaxed);
+        });
+        linger(kLastWordsSeconds, [] { return true; });
+    } catch (const std::runtime_error &cause) {
+        return cause.what();
+    }
+    return symptom.what();
+}
+
+Ending Side::give_up(bool peer_is_apart)
+{
+    crew_.halt();
+    bare_.reset();
+    if (end) {
+        end->stop_losing();
+        crew_.halt();
+    }
+    Ending ending;
+    try {
+        throw;
+    } catch (const Interrupted &) { // NOLINT(bugprone-empty-catch): that is no error.
+    } catch (const Symptom &symptom) {
+        ending.error = peer_is_apart ? find_cause(symptom) : symptom.what();
+    } catch (const std::exception &error) {
+        ending.error = error.what();
+    }
+    if (peer_is_apart && channel.is_open()) {
+        try {
+            channel.send(
+                message::Failed{ending.error.empty() ? "it was interrupted" : ending.error});
+            linger(kLastWordsSeconds, [this] { return !channel.is_quiet(); });
+        } catch (
+            const std::runtime_error &) { // NOLINT(bugprone-empty-catch): the first cause stands.
+        }
+    }
+    if (end) {
+        end->drain(ending);
+        end.reset();
+    }
+    return ending;
+}
+
+} // namespace rdmadev::perf

@@ -1,0 +1,316 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "traffic.hpp"
+
+namespace rdmadev::perf {
+namespace {
+
+/// Either end of a bandwidth test: it keeps its QPs full, or its receives, or both.
+class Stream final : public Traffic {
+public:
+    explicit Stream(const Parts &parts) : Traffic(parts) {}
+
+    void start(Limit limit) override
+    {
+        if (sender && limit.messages > 0) {
+            pending_ = limit;
+            set_finished(false);
+        }
+    }
+
+    uint32_t step() override
+    {
+        if (unlikely(pending_.has_value())) {
+            deadline_.emplace(pending_->seconds);
+            sender->start(pending_->messages);
+            pending_.reset();
+        }
+        const uint32_t work = rdmadev_worker_poll(worker);
+        if (sender) {
+            send();
+        }
+        if (receiver) {
+            receiver->step();
+            set_received(receiver->received());
+        }
+        return work;
+    }
+
+private:
+    void send()
+    {
+        sender->step();
+        if (sender->idle()) {
+            deadline_.reset();
+            set_finished(true);
+        } else if (deadline_ && deadline_->passed()) {
+            deadline_.reset();
+            sender->wind_down();
+        }
+    }
+
+    /// Left for the lcore's own first step, so that all fill their QPs at once.
+    std::optional<Limit> pending_;
+    std::optional<Deadline> deadline_;
+};
+
+/// An end of a latency test. One message is in flight, and the QPs take turns.
+class Rally : public Traffic {
+protected:
+    explicit Rally(const Parts &parts)
+        : Traffic(parts), settings(parts.settings),
+          watched_buffers_(settings.is_ping_pong() && !settings.uses_receives() ? &*parts.exposed
+                                                                                : nullptr)
+    {}
+
+    [[nodiscard]] MessageId after(MessageId id) const
+    {
+        return lane_of(id) + 1 == settings.busy_qps ? place_of(id) + 1 : id + message_id(1, 0);
+    }
+
+    /// Gets ready for a plain WRITE, which shows only in the byte that it places last.
+    void watch(MessageId id)
+    {
+        if (watched_buffers_ == nullptr) {
+            return;
+        }
+        if (unlikely(settings.verify)) {
+            watched_ = &watched_buffers_->of(id).bytes.back();
+        } else {
+            watched_ = &watched_buffers_->all().front().bytes.back();
+            std::atomic_ref{*watched_}.store(std::byte{0}, std::memory_order_relaxed);
+        }
+        blank_ = std::atomic_ref{*watched_}.load(std::memory_order_relaxed);
+    }
+
+    /// The message that has arrived, if any. It is @p due unless some can be lost.
+    std::optional<MessageId> arrival(MessageId due)
+    {
+        if (watched_buffers_ != nullptr) {
+            const bool written =
+                std::atomic_ref{*watched_}.load(std::memory_order_acquire) != blank_;
+            return written ? std::optional{due} : std::nullopt;
+        }
+        taken_ = receiver->take(1);
+        return taken_.empty() ? std::nullopt : std::optional{receiver->identify(taken_.front())};
+    }
+
+    void send_now(MessageId id)
+    {
+        sender->send_one(lane_of(id), place_of(id));
+        rdmadev_worker_poll(worker);
+    }
+
+    /// All that can wait until the next message has left.
+    void tidy()
+    {
+        if (!taken_.empty()) {
+            receiver->restock(std::exchange(taken_, {}));
+        }
+        sender->step();
+    }
+
+    /// While nothing arrives, only a failure can complete.
+    void tidy_now_and_then()
+    {
+        if (++idle_turns_ % 64 == 0) {
+            tidy();
+        }
+    }
+
+    Case settings;
+
+private:
+    const Buffers *watched_buffers_;
+    std::byte *watched_ = nullptr;
+    std::byte blank_{};
+    std::span<const rdmadev_wc> taken_;
+    unsigned idle_turns_ = 0;
+};
+
+/// The client of a latency test.
+class Ping final : public Rally {
+public:
+    explicit Ping(const Parts &parts)
+        : Rally(parts), round_trips_(parts.round_trips), ping_pong_(settings.is_ping_pong()),
+          patience_(timeout_seconds(settings.timeout) + kSecondsPerByte * settings.size)
+    {}
+
+    void start(Limit limit) override
+    {
+        set_finished(false);
+        left_ = limit.messages;
+        end_ = rte_rdtsc() + ticks_in(limit.seconds);
+        open_chain();
+    }
+
+    uint32_t step() override
+    {
+        const uint32_t work = rdmadev_worker_poll(worker);
+        if (unlikely(!waiting_)) {
+            tidy();
+            set_finished(sender->idle());
+        } else if (answered()) {
+            take_answer();
+        } else if (ping_pong_) {
+            tidy_now_and_then();
+            if (!settings.is_reliable() && wait_.extend() > patience_) {
+                give_up_ping();
+            }
+        }
+        return work;
+    }
+
+private:
+    /// For the patience: slower than any link that is worth measuring.
+    static constexpr double kSecondsPerByte = 20e-9;
+
+    bool answered()
+    {
+        if (!ping_pong_) {
+            sender->step();
+            return sender->idle();
+        }
+        const std::optional<MessageId> pong = arrival(ping_);
+        if (pong && pong != ping_) {
+            tidy(); // It was given up.
+        }
+        return pong == ping_;
+    }
+
+    void send_ping()
+    {
+        watch(ping_);
+        send_now(ping_);
+        wait_.end();
+    }
+
+    void open_chain()
+    {
+        waiting_ = true;
+        round_trips_.open();
+        send_ping();
+        round_trips_.first_left();
+    }
+
+    /// Moves on to the next ping, and says whether the slice has room for it.
+    bool advance(uint64_t now)
+    {
+        ping_ = after(ping_);
+        return --left_ > 0 && now < end_;
+    }
+
+    void take_answer()
+    {
+        if (likely(advance(round_trips_.now()))) {
+            send_ping();
+            round_trips_.next_left();
+        } else {
+            round_trips_.close();
+            stop();
+        }
+        set_received(received() + 1);
+        if (ping_pong_) {
+            tidy();
+        }
+    }
+
+    void give_up_ping()
+    {
+        if (advance(rte_rdtsc())) {
+            open_chain();
+        } else {
+            stop();
+        }
+    }
+
+    void stop()
+    {
+        waiting_ = false;
+        sender->flush();
+    }
+
+    RoundTrips &round_trips_;
+    bool ping_pong_;
+    /// For a ping that can be lost.
+    double patience_;
+    bool waiting_ = false;
+    MessageId ping_ = 0;
+    uint64_t left_ = 0;
+    uint64_t end_ = 0;
+    Lull wait_;
+};
+
+/// The server of a ping-pong.
+class Echo final : public Rally {
+public:
+    explicit Echo(const Parts &parts) : Rally(parts) {}
+
+    void expect() override
+    {
+        set_finished(false);
+        watch(due_);
+        listening_ = true;
+    }
+
+    void wrap_up() override
+    {
+        listening_ = false;
+        sender->flush();
+    }
+
+    uint32_t step() override
+    {
+        const uint32_t work = rdmadev_worker_poll(worker);
+        if (unlikely(!listening_)) {
+            tidy();
+            set_finished(sender->idle());
+        } else if (const std::optional<MessageId> ping = arrival(due_)) {
+            due_ = after(*ping);
+            watch(due_);
+            send_now(*ping);
+            tidy();
+        } else {
+            tidy_now_and_then();
+        }
+        return work;
+    }
+
+private:
+    bool listening_ = false;
+    MessageId due_ = 0;
+};
+
+} // namespace
+
+Traffic::Traffic(const Parts &parts) : worker(parts.share.worker)
+{
+    if (parts.local) {
+        sender.emplace(parts.settings, parts.share, *parts.local, parts.remote);
+    }
+    if (parts.exposed && parts.settings.uses_receives()) {
+        receiver.emplace(parts.settings, parts.share, *parts.exposed);
+    }
+}
+
+std::unique_ptr<Traffic> Traffic::make(const Parts &parts)
+{
+    if (parts.settings.test.latency && parts.role == Role::kClient) {
+        return std::make_unique<Ping>(parts);
+    }
+    if (parts.settings.is_ping_pong()) {
+        return std::make_unique<Echo>(parts);
+    }
+    return std::make_unique<Stream>(parts);
+}
+
+uint64_t Traffic::collect()
+{
+    return (sender ? sender->collect() : 0) + (receiver ? receiver->collect() : 0);
+}
+
+bool Traffic::all_returned() const
+{
+    return (!sender || sender->idle()) && (!receiver || receiver->all_returned());
+}
+
+} // namespace rdmadev::perf

@@ -1,0 +1,174 @@
+#!/bin/bash
+# SPDX-License-Identifier: BSD-3-Clause
+# Runs rdmadev-perf in two processes, over memif. Usage: pair_test.sh PROGRAM GROUP
+# shellcheck source=common.sh
+source "$(dirname "$0")/common.sh"
+
+# The default memif socket is named after the port.
+port=$((20000 + $$ % 40000))
+# A process may be kept off its CPU for long when tests run side by side.
+client=(--connect "192.0.2.1:$port" --timeout 17)
+
+declare -A pids=()
+trap 'kill -KILL "${pids[@]}" 2>/dev/null || true; rm -rf "$work"' EXIT
+
+# start NAME ARGUMENT...: runs the program in the background, with NAME.out and NAME.err.
+start() {
+    echo "+ $perf ${*:2} &"
+    "$perf" "${@:2}" >"$work/$1.out" 2>"$work/$1.err" &
+    pids[$1]=$!
+}
+
+listen() { start listener "$@" --listen --port $port --json; }
+
+# ends NAME STATUS: waits for it, and makes its output the one that the checks read.
+ends() {
+    local status=0
+    wait "${pids[$1]}" 2>/dev/null || status=$?
+    unset "pids[$1]"
+    cp "$work/$1.out" "$work/out"
+    cp "$work/$1.err" "$work/err"
+    [[ $status == "$2" ]] || fail "the $1's exit status is $status, not $2"
+}
+
+# awaits FILE PATTERN [COUNT]
+awaits() {
+    local _
+    for _ in {1..3000}; do
+        (($(grep -Ec -- "$2" "$work/$1") < ${3-1})) || return 0
+        sleep 0.02
+    done
+    fail "no '$2' in $1"
+}
+
+stop_listener() {
+    kill -TERM "${pids[listener]}"
+    ends listener 130
+}
+
+test_tests() {
+    listen --forever
+    verified "bare,$verbs" "${client[@]}" -s 0,13,9001 -q 2 -n 40
+    holds '.role == "client" and .peer == "192.0.2.1" and .mtu == 4096 and .buffers_returned'
+    each '.messages == 80'
+    verified "$verbs" "${client[@]}" -s 3001 -m 1024 -n 60 --loss 3% -u 13 -A cmp_and_swap
+    holds '([.results[].dropped_packets] | add) > 0 and .mtu == 1024'
+    verified "bare,$bandwidth" "${client[@]}" -b -s 70000 -n 10
+    each '.messages == 20'
+    verified write_bw,send_bw,send_lat "${client[@]}" -c UC --srq -s 5000 -q 3 -n 20
+    each '.messages == 60'
+    verified send_bw,send_lat "${client[@]}" -c UD -s 4096 -q 3 -n 50 --loss 5% -u 10
+    each '.lost_messages > 0 and .messages + .lost_messages == 150'
+
+    run "$verbs" "${client[@]}" -s 8 -D 0.02
+    each 'if .test | endswith("_bw") then .bare_ratio > 0 else .bare_p50_us > 0 and has("added_us") end'
+    run write_bw "${client[@]}" -b -s 1m -D 0.02
+    each '.bare_ratio > 0'
+    run write_bw "${client[@]}" -s 8 -q 10000 -t 16 -n 16 --no-bare
+    each '.messages == 160000 and .connect_seconds > 0 and .bytes_per_qp > 0'
+
+    stop_listener
+    jq -se 'length == 9 and all(has("error") | not) and all(.buffers_returned)' "$work/out" >/dev/null ||
+        fail "the listener did not report each run"
+}
+
+test_setups() {
+    # The client may come first, and the listener prints the same run.
+    start client write_bw,read_lat -s 8 -n 100 --connect 192.0.2.1 --port $port -u 17 --json
+    sleep 0.5
+    start listener --listen --port $port
+    ends client 0
+    each '.messages == 100'
+    ends listener 0
+    says out '^Listener on one lcore, and the client at 192.0.2.2 on one lcore'
+    says out '^read_lat +8 '
+
+    # The smaller MTU holds, and bare follows the address family and the VLAN.
+    listen --device roce,port=0,ip=2001:db8::1,vlan=5
+    run bare,write_bw,send_lat -s 3001 -n 100 -u 17 --connect "[2001:db8::1]:$port" \
+        --device roce,port=0,ip=2001:db8::2,vlan=5,mtu=4096
+    holds '.mtu == 1024 and .results[1].bare_ratio > 0 and .results[2].bare_p50_us > 0'
+    ends listener 0
+    holds '.role == "listener" and .peer == "2001:db8::2" and (.results | length) == 3'
+
+    listen --engine service
+    run write_bw,write_lat "${client[@]}" -s 8 -n 20
+    each '.bare_ratio > 0 or .bare_p50_us > 0'
+    ends listener 0
+}
+
+test_lcores() {
+    local memif="--vdev=net_memif0,socket=/perf-test-$$,bsize=8192" device=roce,port=0,mtu=4096
+    local two=("${eal[@]}" "--lcores=(0-1)@($cpus)") three=("${eal[@]}" "--lcores=(0-2)@($cpus)")
+    listen "${three[@]}" -- --forever
+    verified "${two[@]}" -- "$bandwidth,send_lat" "${client[@]}" -s 5000 -q 7 -n 20
+    holds '.lcores == 2 and .peer_lcores == 3'
+    verified write_bw "${client[@]}" -b -s 8 -n 50
+    each '.qps == 3 and .lcores == 1 and .messages == 300'
+    refuses 2 'bare runs with one lcore' bare "${client[@]}"
+    stop_listener
+
+    listen "${two[@]}" "$memif,role=server" -- --device $device,ip=192.0.2.1 --queues 2
+    run "${two[@]}" "$memif,role=client" -- write_bw,send_bw "${client[@]}" -s 8 -D 0.02 \
+        --device $device,ip=192.0.2.2 --queues 2
+    each '.lcores == 2 and .mops > 0'
+    ends listener 0
+}
+
+test_endings() {
+    # Each end hears why the other gave up.
+    listen
+    refuses 1 'RETRY_EXC_ERR' write_bw "${client[@]}" --loss 1 -u 8
+    ends listener 1
+    says err 'the peer gave up: .*RETRY_EXC_ERR'
+
+    listen --device roce,port=0,ip=192.0.2.1
+    refuses 1 "more than the listener's 1024" write_bw "${client[@]}" --mtu 2048
+    ends listener 1
+
+    listen "${eal[@]}" -m 64 --
+    refuses 1 'the peer gave up: cannot allocate' write_bw "${client[@]}" -s 64m --memory range -n 1
+    ends listener 1
+
+    listen
+    awaits listener.err Listening
+    refuses 1 'no other server has its socket' --listen --port $port
+    start client bare "${client[@]}" -s 8 -D 1000
+    awaits client.out '^Client on'
+    kill -TERM "${pids[client]}"
+    ends client 130
+    ends listener 1
+    says err 'the peer gave up: it was interrupted'
+}
+
+# kill_during NAME ARGUMENT...: kills one process of a long run.
+kill_during() {
+    start client "${@:2}" --connect "192.0.2.1:$port" -D 1000
+    awaits client.out '^Client on'
+    sleep 0.3
+    kill -KILL "${pids[$1]}"
+    ends "$1" 137
+}
+
+test_kills() {
+    listen
+    kill_during listener write_bw -s 1m --no-bare
+    ends client 1
+    says err 'write_bw at size 1M failed: .*RETRY_EXC_ERR\. [A-Z]'
+    says err 'drained: [1-9][0-9]* requests were flushed, and all buffers came back'
+
+    listen
+    kill_during client send_bw -s 8 -q 4 --no-bare
+    ends listener 1
+    holds '(.error | test("RETRY_EXC_ERR\\. [A-Z]")) and .buffers_returned and .flushed_requests > 0'
+
+    # The next client comes before the listener has noticed.
+    listen --forever
+    kill_during client write_bw -s 8
+    verified write_bw "${client[@]}" -s 8 -n 100
+    stop_listener
+    jq -se '[.[] | has("error")] == [true, false, false] and all(.buffers_returned)' "$work/out" >/dev/null ||
+        fail "the listener did not report a failed run and then a good one"
+}
+
+"test_$2"
