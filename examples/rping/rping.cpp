@@ -351,7 +351,7 @@ bool run(Options &options)
     const auto socket = static_cast<unsigned>(rte_eth_dev_socket_id(port));
     const auto room = static_cast<uint16_t>(std::max<uint32_t>(
         RTE_MBUF_DEFAULT_BUF_SIZE, RTE_PKTMBUF_HEADROOM + info.mtu + RDMADEV_FRAME_OVERHEAD));
-    rte_mempool *const pool = rte_pktmbuf_pool_create("mbufs", 2047, 0, 0, room, SOCKET_ID_ANY);
+    rte_mempool *const pool = rte_pktmbuf_pool_create("mbufs", 4095, 0, 0, room, SOCKET_ID_ANY);
     check_dpdk(pool != nullptr ? 0 : -rte_errno, "create a pool");
     const rte_eth_conf conf{};
     check_dpdk(rte_eth_dev_configure(port, 1, 1, &conf), "configure the port");
@@ -364,10 +364,14 @@ bool run(Options &options)
         return converse(host);
     }();
 
+    rte_eth_dev_info port_info{};
+    check_dpdk(rte_eth_dev_info_get(port, &port_info), "query the port");
+    const bool memif = port_info.driver_name == std::string_view{"net_memif"};
     check_dpdk(rte_eth_dev_stop(port), "stop the port");
     check_dpdk(rte_eth_dev_close(port), "close the port");
     rte_mempool_free(pool);
-    check_dpdk(rte_eal_cleanup(), "stop EAL");
+    // In DPDK 22.11, EAL's interrupt thread can crash if the heap goes from under a memif server.
+    check_dpdk(memif ? 0 : rte_eal_cleanup(), "stop EAL");
     return succeeded;
 }
 
