@@ -64,8 +64,9 @@ CommandGroup console_commands()
 const std::vector<CommandGroup> &command_table()
 {
     static const std::vector<CommandGroup> table{
-        object_commands(), connection_commands(), post_commands(),    completion_commands(),
-        memory_commands(), traffic_commands(),    counter_commands(), console_commands(),
+        object_commands(),     manager_commands(), connection_commands(), post_commands(),
+        completion_commands(), event_commands(),   memory_commands(),     traffic_commands(),
+        counter_commands(),    console_commands(),
     };
     return table;
 }
@@ -85,6 +86,17 @@ void execute(Session &session, std::string_view line)
     const Invocation invocation = parse(session.objects, words);
     invocation.command->run(session, invocation.arguments);
     session.advance();
+}
+
+std::string chosen_name(const Arguments &arguments, const char *parameter)
+{
+    auto name = arguments.get<std::string>(parameter);
+    for (const char *verb : {"show", "connect", "poll", "destroy"}) {
+        if (const Command *taken = find_command(Words{verb, name}); taken->name != verb) {
+            fail("{} cannot be a name, because '{}' is a command", quote(name), taken->name);
+        }
+    }
+    return name;
 }
 
 Parameter timeout_option()

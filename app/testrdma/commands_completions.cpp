@@ -18,6 +18,11 @@ void print(const Completion &completion)
     if ((wc.flags & RDMADEV_WC_WITH_INV) != 0) {
         text += fmt::format(", invalidated {:#x}", wc.invalidated_rkey);
     }
+    if ((wc.flags & RDMADEV_WC_GRH) != 0) {
+        text += fmt::format(", from {}qpn {:#x}",
+                            completion.sender ? format_gid(completion.sender->gid) + " " : "",
+                            wc.src_qp);
+    }
     fmt::print("{}{}{}\n", text, completion.mbuf.empty() ? "" : ", mbuf ", completion.mbuf);
 }
 
@@ -50,6 +55,7 @@ void require_fields(const rdmadev_wc &wc, const Arguments &arguments, uint64_t p
     require("id", true, wc.wr_id, position);
     require("size", true, wc.byte_len);
     require("imm", (wc.flags & RDMADEV_WC_WITH_IMM) != 0, wc.imm_data);
+    require("from", (wc.flags & RDMADEV_WC_GRH) != 0, wc.src_qp);
     require("invalidated", (wc.flags & RDMADEV_WC_WITH_INV) != 0, wc.invalidated_rkey);
 }
 
@@ -59,6 +65,13 @@ std::optional<Completion> await(Session &session, Cq &cq, std::chrono::nanosecon
     if (session.wait_until([&] { return (completion = session.next_completion(cq)).has_value(); },
                            timeout)) {
         print(*completion);
+        if ((completion->wc.flags & RDMADEV_WC_GRH) != 0) {
+            auto &sender = static_cast<Qp *>(session.objects.find(completion->qp))->last_sender;
+            sender.reset();
+            if (completion->sender) {
+                sender = {*completion->sender, completion->wc.src_qp};
+            }
+        }
     }
     return completion;
 }
@@ -83,35 +96,6 @@ void check_empty(Session &session, const Arguments &arguments)
     auto &cq = arguments.object<Cq>("CQ");
     if (await(session, cq, arguments.time("for"))) {
         fail("{} is not empty", cq.name);
-    }
-}
-
-void poll_events(Session &session, const Arguments &arguments)
-{
-    auto &worker = arguments.object<Worker>("WORKER");
-    rdmadev_event event{};
-    const auto next = [&] {
-        if (worker.handle.poll_events({&event, 1}).empty()) {
-            return false;
-        }
-        fmt::print("{}: event {}\n", static_cast<Qp *>(rdmadev_qp_context(event.qp))->name,
-                   rdmadev_event_name(event.type));
-        return true;
-    };
-    if (!arguments.has("EVENT")) {
-        if (!next()) {
-            fmt::print("{}: no events\n", worker.name);
-        }
-        while (next()) {
-        }
-        return;
-    }
-    const auto wanted = arguments.number<rdmadev_event_type>("EVENT");
-    if (!session.wait_until(next, arguments.time("timeout"))) {
-        fail("timed out with no event from {}", worker.name);
-    }
-    if (event.type != wanted) {
-        fail("the event is {}, not {}", rdmadev_event_name(event.type), rdmadev_event_name(wanted));
     }
 }
 
@@ -176,11 +160,40 @@ void drain(Session &session, const Arguments &arguments)
     require_no_fault(own);
 }
 
+/// Waits for the outcome of each attempt to connect and each lookup, and throws for a failure.
+void conclude_attempts(Session &session)
+{
+    const auto settled = [&] {
+        bool due = false;
+        session.objects.for_each<Qp>(
+            [&](const Qp &qp) { due |= qp.stage == Qp::Stage::kConnecting && !qp.worker.paused; });
+        session.objects.for_each<Worker>(
+            [&](const Worker &worker) { due |= worker.lookups_due != 0 && !worker.paused; });
+        return !due;
+    };
+    const bool finished = session.wait_until(settled, kPatience);
+    if (const auto failure = session.manager.take(&CmEvent::is_failure)) {
+        fail("{}", failure->describe());
+    }
+    if (!finished) {
+        fail("an attempt to connect or a lookup did not finish in {}s", kPatience.count());
+    }
+}
+
+/// Receives that are still posted when a connection ends are flushed, and nothing is wrong.
+bool is_leftover(const Session &session, const Completion &completion)
+{
+    return completion.wc.status == RDMADEV_WC_WR_FLUSH_ERR &&
+           (completion.wc.opcode & RDMADEV_WC_RECV) != 0 &&
+           static_cast<Qp *>(session.objects.find(completion.qp))->stage != Qp::Stage::kNone;
+}
+
 } // namespace
 
 void conclude(Session &session)
 {
     session.stop_flows(nullptr, kPatience);
+    conclude_attempts(session);
     session.wait_until([&] { return !session.advance(); }, kPatience);
     allow_grace(session, nullptr);
     const auto settled = [&] {
@@ -188,7 +201,9 @@ void conclude(Session &session)
         session.objects.for_each<Qp>([&](Qp &qp) { due |= collect_due(session, qp); });
         session.objects.for_each<Cq>([&](Cq &cq) {
             while (const auto completion = session.next_completion(cq)) {
-                require_status(*completion, RDMADEV_WC_SUCCESS);
+                if (!is_leftover(session, *completion)) {
+                    require_status(*completion, RDMADEV_WC_SUCCESS);
+                }
             }
         });
         return !due;
@@ -225,9 +240,16 @@ void discard_requests(Session &session, const Qp *qp, const std::function<void()
     std::vector<Completion> lost;
     session.objects.for_each<Cq>(
         [&](const Cq &cq) { std::ranges::copy_if(cq.backlog, std::back_inserter(lost), goes); });
+    const auto failure = session.manager.take([&](const CmEvent &entry) {
+        return entry.is_failure() && (name.empty() || entry.subject == name);
+    });
     discard();
+    session.forget_events(name);
     session.objects.for_each<Cq>([&](Cq &cq) { std::erase_if(cq.backlog, goes); });
     require_no_fault(lost);
+    if (failure) {
+        fail("{}", failure->describe());
+    }
 }
 
 CommandGroup completion_commands()
@@ -246,10 +268,6 @@ CommandGroup completion_commands()
                                 RDMADEV_WC_COMP_SWAP, RDMADEV_WC_FETCH_ADD, RDMADEV_WC_BIND_MW,
                                 RDMADEV_WC_LOCAL_INV, RDMADEV_WC_REG_MR, RDMADEV_WC_RECV,
                                 RDMADEV_WC_RECV_RDMA_WITH_IMM}));
-    const Type event =
-        types::choice("EVENT", types::named(rdmadev_event_name,
-                                            {RDMADEV_EVENT_QP_REQ_ERR, RDMADEV_EVENT_QP_ACCESS_ERR,
-                                             RDMADEV_EVENT_COMM_EST, RDMADEV_EVENT_SQ_DRAINED}));
     const Parameter cq = required(types::object(Kind::kCq), "the completion queue");
     return {"Completions",
             {
@@ -263,13 +281,9 @@ CommandGroup completion_commands()
                   option("size", types::number(), "the length that each must have"),
                   option("imm", types::number(), "the immediate data that each must carry"),
                   option("invalidated", types::key(), "the key that each must have revoked"),
+                  option("from", types::qp_number(), "the QP that each datagram must be from"),
                   timeout_option()},
                  poll},
-                {"poll events",
-                 "Print a worker's events, or wait for one",
-                 {required(types::object(Kind::kWorker), "whose events"),
-                  optional(event, "what the next one must be"), timeout_option()},
-                 poll_events},
                 {"check empty",
                  "Fail if a CQ yields a completion",
                  {cq, option("for", types::duration(), "how long to watch it", "10ms")},

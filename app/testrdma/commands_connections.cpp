@@ -13,38 +13,6 @@ Type number24()
     return types::number(0, 0xffffff);
 }
 
-Type path_mtu()
-{
-    Type type = types::number(256, 4096);
-    type.suggest = [](const Objects &) { return Words{"256", "512", "1024", "2048", "4096"}; };
-    return type;
-}
-
-/// What `connect` and `modify` both set.
-Parameters connection_options()
-{
-    return {
-        option("mtu", path_mtu(), "the path MTU"),
-        option("access", types::access(), "what the peer may ask for"),
-        option("ack-timeout", types::number(0, 31), "resend after 4.096 us * 2^N; 0 never does"),
-        option("retries", types::number(0, 7), "timeouts before RETRY_EXC_ERR"),
-        option("rnr-retries", types::number(0, 7),
-               "resends to a peer with no receive; 7 is endless"),
-        option("rnr-timer", types::number(0, 31), "the code for how long the peer then waits"),
-        option("reads", types::number(), "READs and atomics in flight"),
-    };
-}
-
-rdmadev_conn_param connection_param(const Arguments &arguments)
-{
-    const rdmadev_conn_param usual = rdmadev_conn_param_default();
-    return {.access = arguments.number("access", usual.access),
-            .timeout = arguments.number<uint8_t>("ack-timeout", usual.timeout),
-            .retry_cnt = arguments.number<uint8_t>("retries", usual.retry_cnt),
-            .rnr_retry = arguments.number<uint8_t>("rnr-retries", usual.rnr_retry),
-            .min_rnr_timer = arguments.number<uint8_t>("rnr-timer", usual.min_rnr_timer)};
-}
-
 rdmadev_endpoint chosen_endpoint(const Qp &qp, const Arguments &arguments)
 {
     rdmadev_endpoint endpoint = qp.endpoint;
@@ -54,19 +22,16 @@ rdmadev_endpoint chosen_endpoint(const Qp &qp, const Arguments &arguments)
     return endpoint;
 }
 
-void require_unconnected(const Qp &qp)
-{
-    if (const auto state = qp.handle.query().state; state > RDMADEV_QPS_INIT) {
-        fail("{0} is in {1}: use 'modify {0} reset' first", qp.name, rdmadev_qp_state_name(state));
-    }
-}
-
 void connect(Session & /*session*/, const Arguments &arguments)
 {
     auto &qp = arguments.object<Qp>("QP");
     auto &peer = arguments.object<Qp>("PEER");
-    require_unconnected(qp);
-    require_unconnected(peer);
+    require_connectable(qp);
+    require_connectable(peer);
+    if (qp.type != peer.type) {
+        fail("{} is {} and {} is {}", qp.name, rdmadev_qp_type_name(qp.type), peer.name,
+             rdmadev_qp_type_name(peer.type));
+    }
     const rdmadev_endpoint one = chosen_endpoint(qp, arguments);
     const rdmadev_endpoint other = chosen_endpoint(peer, arguments);
     qp.handle.connect(one, other, connection_param(arguments));
@@ -78,7 +43,7 @@ void connect(Session & /*session*/, const Arguments &arguments)
 void connect_remote(Session & /*session*/, const Arguments &arguments)
 {
     auto &qp = arguments.object<Qp>("QP");
-    require_unconnected(qp);
+    require_connectable(qp);
     const rdmadev_endpoint local = chosen_endpoint(qp, arguments);
     rdmadev_endpoint remote = local;
     remote.gid = arguments.get<rdmadev_gid>("ADDRESS");
@@ -94,9 +59,12 @@ uint32_t modify_mask(const Arguments &arguments)
         {"from", RDMADEV_QP_CUR_STATE},
         {"notify", RDMADEV_QP_NOTIFY_SQ_DRAINED},
         {"access", RDMADEV_QP_ACCESS},
+        {"qkey", RDMADEV_QP_QKEY},
         {"peer", RDMADEV_QP_PATH},
         {"mac", RDMADEV_QP_PATH},
         {"traffic-class", RDMADEV_QP_PATH},
+        {"priority", RDMADEV_QP_PATH},
+        {"flow-label", RDMADEV_QP_PATH},
         {"hop-limit", RDMADEV_QP_PATH},
         {"mtu", RDMADEV_QP_PATH_MTU},
         {"ack-timeout", RDMADEV_QP_TIMEOUT},
@@ -114,20 +82,6 @@ uint32_t modify_mask(const Arguments &arguments)
         mask |= arguments.has(name) ? bit : 0;
     }
     return mask;
-}
-
-/// The library sets a path as a whole, so what is not given stays as it is.
-rdmadev_path modified_path(rdmadev_path path, const Arguments &arguments)
-{
-    if (arguments.has("peer")) {
-        path = {.gid = arguments.get<rdmadev_gid>("peer")};
-    }
-    if (arguments.has("mac")) {
-        std::ranges::copy(arguments.get<rte_ether_addr>("mac").addr_bytes, path.mac);
-    }
-    path.traffic_class = arguments.number<uint8_t>("traffic-class", path.traffic_class);
-    path.hop_limit = arguments.number<uint8_t>("hop-limit", path.hop_limit);
-    return path;
 }
 
 void modify(Session &session, const Arguments &arguments)
@@ -149,7 +103,8 @@ void modify(Session &session, const Arguments &arguments)
                                .timeout = param.timeout,
                                .retry_cnt = param.retry_cnt,
                                .rnr_retry = param.rnr_retry,
-                               .min_rnr_timer = param.min_rnr_timer};
+                               .min_rnr_timer = param.min_rnr_timer,
+                               .qkey = arguments.number("qkey")};
     if (attr.state != RDMADEV_QPS_RESET) {
         qp.handle.modify(attr, modify_mask(arguments));
         return;
@@ -157,10 +112,7 @@ void modify(Session &session, const Arguments &arguments)
     session.require_no_flow(qp);
     discard_requests(session, &qp, [&] {
         qp.handle.modify(attr, modify_mask(arguments));
-        qp.endpoint = qp.handle.endpoint();
-        qp.receives_posted = 0;
-        qp.sends_due.clear();
-        qp.ends_unsignalled = false;
+        qp.note_reset();
     });
 }
 
@@ -177,6 +129,78 @@ void check_state(Session &session, const Arguments &arguments)
 
 } // namespace
 
+Parameters connection_options()
+{
+    return {
+        option("access", types::access(), "what the peer may ask for"),
+        option("ack-timeout", types::number(0, 31), "resend after 4.096 us * 2^N; 0 never does"),
+        option("retries", types::number(0, 7), "timeouts before RETRY_EXC_ERR"),
+        option("rnr-retries", types::number(0, 7),
+               "resends to a peer with no receive; 7 is endless"),
+        option("rnr-timer", types::number(0, 31), "the code for how long the peer then waits"),
+        option("reads", types::number(), "READs and atomics in flight"),
+    };
+}
+
+rdmadev_conn_param connection_param(const Arguments &arguments)
+{
+    const rdmadev_conn_param usual = rdmadev_conn_param_default();
+    return {.access = arguments.number("access", usual.access),
+            .timeout = arguments.number<uint8_t>("ack-timeout", usual.timeout),
+            .retry_cnt = arguments.number<uint8_t>("retries", usual.retry_cnt),
+            .rnr_retry = arguments.number<uint8_t>("rnr-retries", usual.rnr_retry),
+            .min_rnr_timer = arguments.number<uint8_t>("rnr-timer", usual.min_rnr_timer)};
+}
+
+Parameter mtu_option()
+{
+    Type type = types::number(256, 4096);
+    type.suggest = [](const Objects &) { return Words{"256", "512", "1024", "2048", "4096"}; };
+    return option("mtu", type, "the path MTU");
+}
+
+void require_connectable(const Qp &qp)
+{
+    if (qp.type == RDMADEV_QPT_UD) {
+        fail("{0} is UD, which has no peer: use 'enable {0}', and 'create ah' or 'lookup'",
+             qp.name);
+    }
+    if (!qp.is_unconnected()) {
+        fail("{0} is in {1}: use 'modify {0} reset' first", qp.name,
+             rdmadev_qp_state_name(qp.handle.query().state));
+    }
+}
+
+Parameters class_options()
+{
+    return {option("traffic-class", types::number(0, UINT8_MAX), "the DSCP, times 4, and ECN bits"),
+            option("priority", types::number(0, 7), "for the tag of a device on a VLAN")};
+}
+
+Parameters path_options()
+{
+    return class_options() +
+           Parameters{
+               option("flow-label", types::number(0, 0xfffff), "it also picks the UDP source port"),
+               option("hop-limit", types::number(0, UINT8_MAX), "the packets' time to live"),
+               option("mac", types::mac(), "the next hop, in place of asking for it")};
+}
+
+rdmadev_path modified_path(rdmadev_path path, const Arguments &arguments)
+{
+    if (arguments.has("peer")) {
+        path = {.gid = arguments.get<rdmadev_gid>("peer")};
+    }
+    if (arguments.has("mac")) {
+        std::ranges::copy(arguments.get<rte_ether_addr>("mac").addr_bytes, path.mac);
+    }
+    path.traffic_class = arguments.number<uint8_t>("traffic-class", path.traffic_class);
+    path.priority = arguments.number<uint8_t>("priority", path.priority);
+    path.flow_label = arguments.number("flow-label", path.flow_label);
+    path.hop_limit = arguments.number<uint8_t>("hop-limit", path.hop_limit);
+    return path;
+}
+
 CommandGroup connection_commands()
 {
     const Parameter qp = required(types::object(Kind::kQp), "the queue pair");
@@ -184,34 +208,41 @@ CommandGroup connection_commands()
     const Type state =
         types::choice("STATE", types::named(rdmadev_qp_state_name,
                                             {RDMADEV_QPS_RESET, RDMADEV_QPS_INIT, RDMADEV_QPS_RTR,
-                                             RDMADEV_QPS_RTS, RDMADEV_QPS_SQD, RDMADEV_QPS_ERR}));
-    const Type byte = types::number(0, UINT8_MAX);
+                                             RDMADEV_QPS_RTS, RDMADEV_QPS_SQD, RDMADEV_QPS_SQE,
+                                             RDMADEV_QPS_ERR}));
     return {
-        "Connections",
+        "Connections by hand",
         {
             {"connect", "Connect two QPs of this process to each other",
-             Parameters{qp, required(types::object(Kind::kQp), "the other end", "PEER"), psn} +
+             Parameters{qp, required(types::object(Kind::kQp), "the other end", "PEER"), psn,
+                        mtu_option()} +
                  connection_options(),
              connect},
             {"connect remote", "Connect a QP to an outside peer",
              Parameters{qp, required(types::address(), "the peer's IP address"),
                         required(number24(), "its QP number", "QPN"),
-                        required(number24(), "the first PSN that it sends", "PSN"), psn} +
+                        required(number24(), "the first PSN that it sends", "PSN"), psn,
+                        mtu_option()} +
                  connection_options(),
              connect_remote},
+            {"enable",
+             "Take a UD QP to RTS",
+             {qp, option("qkey", types::number(), "what its datagrams must carry",
+                         fmt::format("{:#x}", RDMADEV_DEFAULT_QKEY).c_str())},
+             [](Session &, const Arguments &arguments) {
+                 arguments.object<Qp>("QP").handle.enable(arguments.number("qkey"));
+             }},
             {"modify", "Set a QP's state and attributes, as verbs does",
              Parameters{qp, optional(state, "where to move it"),
                         option("from", state, "fail unless it is in this state"),
                         flag("notify", "raise SQ_DRAINED after a move to SQD"),
                         option("peer", types::address(), "the peer's IP address"),
-                        option("mac", types::mac(), "the next hop, in place of asking with ARP"),
-                        option("traffic-class", byte, "the DSCP and ECN bits"),
-                        option("hop-limit", byte, "the packets' time to live"),
-                        option("peer-qpn", number24(), "the peer's QP number"),
+                        option("peer-qpn", types::qp_number(), "the peer's QP number"),
                         option("peer-psn", number24(), "the first PSN that the peer sends"),
                         option("peer-reads", types::number(), "READs and atomics taken at once"),
-                        psn} +
-                 connection_options(),
+                        option("qkey", types::number(), "what a UD QP's datagrams must carry"), psn,
+                        mtu_option()} +
+                 path_options() + connection_options(),
              modify},
             {"check state",
              "Fail unless a QP is in a state",

@@ -5,12 +5,10 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 
 namespace testrdma {
 namespace {
 
-using Bytes = std::vector<std::byte>;
 using Spans = std::vector<std::span<std::byte>>;
 
 enum class Pattern { kText, kHex, kByte, kU64, kRandom };
@@ -50,23 +48,6 @@ Bytes contents(const Place &place)
     Bytes bytes;
     for (const auto span : covered(place)) {
         bytes.insert(bytes.end(), span.begin(), span.end());
-    }
-    return bytes;
-}
-
-Bytes parse_hex(const std::string &word)
-{
-    const std::string_view digits =
-        std::string_view{word}.substr(lower(word).starts_with("0x") ? 2 : 0);
-    Bytes bytes;
-    for (size_t at = 0; at < digits.size(); at += 2) {
-        const std::string_view pair = digits.substr(at, 2);
-        uint8_t value = 0;
-        if (std::from_chars(pair.data(), pair.data() + pair.size(), value, 16).ptr - pair.data() !=
-            2) {
-            fail("{} is not pairs of hexadecimal digits", quote(word));
-        }
-        bytes.push_back(std::byte{value});
     }
     return bytes;
 }

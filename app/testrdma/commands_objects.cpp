@@ -3,6 +3,8 @@
 
 #include <rte_ethdev.h>
 
+#include <algorithm>
+
 namespace testrdma {
 namespace {
 
@@ -11,22 +13,16 @@ constexpr const char *kAllRights = "local-write,write,read,atomic,bind";
 
 void show_object(const Object &object)
 {
-    std::string label = fmt::format("{:<7} {}", kind_name(object.kind), object.name);
+    std::string label = fmt::format("{:<8} {}", kind_name(object.kind), object.name);
     for (const auto &line : split_at(object.describe(), '\n')) {
-        fmt::print("{:<16} {}\n", std::exchange(label, {}), line);
+        fmt::print("{:<17} {}\n", std::exchange(label, {}), line);
     }
 }
 
 template <class T, class... Args>
 T &create(Session &session, const Arguments &arguments, Args &&...args)
 {
-    const auto name = arguments.get<std::string>("NAME");
-    for (const char *verb : {"show", "connect", "destroy"}) {
-        if (const Command *taken = find_command(Words{verb, name}); taken->name != verb) {
-            fail("{} cannot be a name, because '{}' is a command", quote(name), taken->name);
-        }
-    }
-    return session.objects.create<T>(name, std::forward<Args>(args)...);
+    return session.objects.create<T>(chosen_name(arguments), std::forward<Args>(args)...);
 }
 
 void create_device(Session &session, const Arguments &arguments)
@@ -34,16 +30,50 @@ void create_device(Session &session, const Arguments &arguments)
     create<Device>(session, arguments, lower(arguments.get<std::string>("SPEC")));
 }
 
+/// The queue that the user chose, or else the lowest that is free. The library cannot know which
+/// ones the console reads, or name the worker that is in the way.
+uint16_t choose_queue(const Session &session, const Arguments &arguments, const char *option,
+                      uint16_t Worker::Queues::*side)
+{
+    const int port_id = arguments.object<Device>("DEVICE").handle.info().port_id;
+    std::vector<const Worker *> holders(session.network.queues(port_id));
+    session.objects.for_each<Worker>([&](const Worker &other) {
+        if (other.device.handle.info().port_id == port_id && other.queues.*side < holders.size()) {
+            holders[other.queues.*side] = &other;
+        }
+    });
+    if (!arguments.has(option) && !arguments.has("queue")) {
+        const auto free = std::ranges::find(holders, nullptr);
+        if (free == holders.end() && !holders.empty()) {
+            fail("port {} has no free {}: add 'queue none', or start with more --queues", port_id,
+                 option);
+        }
+        return static_cast<uint16_t>(free - holders.begin());
+    }
+    const auto queue = arguments.number<uint16_t>(arguments.has(option) ? option : "queue");
+    if (queue != RDMADEV_NO_QUEUE && queue >= holders.size()) {
+        fail("port {} has {} queues each way, so no {} {}: see --queues", port_id, holders.size(),
+             option, queue);
+    }
+    if (queue != RDMADEV_NO_QUEUE && holders[queue] != nullptr) {
+        fail("{} has {} {} of port {}", holders[queue]->name, option, queue, port_id);
+    }
+    return queue;
+}
+
 void create_worker(Session &session, const Arguments &arguments)
 {
     auto &device = arguments.object<Device>("DEVICE");
-    session.objects.for_each<Worker>([&](const Worker &other) {
-        const int port_id = device.handle.info().port_id;
-        if (port_id >= 0 && other.device.handle.info().port_id == port_id) {
-            fail("port {} has one queue pair, and {} is using it", port_id, other.name);
-        }
-    });
-    create<Worker>(session, arguments, device, session.network.packet_pool());
+    const Worker::Queues queues{choose_queue(session, arguments, "rx-queue", &Worker::Queues::rx),
+                                choose_queue(session, arguments, "tx-queue", &Worker::Queues::tx),
+                                arguments.has("fed")};
+    if (queues.fed && queues.rx == RDMADEV_NO_QUEUE) {
+        fail("a fed worker needs an rx-queue, for the console to read");
+    }
+    if (queues.fed && device.handle.info().service_engine) {
+        fail("the engines of {} run on a service core, so they cannot be fed", device.name);
+    }
+    create<Worker>(session, arguments, device, session.network.packet_pool(), queues);
 }
 
 void create_pd(Session &session, const Arguments &arguments)
@@ -97,10 +127,34 @@ void create_qp(Session &session, const Arguments &arguments)
                              .max_send_sge = arguments.number("send-sges"),
                              .max_recv_sge = arguments.number("recv-sges"),
                              .max_inline_data = arguments.number("inline")};
-    create<Qp>(session, arguments, arguments.object<Worker>("WORKER"), arguments.object<Pd>("PD"),
-               arguments.object<Cq>("CQ"),
-               arguments.object<Cq>(arguments.has("recv-cq") ? "recv-cq" : "CQ"), cap,
-               arguments.has("signal-all"));
+    create<Qp>(
+        session, arguments,
+        QpRecipe{.worker = arguments.object<Worker>("WORKER"),
+                 .pd = arguments.object<Pd>("PD"),
+                 .send_cq = arguments.object<Cq>("CQ"),
+                 .recv_cq = arguments.object<Cq>(arguments.has("recv-cq") ? "recv-cq" : "CQ"),
+                 .srq = arguments.find<Srq>("srq"),
+                 .type = arguments.number<rdmadev_qp_type>("type"),
+                 .cap = cap,
+                 .signals_all = arguments.has("signal-all")});
+}
+
+void create_srq(Session &session, const Arguments &arguments)
+{
+    create<Srq>(session, arguments, arguments.object<Worker>("WORKER"), arguments.object<Pd>("PD"),
+                arguments.number("depth"), arguments.number("sges"));
+}
+
+void create_ah(Session &session, const Arguments &arguments)
+{
+    Correspondent target{
+        .path = modified_path({.gid = arguments.get<rdmadev_gid>("ADDRESS")}, arguments),
+        .qkey = arguments.number("qkey", Correspondent::kOwnQkey)};
+    if (arguments.has("qpn")) {
+        target.qp_num = arguments.number("qpn");
+    }
+    create<Ah>(session, arguments, arguments.object<Worker>("WORKER"), arguments.object<Pd>("PD"),
+               target);
 }
 
 void show(Session &session, const Arguments &arguments)
@@ -128,9 +182,9 @@ void show_ports(Session &session, const Arguments & /*arguments*/)
             rte_eth_stats_get(port.id(), &stats) < 0) {
             fail("port {} cannot be queried", port.id());
         }
-        fmt::print("port {}  {}, mac {}, mtu {}, link {}, {} frames in, {} out\n", port.id(), name,
-                   format_mac(mac.addr_bytes), mtu, link.link_status ? "up" : "down",
-                   stats.ipackets, stats.opackets);
+        fmt::print("port {}  {}, mac {}, mtu {}, link {}, {} queues, {} frames in, {} out\n",
+                   port.id(), name, format_mac(mac.addr_bytes), mtu,
+                   link.link_status ? "up" : "down", port.queues(), stats.ipackets, stats.opackets);
     }
 }
 
@@ -142,7 +196,9 @@ void destroy(Session &session, const Arguments &arguments)
         discard_requests(session, static_cast<Qp *>(&object),
                          [&] { session.objects.destroy(object); });
     } else {
+        const std::string name = object.name;
         session.objects.destroy(object);
+        session.forget_events(name);
     }
 }
 
@@ -166,8 +222,11 @@ CommandGroup object_commands()
              {name, required(types::text("SPEC"), "such as roce,port=0,ip=192.0.2.1/24")},
              create_device},
             {"create worker",
-             "Create a worker on its port's queues",
-             {name, device},
+             "Create a worker, with queues of the port or none",
+             {name, device, option("queue", types::queue(), "both ways (default the first free)"),
+              option("rx-queue", types::queue(), "with none, other workers hand it its packets"),
+              option("tx-queue", types::queue(), "with none, another worker sends for it"),
+              flag("fed", "have the console read the queue and feed it; see 'poll frames'")},
              create_worker},
             {"create pd", "Create a protection domain", {name, device}, create_pd},
             {"create cq",
@@ -177,6 +236,8 @@ CommandGroup object_commands()
             {"create qp",
              "Create a queue pair, in RESET",
              {name, worker, pd, required(types::object(Kind::kCq), "where its completions go"),
+              option("type", types::qp_type(), "its transport", "rc"),
+              option("srq", types::object(Kind::kSrq), "take receives from there"),
               option("recv-cq", types::object(Kind::kCq), "a separate CQ for receives"),
               option("send-depth", positive, "requests in the send queue"),
               option("recv-depth", positive, "requests in the receive queue"),
@@ -185,6 +246,17 @@ CommandGroup object_commands()
               option("inline", types::number(), "bytes in an inline send"),
               flag("signal-all", "complete even the sends posted as unsignaled")},
              create_qp},
+            {"create srq",
+             "Create a receive queue for QPs to share",
+             {name, worker, pd, option("depth", positive, "the receives that it holds"),
+              option("sges", positive, "buffers or segments in each")},
+             create_srq},
+            {"create ah", "Create an address handle, for datagrams",
+             Parameters{name, worker, pd, required(types::address(), "the host's IP address"),
+                        option("qpn", types::qp_number(), "the QP there, unless a send names one"),
+                        option("qkey", types::number(), "its Q_Key (default the sending QP's)")} +
+                 path_options(),
+             create_ah},
             {"create mr",
              "Allocate zeroed memory and register it",
              {name, pd, option("size", types::number(1, kLargestBuffer), "in bytes", "1M"), access},

@@ -57,11 +57,41 @@ Buffers local_buffers(const Arguments &arguments, std::optional<uint64_t> usual_
     return buffers;
 }
 
+Receiver &receiver_of(Object &queue)
+{
+    return queue.kind == Kind::kSrq ? static_cast<Receiver &>(static_cast<Srq &>(queue))
+                                    : static_cast<Qp &>(queue);
+}
+
+/// Posts a burst, notes what is now due, and returns how many were accepted.
+uint32_t post(Object &queue, const std::vector<rdmadev_recv_wr> &burst)
+{
+    Receiver &receiver = receiver_of(queue);
+    const uint32_t accepted = receiver.post(burst);
+    for (const rdmadev_recv_wr &wr : std::span{burst}.first(accepted)) {
+        receiver.posted.push_back({wr.wr_id, {wr.sg_list, wr.sg_list + wr.num_sge}});
+    }
+    return accepted;
+}
+
+uint32_t post(Object &queue, const std::vector<rdmadev_send_wr> &burst)
+{
+    auto &qp = static_cast<Qp &>(queue);
+    const uint32_t accepted = qp.handle.post(burst);
+    for (const rdmadev_send_wr &wr : std::span{burst}.first(accepted)) {
+        qp.ends_unsignalled = !qp.signals_all && (wr.flags & RDMADEV_SEND_SIGNALED) == 0;
+        if (!qp.ends_unsignalled) {
+            qp.sends_due.push_back(wr.wr_id);
+        }
+    }
+    return accepted;
+}
+
 /// Posts as many copies as were asked for in one burst, with ids that count up.
 template <class Request>
 void submit(Session &session, const Arguments &arguments, const Buffers &buffers, Request request)
 {
-    auto &qp = arguments.object<Qp>("QP");
+    Object &queue = arguments.object("QP");
     request.num_sge = buffers.count();
     request.sg_list = buffers.list.data();
     request.mbuf = buffers.chain();
@@ -74,20 +104,10 @@ void submit(Session &session, const Arguments &arguments, const Buffers &buffers
         copy.wr_id = id++;
     }
 
-    const uint32_t accepted = qp.handle.post(burst);
+    const uint32_t accepted = post(queue, burst);
     session.next_request_id += arguments.has("id") ? 0 : accepted;
-    if constexpr (std::is_same_v<Request, rdmadev_recv_wr>) {
-        qp.receives_posted += accepted;
-    } else {
-        for (const Request &posted : std::span{burst}.first(accepted)) {
-            qp.ends_unsignalled = !qp.signals_all && (posted.flags & RDMADEV_SEND_SIGNALED) == 0;
-            if (!qp.ends_unsignalled) {
-                qp.sends_due.push_back(posted.wr_id);
-            }
-        }
-    }
     if (accepted < burst.size()) {
-        fail("{} accepted {} of {} requests: {}", qp.name, accepted, burst.size(),
+        fail("{} accepted {} of {} requests: {}", queue.name, accepted, burst.size(),
              rdmadev_last_error());
     }
     if (buffers.mbuf != nullptr) {
@@ -124,18 +144,17 @@ Buffers transfer_buffers(const Arguments &arguments)
 
 void post_recv(Session &session, const Arguments &arguments)
 {
-    const auto &qp = arguments.object<Qp>("QP");
-    for (const Flow &flow : session.flows()) {
-        if (flow.peer() == &qp && flow.plan().uses_receives()) {
-            fail("traffic from {} is using the receives of {}", flow.qp().name, qp.name);
-        }
+    const Object &queue = arguments.object("QP");
+    if (const Srq *srq = queue.kind == Kind::kQp ? static_cast<const Qp &>(queue).srq : nullptr) {
+        fail("{0} takes its receives from {1}: use 'post recv {1}'", queue.name, srq->name);
     }
+    session.require_no_flow_into(receiver_of(arguments.object("QP")));
     submit(session, arguments, local_buffers(arguments), rdmadev_recv_wr{});
 }
 
-void post_send(Session &session, const Arguments &arguments)
+void submit_message(Session &session, const Arguments &arguments, const rdmadev_ud_target &target)
 {
-    rdmadev_send_wr request{.opcode = RDMADEV_WR_SEND};
+    rdmadev_send_wr request{.opcode = RDMADEV_WR_SEND, .ud = target};
     if (arguments.has("imm") && arguments.has("invalidate")) {
         fail("a SEND carries either 'imm' or 'invalidate', not both");
     } else if (arguments.has("imm")) {
@@ -146,6 +165,41 @@ void post_send(Session &session, const Arguments &arguments)
         request.invalidate_rkey = arguments.number("invalidate");
     }
     submit_send(session, arguments, local_buffers(arguments), request);
+}
+
+void post_send(Session &session, const Arguments &arguments)
+{
+    const auto &qp = arguments.object<Qp>("QP");
+    if (qp.type != RDMADEV_QPT_UD) {
+        if (arguments.has("to") || arguments.has("qpn") || arguments.has("qkey")) {
+            fail("{} is {}, so it sends only to its peer: 'to', 'qpn' and 'qkey' are for UD",
+                 qp.name, rdmadev_qp_type_name(qp.type));
+        }
+        submit_message(session, arguments, {});
+        return;
+    }
+    const Ah *const ah = arguments.find<Ah>("to");
+    if (ah == nullptr) {
+        fail("{} is UD, so a SEND needs 'to' and an address handle", qp.name);
+    }
+    if (!arguments.has("qpn") && !ah->target.qp_num) {
+        fail("{} names no QP, so the SEND needs 'qpn'", ah->name);
+    }
+    submit_message(session, arguments,
+                   {ah->handle, arguments.number("qpn", ah->target.qp_num.value_or(0)),
+                    arguments.number("qkey", ah->target.qkey)});
+}
+
+void post_reply(Session &session, const Arguments &arguments)
+{
+    auto &qp = arguments.object<Qp>("QP");
+    if (!qp.last_sender) {
+        fail("{} has nobody to answer: first poll a datagram that it received into an mr or mbuf",
+             qp.name);
+    }
+    submit_message(session, arguments,
+                   {qp.handle_for(qp.last_sender->path), qp.last_sender->qp_num.value_or(0),
+                    arguments.number("qkey", qp.last_sender->qkey)});
 }
 
 void post_write(Session &session, const Arguments &arguments)
@@ -231,13 +285,28 @@ CommandGroup post_commands()
         "Work requests",
         {
             {"post recv", "Post a receive",
-             Parameters{qp, optional(types::buffers(), "where the message goes"), id} + local,
+             Parameters{
+                 required(types::object("QP", {Kind::kQp, Kind::kSrq}), "a QP or an SRQ"),
+                 optional(
+                     types::buffers(),
+                     "where the message goes; for UD, 40 bytes of header and then the message"),
+                 id} +
+                 local,
              post_recv},
             {"post send", "SEND a message to one of the peer's receives",
-             Parameters{qp, optional(types::buffers(), "the data"),
-                        option("invalidate", types::key(), "revoke this key of the peer's")} +
+             Parameters{
+                 qp, optional(types::buffers(), "the data"),
+                 option("invalidate", types::key(), "revoke this key of the peer's"),
+                 option("to", types::object(Kind::kAh), "for UD: the host"),
+                 option("qpn", types::qp_number(), "for UD: the QP (default the handle's)"),
+                 option("qkey", types::number(), "for UD: the Q_Key (default the handle's)")} +
                  payload + flags + local,
              post_send},
+            {"post reply", "SEND to where a UD QP's last polled datagram came from",
+             Parameters{qp, optional(types::buffers(), "the data"),
+                        option("qkey", types::number(), "the Q_Key there (default this QP's)")} +
+                 payload + flags + local,
+             post_reply},
             {"post write", "WRITE to the peer's memory",
              Parameters{qp, source, remote} + payload + one_sided, post_write},
             {"post read", "READ from the peer's memory",
@@ -267,6 +336,14 @@ CommandGroup post_commands()
              post_bind},
             {"post invalidate", "Revoke the key of a fastreg or a type 2 window",
              Parameters{qp, required(types::key(), "what to revoke")} + flags, post_invalidate},
+            {"arm",
+             "Ask for an event when an SRQ runs low",
+             {required(types::object(Kind::kSrq), "the shared receive queue"),
+              required(types::number(), "once fewer receives than this are left; 0 disarms",
+                       "LIMIT")},
+             [](Session &, const Arguments &arguments) {
+                 arguments.object<Srq>("SRQ").handle.arm(arguments.number("LIMIT"));
+             }},
         }};
 }
 

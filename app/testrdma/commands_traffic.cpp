@@ -8,8 +8,15 @@ namespace {
 
 using Operation = Flow::Operation;
 
-Qp &find_peer(const Session &session, const Qp &qp)
+Qp &find_peer(const Session &session, const Qp &qp, const Arguments &arguments)
 {
+    if (qp.type == RDMADEV_QPT_UD) {
+        Qp *const peer = arguments.find<Qp>("to");
+        if (peer == nullptr || peer->type != RDMADEV_QPT_UD || peer->is_unconnected()) {
+            fail("traffic from {} needs 'to' and a UD QP that is enabled", qp.name);
+        }
+        return *peer;
+    }
     const rdmadev_qp_attr attr = qp.handle.query();
     Qp *peer = nullptr;
     session.objects.for_each<Qp>([&](Qp &other) {
@@ -19,17 +26,50 @@ Qp &find_peer(const Session &session, const Qp &qp)
         }
     });
     if (peer == nullptr) {
-        fail("the peer of {} is not in this process: give its memory as 'target'", qp.name);
+        fail("the peer of {} is not in this process{}", qp.name,
+             qp.type == RDMADEV_QPT_RC ? ": give its memory as 'target'"
+                                       : ", so nothing could check what arrives");
     }
     return *peer;
 }
 
-void require_room(const Qp &qp, const char *queue, uint32_t room, uint32_t needed)
+void require_room(const Object &owner, const char *queue, uint32_t room, uint32_t needed)
 {
     if (needed > room) {
         fail("that depth needs {} places in the {} queue of {}, which has {}", needed, queue,
-             qp.name, room);
+             owner.name, room);
     }
+}
+
+/// Throws for what the QP's transport cannot do.
+Flow::Plan chosen_plan(const Qp &qp, const Arguments &arguments)
+{
+    constexpr uint32_t kUsualSize = 4096;
+    const bool datagrams = qp.type == RDMADEV_QPT_UD;
+    const uint32_t mtu = qp.worker.device.handle.info().mtu;
+    const Flow::Plan plan{.operation = arguments.number<Operation>(
+                              "op", datagrams ? Operation::kSend : Operation::kMixed),
+                          .size = arguments.number("size", datagrams ? mtu : kUsualSize),
+                          .depth = arguments.number("depth"),
+                          .count = arguments.number<uint64_t>("count")};
+    if (uint64_t{plan.size} * plan.depth > kLargestBuffer) {
+        fail("size times depth is over 1G");
+    }
+    if (!datagrams && arguments.has("to")) {
+        fail("{} sends only to its peer: 'to' is for UD", qp.name);
+    }
+    if (qp.type == RDMADEV_QPT_UC &&
+        (arguments.has("target") || plan.operation == Operation::kRead ||
+         plan.operation == Operation::kAtomic)) {
+        fail("{} is UC, which has no READ or atomics", qp.name);
+    }
+    if (datagrams && (arguments.has("target") || plan.operation != Operation::kSend)) {
+        fail("{} is UD, which has only SEND", qp.name);
+    }
+    if (datagrams && plan.size > mtu) {
+        fail("a datagram from {} has at most {} bytes", qp.name, mtu);
+    }
+    return plan;
 }
 
 void start_traffic(Session &session, const Arguments &arguments)
@@ -44,13 +84,7 @@ void start_traffic(Session &session, const Arguments &arguments)
             fail("{} has traffic already: use 'stop traffic' first", qp.name);
         }
     }
-    Flow::Plan plan{.operation = arguments.number<Operation>("op", Operation::kMixed),
-                    .size = arguments.number("size"),
-                    .depth = arguments.number("depth"),
-                    .count = arguments.number<uint64_t>("count")};
-    if (uint64_t{plan.size} * plan.depth > kLargestBuffer) {
-        fail("size times depth is over 1G");
-    }
+    Flow::Plan plan = chosen_plan(qp, arguments);
     if (arguments.has("target")) {
         if (arguments.has("op")) {
             fail("traffic to a 'target' always WRITEs and READs back, so it takes no 'op'");
@@ -61,13 +95,19 @@ void start_traffic(Session &session, const Arguments &arguments)
         session.start_flow(qp, nullptr, plan);
         return;
     }
-    Qp &peer = find_peer(session, qp);
+    Qp &peer = find_peer(session, qp, arguments);
     require_room(qp, "send", attr.cap.max_send_wr, plan.depth);
-    if (plan.uses_receives()) {
-        require_room(peer, "receive", peer.handle.query().cap.max_recv_wr, plan.depth);
-        session.collect(peer.recv_cq);
-        if (peer.receives_posted != 0) {
-            fail("{} has receives posted, which the traffic's SENDs would use up", peer.name);
+    if (plan.uses_receives(qp.type)) {
+        const Receiver &receiver = peer.receiver();
+        require_room(receiver.owner, "receive", receiver.depth(), plan.depth);
+        session.require_no_flow_into(receiver);
+        session.objects.for_each<Qp>([&](Qp &other) {
+            if (&other.receiver() == &receiver) {
+                session.collect(other.recv_cq);
+            }
+        });
+        if (!receiver.posted.empty()) {
+            fail("{} has receives posted, which the traffic would use up", receiver.owner.name);
         }
     }
     session.start_flow(qp, &peer, plan);
@@ -127,6 +167,23 @@ void inject_loss(Session & /*session*/, const Arguments &arguments)
     worker.loss = loss;
 }
 
+void inject_frame(Session &session, const Arguments &arguments)
+{
+    const auto port_id = arguments.number<uint16_t>("PORT");
+    session.objects.for_each<Worker>([&](const Worker &worker) {
+        const rdmadev_device_info &info = worker.device.handle.info();
+        if (info.port_id == port_id && worker.queues.tx == 0 && info.service_engine) {
+            fail("{} is using that TX queue from a service core", worker.name);
+        }
+    });
+    session.network.transmit(port_id, parse_hex(arguments.get<std::string>("HEX")));
+}
+
+void set_link(Session &session, const Arguments &arguments)
+{
+    session.network.set_link(arguments.number<uint16_t>("PORT"), arguments.number("STATE") != 0);
+}
+
 template <bool Paused> void set_paused(Session & /*session*/, const Arguments &arguments)
 {
     auto &worker = arguments.object<Worker>("WORKER");
@@ -155,9 +212,12 @@ CommandGroup traffic_commands()
         {
             {"start traffic",
              "Send checked messages in the background",
-             {required(types::object(Kind::kQp), "a connected QP to send from"),
-              option("op", operation, "the operation (default mixed: each in turn)"),
-              option("size", types::number(1, kLargestBuffer), "bytes in a message", "4K"),
+             {required(types::object(Kind::kQp), "the QP to send from, in RTS"),
+              option("to", types::object(Kind::kQp), "for UD: the QP to send to"),
+              option("op", operation,
+                     "the operation (default mixed: each that the QP has, in turn)"),
+              option("size", types::number(1, kLargestBuffer),
+                     "bytes in a message (default 4K, or for UD the MTU)"),
               option("depth", types::number(1, 65536), "messages in flight", "16"),
               option("count", types::number(1, UINT64_MAX), "end after so many messages"),
               option("target", types::remote(),
@@ -173,6 +233,16 @@ CommandGroup traffic_commands()
               option("rx", types::fraction(), "of those that it receives", "0"),
               option("seed", types::number(0, UINT64_MAX), "chooses which ones", "1")},
              inject_loss},
+            {"inject frame",
+             "Send any Ethernet frame out of a port",
+             {required(types::port(), "on whose first TX queue"),
+              required(types::text("HEX"), "its bytes, from the destination MAC on")},
+             inject_frame},
+            {"set link",
+             "Take a port's link down, or bring it up",
+             {required(types::port(), "of the in-process pair, both ends follow"),
+              required(types::choice("STATE", {{"down", 0}, {"up", 1}}), "what it becomes")},
+             set_link},
             {"pause",
              "Stop polling a worker, so that nothing on it moves",
              {worker},

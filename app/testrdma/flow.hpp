@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
-#include "objects.hpp"
+#include "endpoints.hpp"
 
 #include <chrono>
 #include <string>
@@ -12,22 +12,24 @@ namespace testrdma {
 using Clock = std::chrono::steady_clock;
 
 /// Background traffic from one QP. Every message has a payload of its own, which is checked where
-/// it lands.
+/// it lands. On UC and UD each also names itself in its immediate data, and is sent until it
+/// arrives.
 class Flow {
 public:
     enum class Operation {
         kWrite,
-        kRead,
         kSend,
+        kRead,
         kAtomic,
-        kMixed,     ///< The four above, in turn.
+        kMixed,     ///< Those of the four above that the transport has, in turn.
         kWriteRead, ///< WRITE, then READ it back: needs no access to the peer's side.
     };
 
     struct Plan {
-        [[nodiscard]] bool uses_receives() const
+        [[nodiscard]] bool uses_receives(rdmadev_qp_type type) const
         {
-            return operation == Operation::kSend || operation == Operation::kMixed;
+            return type != RDMADEV_QPT_RC || operation == Operation::kSend ||
+                   operation == Operation::kMixed;
         }
 
         Operation operation;
@@ -54,13 +56,15 @@ public:
     void abort(const std::string &cause);
 
     /// Whether nothing is in flight and nothing more will be.
-    [[nodiscard]] bool finished() const { return stopping_ && free_slots_.size() == slots_.size(); }
+    [[nodiscard]] bool finished() const;
     /// Null stands for any QP.
     [[nodiscard]] bool is_from(const Qp *qp) const { return qp == nullptr || qp == &qp_; }
     [[nodiscard]] const std::string &failure() const { return failure_; }
     [[nodiscard]] const Plan &plan() const { return plan_; }
     [[nodiscard]] Qp &qp() const { return qp_; }
     [[nodiscard]] Qp *peer() const { return peer_; }
+    /// Where it posts receives, or null if it needs none.
+    [[nodiscard]] const Receiver *receiver() const { return receiver_; }
     /// Throws if the flow cannot finish, because the worker of one of its ends is paused.
     void require_unpaused() const;
     [[nodiscard]] std::string report() const;
@@ -70,34 +74,56 @@ private:
         Operation operation;
         uint64_t serial;
         uint64_t atomics_before;
-        unsigned completions_due;
+        unsigned sends_due;
+        bool arrival_due;
     };
 
-    void post_message(uint32_t index);
-    template <class Request> void submit(Qp &qp, const Request &request, Slot &slot);
-    void verify(uint32_t index);
-    [[nodiscard]] std::span<std::byte> part(std::vector<std::byte> &memory, uint32_t index) const;
+    [[nodiscard]] bool reliable() const { return qp_.type == RDMADEV_QPT_RC; }
+    [[nodiscard]] const Worker *paused_worker() const;
+    void begin_message(uint32_t index);
+    void post_request(uint32_t index);
+    void post_receive(uint32_t inbox);
+    void submit(const rdmadev_send_wr &request, Slot &slot);
+    uint32_t repeat_lost();
+    void arrive(const rdmadev_wc &wc, uint32_t inbox);
+    void settle(uint32_t index);
+    void verify(const Slot &slot, std::span<const std::byte> actual,
+                std::span<const std::byte> expected);
+    [[nodiscard]] uint32_t label(uint32_t index) const;
+    [[nodiscard]] std::span<std::byte> part(Bytes &memory, uint32_t index) const;
+    /// With room for a datagram's header before the message.
+    [[nodiscard]] std::span<std::byte> inbox_part(uint32_t inbox);
 
     uint64_t tag_;
     Qp &qp_;
     Qp *peer_;
     Plan plan_;
+    Receiver *receiver_;
     size_t stride_;
     /// One part for each slot. The far side ends in the word that atomics count in.
-    std::vector<std::byte> near_;
-    std::vector<std::byte> far_;
+    Bytes near_;
+    Bytes far_;
+    /// For receives. After a loss, a message lands in the one that was posted for another.
+    Bytes inboxes_;
     rdmadev::Mr near_mr_;
     rdmadev::Mr far_mr_;
+    rdmadev::Mr inboxes_mr_;
+    rdmadev::Ah ah_;
+    rdmadev_ud_target destination_{};
     std::vector<Slot> slots_;
     std::vector<uint32_t> free_slots_;
+    std::vector<uint32_t> free_inboxes_;
+    uint32_t sends_due_ = 0;
+    uint32_t receives_due_ = 0;
     uint64_t posted_ = 0;
     uint64_t atomics_ = 0;
     uint64_t checked_ = 0;
     uint64_t checked_bytes_ = 0;
+    uint64_t repeated_ = 0;
     bool stopping_ = false;
     std::string failure_;
     Clock::time_point started_ = Clock::now();
-    Clock::time_point ended_;
+    Clock::time_point last_completion_ = started_;
 };
 
 } // namespace testrdma

@@ -66,6 +66,12 @@ public:
         return static_cast<T &>(*get<Object *>(name));
     }
 
+    /// Null if it was left out.
+    template <class T> [[nodiscard]] T *find(const std::string &name) const
+    {
+        return has(name) ? &object<T>(name) : nullptr;
+    }
+
     [[nodiscard]] std::chrono::nanoseconds time(const std::string &name) const
     {
         return get<std::chrono::nanoseconds>(name);

@@ -41,23 +41,36 @@ std::string populate(Session &session, const Options &options)
     const Words specs = device_specs(session.network, options);
     std::string banner;
     for (size_t n = 0; n < specs.size(); ++n) {
-        session.objects.create<Device>(fmt::format("dev{}", n), specs[n]);
+        const auto &device = session.objects.create<Device>(fmt::format("dev{}", n), specs[n]);
+        // Each queue needs a reader.
+        Words workers{fmt::format("worker{}", n)};
+        while (workers.size() < session.network.queues(device.handle.info().port_id)) {
+            workers.push_back(fmt::format("worker{}-{}", n, workers.size()));
+        }
+        for (const auto &worker : workers) {
+            execute(session,
+                    fmt::format("create worker {} dev{}{}", worker, n, options.fed ? " fed" : ""));
+        }
         for (const char *line :
-             {"create worker worker{0} dev{0}", "create pd pd{0} dev{0}",
-              "create cq cq{0} worker{0}", "create mr mr{0} pd{0}", "create pool pool{0} pd{0}",
-              "create qp qp{0} worker{0} pd{0} cq{0}"}) {
+             {"create pd pd{0} dev{0}", "create cq cq{0} worker{0}", "create mr mr{0} pd{0}",
+              "create pool pool{0} pd{0}", "create qp qp{0} worker{0} pd{0} cq{0}"}) {
             execute(session, fmt::format(fmt::runtime(line), n));
         }
-        banner += fmt::format("dev{0} ({1}) has worker{0} pd{0} cq{0} mr{0} pool{0} qp{0}\n", n,
-                              specs[n]);
+        banner += fmt::format("dev{0} ({1}) has {2} pd{0} cq{0} mr{0} pool{0} qp{0}\n", n, specs[n],
+                              join(workers, " "));
     }
     if (specs.empty()) {
         return "There are no objects. Start with 'show ports' and 'help create device'.\n";
     }
     if (!session.network.in_process() || specs.size() != 2) {
-        return banner + "No QP is connected. Start with 'show qp0' and 'help connect remote'.\n";
+        return banner + "No QP is connected. Start with 'help listen' or 'help connect address'.\n";
     }
-    execute(session, "connect qp0 qp1");
+    try {
+        execute(session, "connect qp0 qp1");
+    } catch (const rdmadev::Error &error) {
+        execute(session, "modify qp0 reset");
+        return banner + fmt::format("qp0 and qp1 are not connected: {}\n", error.what());
+    }
     return banner + R"(qp0 and qp1 are connected, over a pair of ports inside this process. Try:
 
     fill mr0 text hello
@@ -114,7 +127,10 @@ public:
 Eal start_eal(const char *program, const Options &options)
 {
     if (options.eal.empty()) {
-        return {program, Eal::standalone_options({.service_core = options.service})};
+        constexpr unsigned kMibPerQueue = 24;
+        Eal::Needs needs{.service_core = options.service};
+        needs.memory_mib += kMibPerQueue * (options.queues - 1U);
+        return {program, Eal::standalone_options(needs)};
     }
     const HeldOutput held;
     try {
@@ -129,7 +145,7 @@ Eal start_eal(const char *program, const Options &options)
 int run(const char *program, const Options &options)
 {
     const Eal eal = start_eal(program, options);
-    Session session;
+    Session session{{.queues = options.queues, .rx_interrupts = options.interrupts}};
     const int status = attempt([&] {
         const std::string banner = populate(session, options);
         if (options.script || isatty(STDIN_FILENO) == 0) {

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "objects.hpp"
 
+#include "network.hpp"
 #include "text.hpp"
 
+#include <rte_ethdev.h>
 #include <rte_mbuf.h>
 
 #include <algorithm>
@@ -28,16 +30,9 @@ std::string mempool_name(const std::string &name)
     return fmt::format("{}~{}", name.substr(0, kStem), serial++);
 }
 
-/// Such as "on worker0, pd0".
-std::string parents(const Object &object)
+std::string format_queue(uint16_t queue)
 {
-    Words names;
-    for (const Object *used : object.uses) {
-        if (names.empty() || names.back() != used->name) {
-            names.push_back(used->name);
-        }
-    }
-    return "on " + join(names, ", ");
+    return queue == RDMADEV_NO_QUEUE ? "none" : std::to_string(queue);
 }
 
 /// In the form that `post` takes for a peer's memory.
@@ -51,8 +46,8 @@ std::string format_extent(const Extent &extent)
 
 std::string_view kind_name(Kind kind)
 {
-    static constexpr std::array kNames{"device", "worker", "pd",      "cq",     "pool",
-                                       "mr",     "mbuf",   "fastreg", "window", "qp"};
+    static constexpr std::array kNames{"device",  "worker", "pd", "cq",  "pool", "mr",      "mbuf",
+                                       "fastreg", "window", "ah", "srq", "qp",   "listener"};
     return kNames.at(static_cast<size_t>(kind));
 }
 
@@ -93,6 +88,23 @@ std::string format_mac(std::span<const uint8_t, 6> mac)
                        mac[4], mac[5]);
 }
 
+Object::Object(Kind own_kind, std::vector<const Object *> used)
+    : kind(own_kind), uses(std::move(used))
+{
+    std::erase(uses, nullptr);
+}
+
+std::string Object::parents() const
+{
+    Words names;
+    for (const Object *used : uses) {
+        if (names.empty() || names.back() != used->name) {
+            names.push_back(used->name);
+        }
+    }
+    return "on " + join(names, ", ");
+}
+
 Extent Object::extent() const
 {
     fail("{} is a {}, which has no address", name, kind_name(kind));
@@ -106,36 +118,67 @@ std::vector<std::span<std::byte>> Object::segments()
 std::string Device::describe() const
 {
     const auto &info = handle.info();
-    return fmt::format("{} on port {}, address {}, mac {}\nmtu {}, {} engine\n"
-                       "limits: {} workers, {} QPs, {} keys, message {}\n"
-                       "        cq size {}, depth {}, {} sges, inline {}, {} reads",
-                       info.driver, info.port_id, format_gid(info.gid), format_mac(info.mac),
-                       info.mtu, info.service_engine ? "service" : "inline", info.max_workers,
-                       format_size(info.max_qps), format_size(info.max_keys),
-                       format_size(info.max_message_size), format_size(info.max_cq_size),
-                       format_size(info.max_wr), info.max_sge, info.max_inline_data,
-                       info.max_rd_atomic);
+    return fmt::format(
+        "{} on port {}, address {}, mac {}\nmtu {}, {} engine, link {}\n"
+        "limits: {} workers, {} QPs, {} keys, message {}\n"
+        "        cq size {}, depth {}, {} sges, inline {}, {} reads",
+        info.driver, info.port_id, format_gid(info.gid), format_mac(info.mac), info.mtu,
+        info.service_engine ? "service" : "inline", rdmadev_link_is_up(handle) ? "up" : "down",
+        info.max_workers, format_size(info.max_qps), format_size(info.max_keys),
+        format_size(info.max_message_size), format_size(info.max_cq_size), format_size(info.max_wr),
+        info.max_sge, info.max_inline_data, info.max_rd_atomic);
 }
 
-Worker::Worker(Device &owner, rte_mempool *packet_pool)
-    : Owner({owner.handle, {.packet_pool = packet_pool, .socket_id = SOCKET_ID_ANY}}, {&owner}),
-      device(owner)
+Worker::Worker(Device &owner, rte_mempool *packet_pool, Queues own_queues)
+    : Owner({owner.handle,
+             {.packet_pool = packet_pool,
+              .rx_queue = own_queues.fed ? uint16_t{RDMADEV_NO_QUEUE} : own_queues.rx,
+              .tx_queue = own_queues.tx,
+              .socket_id = SOCKET_ID_ANY}},
+            {&owner}),
+      device(owner), queues(own_queues)
 {}
 
 std::string Worker::describe() const
 {
-    return fmt::format("{}, {}, dropping {:g}% of tx and {:g}% of rx", parents(*this),
-                       paused ? "paused" : "running", loss.tx * 100, loss.rx * 100);
+    return fmt::format("{}, {}, dropping {:g}% of tx and {:g}% of rx\nrx-queue {}, tx-queue {}{}",
+                       parents(), paused ? "paused" : "running", loss.tx * 100, loss.rx * 100,
+                       format_queue(queues.rx), format_queue(queues.tx),
+                       queues.fed ? fmt::format(", fed, {} frames left", frames_left) : "");
+}
+
+uint32_t Worker::step()
+{
+    constexpr size_t kMostFrames = 1024;
+    if (!queues.fed) {
+        return handle.poll();
+    }
+    std::array<rte_mbuf *, 32> burst;
+    const uint16_t received = rte_eth_rx_burst(static_cast<uint16_t>(device.handle.info().port_id),
+                                               queues.rx, burst.data(), burst.size());
+    if (received == 0) {
+        return handle.poll(); // Unlike feeding, this tells whether it had anything to do.
+    }
+    for (rte_mbuf *frame : handle.feed(std::span{burst}.first(received))) {
+        if (frames.size() == kMostFrames) {
+            frames.pop_front();
+        }
+        FrameSummary summary = summarise(*frame);
+        frames.push_back({std::move(summary.kind), name, std::move(summary.text)});
+        ++frames_left;
+        rte_pktmbuf_free(frame);
+    }
+    return received;
 }
 
 std::string Pd::describe() const
 {
-    return parents(*this);
+    return parents();
 }
 
 std::string Cq::describe() const
 {
-    return fmt::format("{}, size {}", parents(*this), handle.size());
+    return fmt::format("{}, size {}", parents(), handle.size());
 }
 
 Pool::Pool(const std::string &own_name, Pd &domain, uint32_t count, uint16_t data_size,
@@ -157,7 +200,7 @@ Pool::~Pool()
 
 std::string Pool::describe() const
 {
-    return fmt::format("{}, {} mbufs of {} bytes, {} in use\naccess {}", parents(*this),
+    return fmt::format("{}, {} mbufs of {} bytes, {} in use\naccess {}", parents(),
                        handle.get()->size, format_size(segment_size()),
                        rte_mempool_in_use_count(handle), format_access(access));
 }
@@ -182,7 +225,7 @@ Mr::Mr(Pd &pd, size_t size, uint32_t rights)
 
 std::string Mr::describe() const
 {
-    return fmt::format("{}, {}\naccess {}", parents(*this), format_extent(extent()),
+    return fmt::format("{}, {}\naccess {}", parents(), format_extent(extent()),
                        format_access(access));
 }
 
@@ -219,10 +262,9 @@ Mbuf::Mbuf(Pool &pool, uint32_t length, uint16_t segment_size)
 std::string Mbuf::describe() const
 {
     if (!held_) {
-        return fmt::format("{}, posted", parents(*this));
+        return fmt::format("{}, posted", parents());
     }
-    return fmt::format("{}, {} bytes in {} segments", parents(*this), held_->pkt_len,
-                       held_->nb_segs);
+    return fmt::format("{}, {} bytes in {} segments", parents(), held_->pkt_len, held_->nb_segs);
 }
 
 Extent Mbuf::extent() const
@@ -268,7 +310,7 @@ FastReg::FastReg(Worker &worker, Pd &pd, uint32_t max_buffers)
 
 std::string FastReg::describe() const
 {
-    return fmt::format("{}, up to {} buffers, {}", parents(*this), buffers,
+    return fmt::format("{}, up to {} buffers, {}", parents(), buffers,
                        keyed ? "last registered as " + format_extent(latest) : "never registered");
 }
 
@@ -278,39 +320,8 @@ Window::Window(Worker &worker, Pd &pd, rdmadev_mw_type own_type)
 
 std::string Window::describe() const
 {
-    return fmt::format("{}, type {}, {}", parents(*this), static_cast<unsigned>(type),
+    return fmt::format("{}, type {}, {}", parents(), static_cast<unsigned>(type),
                        keyed ? "last bound to " + format_extent(latest) : "never bound");
-}
-
-Qp::Qp(Worker &owner, Pd &domain, Cq &sends, Cq &receives, const rdmadev_qp_cap &cap,
-       bool signal_all)
-    : Owner({owner.handle, {domain.handle, sends.handle, receives.handle, cap, signal_all, this}},
-            {&owner, &domain, &sends, &receives}),
-      worker(owner), pd(domain), send_cq(sends), recv_cq(receives), endpoint(handle.endpoint()),
-      signals_all(signal_all)
-{}
-
-std::string Qp::describe() const
-{
-    const rdmadev_qp_attr attr = handle.query();
-    const bool has_peer = attr.state >= RDMADEV_QPS_RTR && attr.path_mtu != 0;
-    const bool sends = attr.state == RDMADEV_QPS_RTS || attr.state == RDMADEV_QPS_SQD;
-    std::string text = fmt::format(
-        "{}, state {}, address {} qpn {:#x} psn {:#x}\n"
-        "send-depth {}, recv-depth {}, send-sges {}, recv-sges {}, inline {}",
-        parents(*this), rdmadev_qp_state_name(attr.state), format_gid(endpoint.gid), handle.num(),
-        sends ? attr.sq_psn : endpoint.psn, attr.cap.max_send_wr, attr.cap.max_recv_wr,
-        attr.cap.max_send_sge, attr.cap.max_recv_sge, attr.cap.max_inline_data);
-    if (has_peer) {
-        text +=
-            fmt::format("\npeer {} qpn {:#x} psn {:#x}, mtu {}, access {}\n"
-                        "ack-timeout {}, retries {}, rnr-retries {}, rnr-timer {}, reads {}, "
-                        "peer-reads {}",
-                        format_gid(attr.path.gid), attr.dest_qp_num, attr.rq_psn, attr.path_mtu,
-                        format_access(attr.access), attr.timeout, attr.retry_cnt, attr.rnr_retry,
-                        attr.min_rnr_timer, attr.max_rd_atomic, attr.max_dest_rd_atomic);
-    }
-    return text;
 }
 
 Objects::~Objects()

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "payload.hpp"
 #include "words.hpp"
 
 #include <rdmadev.hpp>
@@ -9,6 +10,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -17,7 +19,21 @@
 namespace testrdma {
 
 /// An object depends only on those of earlier kinds.
-enum class Kind { kDevice, kWorker, kPd, kCq, kPool, kMr, kMbuf, kFastReg, kWindow, kQp };
+enum class Kind {
+    kDevice,
+    kWorker,
+    kPd,
+    kCq,
+    kPool,
+    kMr,
+    kMbuf,
+    kFastReg,
+    kWindow,
+    kAh,
+    kSrq,
+    kQp,
+    kListener
+};
 
 /// The word for it in `create`.
 std::string_view kind_name(Kind kind);
@@ -33,8 +49,8 @@ struct Extent {
 
 class Object {
 public:
-    Object(Kind own_kind, std::vector<const Object *> used) : kind(own_kind), uses(std::move(used))
-    {}
+    /// Nulls in @p used are left out.
+    Object(Kind own_kind, std::vector<const Object *> used);
     Object(const Object &) = delete;
     Object &operator=(const Object &) = delete;
     virtual ~Object() = default;
@@ -48,9 +64,12 @@ public:
     /// Throws unless this object holds bytes of its own.
     [[nodiscard]] virtual std::vector<std::span<std::byte>> segments();
 
+    /// Such as "on worker0, pd0".
+    [[nodiscard]] std::string parents() const;
+
     std::string name;
     const Kind kind;
-    const std::vector<const Object *> uses;
+    std::vector<const Object *> uses;
 };
 
 template <Kind OwnKind, class Handle> struct Owner : Object {
@@ -69,13 +88,35 @@ struct Device final : Owner<Kind::kDevice, rdmadev::Device> {
     [[nodiscard]] std::string describe() const override;
 };
 
+/// An event or a frame that waits for the user.
+struct Notice {
+    std::string kind;
+    std::string subject;
+    std::string text;
+};
+
 struct Worker final : Owner<Kind::kWorker, rdmadev::Worker> {
-    Worker(Device &owner, rte_mempool *packet_pool);
+    struct Queues {
+        uint16_t rx;
+        uint16_t tx;
+        bool fed; ///< The console reads the RX queue, and feeds the worker.
+    };
+
+    Worker(Device &owner, rte_mempool *packet_pool, Queues own_queues);
     [[nodiscard]] std::string describe() const override;
+    /// Polls or feeds it, and returns 0 if nothing moved.
+    uint32_t step();
 
     Device &device;
+    Queues queues;
     rdmadev_loss loss{};
     bool paused = false;
+    uint32_t lookups_due = 0;
+    /// Those that were taken before the user asked for them.
+    std::deque<Notice> events;
+    /// The latest of those that feeding has left.
+    std::deque<Notice> frames;
+    uint64_t frames_left = 0;
 };
 
 struct Pd final : Owner<Kind::kPd, rdmadev::Pd> {
@@ -88,6 +129,8 @@ struct Completion {
     rdmadev_wc wc;
     std::string qp;
     std::string mbuf; ///< The one that came back, if any.
+    /// The way back to a datagram's sender, if its header could be read.
+    std::optional<rdmadev_path> sender;
 };
 
 struct Cq final : Owner<Kind::kCq, rdmadev::Cq> {
@@ -188,26 +231,6 @@ struct Window final : Keyed<Kind::kWindow, rdmadev::Window> {
     rdmadev_mw_type type;
 };
 
-struct Qp final : Owner<Kind::kQp, rdmadev::Qp> {
-    Qp(Worker &owner, Pd &domain, Cq &sends, Cq &receives, const rdmadev_qp_cap &cap,
-       bool signal_all);
-    [[nodiscard]] std::string describe() const override;
-
-    Worker &worker;
-    Pd &pd;
-    Cq &send_cq;
-    Cq &recv_cq;
-    /// Fixed until the next reset, so that it can be told to a peer before connecting.
-    rdmadev_endpoint endpoint;
-    /// The user's receives whose completions have not left the CQ.
-    uint32_t receives_posted = 0;
-    /// The ids of the user's signalled sends of which the same is true, oldest first.
-    std::deque<uint64_t> sends_due;
-    /// The last send was unsignalled, so nothing will show that it has succeeded.
-    bool ends_unsignalled = false;
-    bool signals_all;
-};
-
 class Objects {
 public:
     Objects() = default;
@@ -248,7 +271,7 @@ private:
 /// A word that stands for a number.
 struct Choice {
     std::string word;
-    uint64_t value;
+    uint64_t value = 0;
 };
 
 /// The RDMADEV_ACCESS_* flags, with "none" for 0.

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 
 namespace testrdma {
 namespace {
@@ -21,6 +22,9 @@ and starts with two connected devices inside the process. Type 'help' there.
   --echo          print each line of a script before running it
   --device SPEC   open this device, such as roce,port=0,ip=192.0.2.1/24, in place
                   of one on each port; may be repeated
+  --queues N      give each port N queues each way, and a worker for each
+  --fed           read the queues in the console, and feed the workers
+  --interrupts    turn on the ports' RX interrupts, for 'wait worker'
   --service       run the engines on a service core
   --empty         start with no objects
   -i, --interactive
@@ -28,9 +32,12 @@ and starts with two connected devices inside the process. Type 'help' there.
   --help, --version
 )";
 
-constexpr std::array<option, 8> kOptions{{
+constexpr std::array<option, 11> kOptions{{
     {"script", required_argument, nullptr, 's'},
     {"device", required_argument, nullptr, 'd'},
+    {"queues", required_argument, nullptr, 'q'},
+    {"fed", no_argument, nullptr, 'f'},
+    {"interrupts", no_argument, nullptr, 'r'},
     {"echo", no_argument, nullptr, 'e'},
     {"service", no_argument, nullptr, 'c'},
     {"empty", no_argument, nullptr, 'n'},
@@ -80,6 +87,18 @@ std::vector<char *> without_interactive(std::span<char *> arguments)
     return kept;
 }
 
+uint16_t parse_queues(std::string_view word)
+{
+    constexpr uint16_t kMost = 16; // All that a ring port can have.
+    uint16_t count = 0;
+    if (std::from_chars(word.begin(), word.end(), count).ptr != word.end() || count == 0 ||
+        count > kMost) {
+        throw std::invalid_argument(
+            fmt::format("--queues is {}, and must be from 1 to {}", quote(word), kMost));
+    }
+    return count;
+}
+
 } // namespace
 
 std::optional<Options> parse_options(std::span<char *> arguments)
@@ -105,6 +124,15 @@ std::optional<Options> parse_options(std::span<char *> arguments)
             break;
         case 'd':
             options.devices.emplace_back(optarg);
+            break;
+        case 'q':
+            options.queues = parse_queues(optarg);
+            break;
+        case 'f':
+            options.fed = true;
+            break;
+        case 'r':
+            options.interrupts = true;
             break;
         case 'e':
             options.echo = true;
@@ -133,6 +161,9 @@ std::optional<Options> parse_options(std::span<char *> arguments)
     }
     if (options.empty && !options.devices.empty()) {
         throw std::invalid_argument("--empty and --device contradict each other");
+    }
+    if (options.fed && options.service) {
+        throw std::invalid_argument("--fed needs inline engines, so it does not go with --service");
     }
     return options;
 }

@@ -11,6 +11,9 @@ struct Options {
     Words eal; ///< Empty if none were given.
     Words devices;
     std::optional<std::string> script;
+    uint16_t queues = 1;
+    bool fed = false;
+    bool interrupts = false;
     bool service = false;
     bool empty = false;
     bool echo = false;

@@ -101,7 +101,7 @@ private:
             try {
                 return session_.read(STDIN_FILENO, {&key, 1}).empty() ? std::nullopt
                                                                       : std::optional{key};
-            } catch (const TrafficFailure &failure) {
+            } catch (const BackgroundFailure &failure) {
                 std::putchar('\n');
                 report(failure.what());
                 rdline_redisplay(editor_.get());

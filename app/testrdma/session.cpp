@@ -10,6 +10,7 @@
 #include <array>
 #include <atomic>
 #include <csignal>
+#include <cstring>
 #include <thread>
 
 namespace testrdma {
@@ -29,7 +30,7 @@ void note_signal(int number)
 
 } // namespace
 
-Session::Session()
+Session::Session(const rdmadev::app::PortOptions &ports) : network(ports)
 {
     for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
         std::signal(number, note_signal);
@@ -39,8 +40,8 @@ Session::Session()
 uint32_t Session::step()
 {
     uint32_t work = 0;
-    objects.for_each<Worker>(
-        [&](Worker &worker) { work += worker.paused ? 0 : worker.handle.poll(); });
+    objects.for_each<Worker>([&](Worker &worker) { work += worker.paused ? 0 : worker.step(); });
+    work += manager.poll(objects);
     for (auto flow = flows_.begin(); flow != flows_.end(); ++flow) {
         work += collect(flow->qp().send_cq);
         work += flow->peer() ? collect(flow->peer()->recv_cq) : 0;
@@ -49,7 +50,7 @@ uint32_t Session::step()
             const std::string message =
                 fmt::format("traffic on {} failed: {}", flow->qp().name, flow->failure());
             flows_.erase(flow);
-            throw TrafficFailure(message);
+            throw BackgroundFailure(message);
         }
     }
     return work;
@@ -94,6 +95,30 @@ bool Session::wait_until(const std::function<bool()> &done, std::chrono::nanosec
     return true;
 }
 
+bool Session::sleep_on_workers(Clock::time_point deadline)
+{
+    // No descriptor speaks for a queue that the console reads, or for a flow's timer.
+    bool must_look = !flows_.empty();
+    std::vector<pollfd> descriptors;
+    objects.for_each<Worker>([&](Worker &worker) {
+        if (!worker.paused) {
+            must_look |= worker.queues.fed;
+            descriptors.push_back({rdmadev::check(rdmadev_worker_fd(worker.handle)), POLLIN});
+            rdmadev::check(rdmadev_worker_arm(worker.handle));
+        }
+    });
+    // In slices, since a signal may have gone to another thread.
+    for (auto now = Clock::now(); now < deadline; now = Clock::now()) {
+        const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - now);
+        const auto slice = std::min(left, must_look ? 1ms : 100ms);
+        if (poll(descriptors.data(), descriptors.size(), static_cast<int>(slice.count())) > 0 ||
+            must_look || pending_signal.load(std::memory_order_relaxed) != 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 std::span<char> Session::read(int fd, std::span<char> buffer)
 {
     std::fflush(stdout);
@@ -106,13 +131,48 @@ std::span<char> Session::read(int fd, std::span<char> buffer)
     return buffer.first(length);
 }
 
+/// Reads a datagram's header from its mbuf, or from the user's regions.
+std::optional<rdmadev_path> Session::sender_of(const rdmadev_wc &wc,
+                                               std::span<const rdmadev_sge> list) const
+{
+    std::array<std::byte, RDMADEV_GRH_SIZE> copy{};
+    const void *header =
+        wc.mbuf != nullptr ? rte_pktmbuf_read(wc.mbuf, 0, copy.size(), copy.data()) : copy.data();
+    std::span<std::byte> missing = wc.mbuf != nullptr ? std::span<std::byte>{} : copy;
+    for (const rdmadev_sge &sge : list) {
+        const size_t length = std::min<size_t>(sge.length, missing.size());
+        bool found = length == 0;
+        objects.for_each<Mr>([&](const Mr &mr) {
+            const Extent whole = mr.extent();
+            const uint64_t offset = sge.addr - whole.addr;
+            if (!found && sge.lkey == whole.lkey && offset < whole.length &&
+                length <= whole.length - offset) {
+                std::memcpy(missing.data(), &mr.memory[offset], length);
+                found = true;
+            }
+        });
+        if (!found) {
+            return std::nullopt;
+        }
+        missing = missing.subspan(length);
+    }
+    rdmadev_path path{};
+    if (header == nullptr || !missing.empty() || rdmadev_path_from_grh(header, &path) < 0) {
+        return std::nullopt;
+    }
+    return path;
+}
+
 /// Does what a completion of the user's means for the objects.
 Completion Session::settle(const rdmadev_wc &wc) const
 {
     auto &qp = *static_cast<Qp *>(rdmadev_qp_context(wc.qp));
     Completion completion{wc, qp.name};
     if ((wc.opcode & RDMADEV_WC_RECV) != 0) {
-        --qp.receives_posted;
+        const auto list = qp.receiver().retire(wc.wr_id);
+        if ((wc.flags & RDMADEV_WC_GRH) != 0) {
+            completion.sender = sender_of(wc, list);
+        }
     } else if (!qp.sends_due.empty() && qp.sends_due.front() == wc.wr_id) {
         qp.sends_due.pop_front();
     }
@@ -206,11 +266,31 @@ void Session::require_no_flow(const Object &qp) const
     }
 }
 
+void Session::require_no_flow_into(const Receiver &receiver) const
+{
+    for (const Flow &flow : flows_) {
+        if (flow.receiver() == &receiver) {
+            fail("traffic from {} is using the receives of {}", flow.qp().name,
+                 receiver.owner.name);
+        }
+    }
+}
+
+void Session::forget_events(const std::string &name)
+{
+    while (manager.take([&](const CmEvent &entry) { return entry.subject == name; })) {
+    }
+    objects.for_each<Worker>([&](Worker &worker) {
+        std::erase_if(worker.events, [&](const Notice &event) { return event.subject == name; });
+    });
+}
+
 void Session::clear()
 {
     // The flows' regions go before their domains, and no completion of theirs is polled again.
     flows_.clear();
     objects.destroy_all();
+    manager = {};
 }
 
 } // namespace testrdma

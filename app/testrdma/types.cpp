@@ -3,7 +3,7 @@
 
 #include "text.hpp"
 
-#include <rte_ether.h>
+#include <rte_ethdev.h>
 
 #include <algorithm>
 #include <array>
@@ -74,11 +74,11 @@ Words words_of(const std::vector<Choice> &choices)
     return words;
 }
 
-uint64_t parse_choice(const std::vector<Choice> &choices, const std::string &word)
+const Choice &parse_choice(const std::vector<Choice> &choices, const std::string &word)
 {
     for (const Choice &choice : choices) {
         if (fold(choice.word) == fold(word)) {
-            return choice.value;
+            return choice;
         }
     }
     fail("{} is not one of {}", quote(word), join(words_of(choices), ", "));
@@ -152,6 +152,11 @@ Place parse_place(const Objects &objects, std::string word)
     return place;
 }
 
+bool is_numeric(const std::string &word)
+{
+    return std::isdigit(static_cast<unsigned char>(word[0])) != 0;
+}
+
 std::chrono::nanoseconds parse_duration(const std::string &word)
 {
     using Seconds = std::chrono::duration<double>;
@@ -180,10 +185,69 @@ Type number(uint64_t least, uint64_t most)
 
 Type choice(const std::string &placeholder, const std::vector<Choice> &choices)
 {
-    return {placeholder,
-            [=](const Objects &, const std::string &word) { return parse_choice(choices, word); },
-            [=](const Objects &) { return words_of(choices); },
-            "one of " + join(words_of(choices), ", ")};
+    return {
+        placeholder,
+        [=](const Objects &, const std::string &word) { return parse_choice(choices, word).value; },
+        [=](const Objects &) { return words_of(choices); },
+        "one of " + join(words_of(choices), ", ")};
+}
+
+Type keyword(const std::string &placeholder, const std::vector<Choice> &choices)
+{
+    Type type = choice(placeholder, choices);
+    type.parse = [=](const Objects &, const std::string &word) {
+        return parse_choice(choices, word).word;
+    };
+    return type;
+}
+
+Type qp_type()
+{
+    return choice("TYPE",
+                  named(rdmadev_qp_type_name, {RDMADEV_QPT_RC, RDMADEV_QPT_UC, RDMADEV_QPT_UD}));
+}
+
+Type qp_number()
+{
+    return {
+        "QPN",
+        [](const Objects &objects, const std::string &word) -> uint64_t {
+            return is_numeric(word)
+                       ? parse_number(word, 0, 0xffffff)
+                       : static_cast<Qp *>(parse_object(objects, word, {Kind::kQp}))->handle.num();
+        },
+        suggest_names({Kind::kQp}), "a number, or the name of a QP in this process"};
+}
+
+Type queue()
+{
+    return {"QUEUE",
+            [](const Objects &, const std::string &word) -> uint64_t {
+                if (!is_numeric(word) && fold(word) != "none") {
+                    fail("{} is not a queue's number or 'none'", quote(word));
+                }
+                return is_numeric(word) ? parse_number(word, 0, RTE_MAX_QUEUES_PER_PORT - 1)
+                                        : RDMADEV_NO_QUEUE;
+            },
+            [](const Objects &) { return Words{"0", "none"}; }, "a number from 0, or none"};
+}
+
+Type port()
+{
+    return {"PORT",
+            [](const Objects &objects, const std::string &word) {
+                const uint64_t id =
+                    is_numeric(word)
+                        ? parse_number(word, 0, UINT16_MAX)
+                        : static_cast<Device *>(parse_object(objects, word, {Kind::kDevice}))
+                              ->handle.info()
+                              .port_id;
+                if (rte_eth_dev_is_valid_port(static_cast<uint16_t>(id)) == 0) {
+                    fail("there is no port {}: 'show ports' lists them", quote(word));
+                }
+                return id;
+            },
+            suggest_names({Kind::kDevice}), "a port's number, or the name of a device on it"};
 }
 
 Type access()
@@ -192,7 +256,7 @@ Type access()
             [](const Objects &, const std::string &list) {
                 uint64_t flags = 0;
                 for (const auto &word : split_at(list, ',')) {
-                    flags |= parse_choice(access_choices(), word);
+                    flags |= parse_choice(access_choices(), word).value;
                 }
                 return flags;
             },
@@ -204,9 +268,8 @@ Type key()
 {
     return {"KEY",
             [](const Objects &objects, const std::string &word) -> uint64_t {
-                return std::isdigit(static_cast<unsigned char>(word[0]))
-                           ? parse_number(word, 0, UINT32_MAX)
-                           : parse_object(objects, word, keyed_kinds())->extent().rkey;
+                return is_numeric(word) ? parse_number(word, 0, UINT32_MAX)
+                                        : parse_object(objects, word, keyed_kinds())->extent().rkey;
             },
             suggest_names({Kind::kFastReg, Kind::kWindow}),
             "a number, or the name of a fastreg or window for its latest key"};
@@ -234,6 +297,12 @@ Type duration()
 Type text(const std::string &placeholder)
 {
     return {placeholder, [](const Objects &, const std::string &word) { return word; }};
+}
+
+Type data()
+{
+    return {"DATA", [](const Objects &, const std::string &word) { return parse_data(word); },
+            nullptr, "text, in quotes if it has blanks, or bytes as in hex:00ff"};
 }
 
 Type new_name()
@@ -317,6 +386,22 @@ Type address()
                 }
                 return gid;
             }};
+}
+
+Type host()
+{
+    return {"HOST",
+            [](const Objects &, const std::string &word) {
+                rdmadev_address address{};
+                if (rdmadev_address_parse(word.c_str(), kUsualPort, &address) < 0) {
+                    fail("{} is not an address such as 192.0.2.1:7471 or [2001:db8::1]:7471",
+                         quote(word));
+                }
+                return address;
+            },
+            nullptr,
+            fmt::format("such as 192.0.2.1:7471 or [2001:db8::1]:7471; with no port it is {}",
+                        kUsualPort)};
 }
 
 Type mac()

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
-#include "objects.hpp"
+#include "endpoints.hpp"
 
 #include <any>
 #include <functional>
@@ -42,6 +42,16 @@ namespace types {
 Type number(uint64_t least = 0, uint64_t most = UINT32_MAX);
 /// uint64_t. Each choice is matched in any letter case, and with '_' or '-'.
 Type choice(const std::string &placeholder, const std::vector<Choice> &choices);
+/// std::string: a choice's word, for those whose values do not matter.
+Type keyword(const std::string &placeholder, const std::vector<Choice> &choices);
+/// uint64_t: an rdmadev_qp_type.
+Type qp_type();
+/// uint64_t: a number, or that of a QP here.
+Type qp_number();
+/// uint64_t: a queue of a port, or RDMADEV_NO_QUEUE.
+Type queue();
+/// uint64_t: the id of a port that exists.
+Type port();
 /// uint64_t: RDMADEV_ACCESS_* flags.
 Type access();
 /// uint64_t: a number, or the remote key of an object.
@@ -52,6 +62,8 @@ Type fraction();
 Type duration();
 /// std::string
 Type text(const std::string &placeholder);
+/// Bytes
+Type data();
 /// std::string: in lower case, and not yet that of any object.
 Type new_name();
 /// Object *
@@ -65,6 +77,10 @@ Type remote();
 Type buffers();
 /// rdmadev_gid
 Type address();
+/// rdmadev_address
+Type host();
+/// Where none is given. It is that of librdmacm's examples.
+inline constexpr uint16_t kUsualPort = 7471;
 /// rte_ether_addr
 Type mac();
 

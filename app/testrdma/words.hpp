@@ -31,6 +31,11 @@ std::string lower(std::string_view word);
 /// A user's word for a message: in quotes, cut short, and with control characters escaped.
 std::string quote(std::string_view word);
 
+/// Traffic or a listener has failed, whatever the command that was running.
+struct BackgroundFailure : std::runtime_error {
+    using runtime_error::runtime_error;
+};
+
 /// Ends the current command with a message.
 template <class... Args> [[noreturn]] void fail(fmt::format_string<Args...> format, Args &&...args)
 {

@@ -12,8 +12,8 @@ fails() {
     [[ $(<out) != *"went on"* ]] || die "the script went on after: $(<err)"
 }
 
-fails '\n# comment\npsot send qp0' "bad:3: unknown command 'psot'" "the commands are: check,"
-fails 'post wirte qp0' "bad:1: unknown word 'wirte' after 'post'" "usage: post recv|send|write"
+fails '\n# comment\npsot send qp0' "bad:3: unknown command 'psot'" "the commands are: accept, arm, check,"
+fails 'post wirte qp0' "bad:1: unknown word 'wirte' after 'post'" "usage: post recv|send|reply|write"
 fails 'post write qp0 mr0' "REMOTE is missing" "usage: post write QP BUFFERS REMOTE [imm N]"
 fails 'post write qp0 mr0 mr1 fense' "unexpected word 'fense'" "[fence]"
 fails 'post write cq0 mr0 mr1' "no qp named 'cq0'; try qp0, qp1"
@@ -53,6 +53,46 @@ fails 'start traffic qp0 target mr1 size 1M\nsleep 30s' "traffic on qp0 failed:"
 fails 'create fastreg r worker1 pd1\npost register qp1 r mr1:8,mr1:8
 start traffic qp0 target r size 16 depth 1\nsleep 30s' "message 0 is corrupt: byte"
 
+fails 'listen poll worker0\nlisten cm worker0' "bad:2: 'cm' cannot be a name, because 'poll cm' is"
+fails 'connect address qp0 host:1' "'host:1' is not an address such as"
+fails 'modify qp0 reset\nconnect address qp0 192.0.2.2' "bad:2: qp0: FAILED NO_LISTENER" 192.0.2.2:7471
+fails "listen l worker0 reject data $(printf %0149d 0)" "149 bytes, and this answer carries at most 148"
+fails 'create worker w dev0' "no free rx-queue: add 'queue none'"
+
+# Commands that cannot work say why.
+run 0 <<'END'
+create qp ud worker0 pd0 cq0 type ud
+create qp uc worker0 pd0 cq0 type uc
+create srq srq worker0 pd0
+create qp sharing worker0 pd0 cq0 srq srq
+create ah ah worker0 pd0 192.0.2.2
+listen l worker1
+expect failure listen m worker0 accept ud
+expect failure accept l uc
+expect failure accept l qp1
+expect failure reject l timeout 1ms
+expect failure connect ud ud
+expect failure connect uc sharing
+expect failure connect address uc 192.0.2.2 timeout 0
+expect failure post recv sharing
+expect failure post send qp0 to ah
+enable ud
+connect uc uc
+expect failure post send ud
+expect failure post send ud to ah
+expect failure start traffic ud
+expect failure start traffic ud to ud size 5k
+expect failure start traffic uc op read
+expect failure poll frames worker0
+expect failure inject frame 0 ffff
+expect failure create worker w dev0 queue none fed
+END
+has out "use 'enable ud' first" "uc is on dev0, and the listener on dev1" "qp1 is in RTS" \
+    "no request at l" "ud is UD, which has no peer" "uc is UC and sharing is RC" "from 1ms to" \
+    "use 'post recv srq'" "are for UD" "a SEND needs 'to'" "ah names no QP" "from ud needs 'to'" \
+    "at most 4096 bytes" "no READ or atomics" "worker0 is not fed" "a frame has from 14" \
+    "needs an rx-queue"
+
 # Each assertion can fail.
 run 0 <<'END'
 post write qp0 mr0:8 mr1 repeat 6
@@ -66,6 +106,18 @@ expect failure check state qp0 err
 expect failure check memory mr0 byte 1
 expect failure check counter qp0 no_such_counter == 0
 expect failure poll events worker0 comm_est timeout 1ms
+post write qp0 mr0:8 mr1
+expect failure poll cq0 from qp1
+listen l worker1 reject data no
+modify qp0 reset
+connect address qp0 192.0.2.2 nowait
+expect failure poll cm qp0 established
+connect address qp0 192.0.2.2 nowait
+expect failure poll cm qp0 failed cause no_listener
+connect address qp0 192.0.2.2 nowait
+expect failure poll cm qp0 failed reason 8
+connect address qp0 192.0.2.2 nowait
+expect failure poll cm qp0 failed data none
 END
 
 run 1 <<<'post write qp0 mr0:8 mr1 lkey 1'
@@ -91,6 +143,14 @@ run 1 <<<$'pause worker0\npost write qp0 mr0:8 mr1'
 has err "request id 1 on qp0 did not finish: worker0 is paused"
 run 1 <<<$'pause worker1\nstart traffic qp0\nsleep 10ms'
 has err "traffic on qp0 cannot finish while worker1 is paused"
+
+# An attempt that fails is a failure of the script unless it is named.
+attempt='modify qp0 reset\nconnect address qp0 192.0.2.2 nowait'
+for ending in 'poll cm worker0' 'destroy qp0' 'destroy all'; do
+    fails "$attempt\nwait worker worker0\n$ending" "bad:4: qp0: FAILED NO_LISTENER"
+done
+run 1 <<<'lookup worker0 192.0.2.77 timeout 50ms nowait'
+has err "at the end of the script, worker0: FAILED NO_NEIGHBOUR"
 
 # Giving up a QP's requests hides no failure, and is not one.
 for ending in 'destroy all' 'destroy qp0' 'modify qp0 reset'; do
@@ -120,6 +180,10 @@ run 0 -h --
 has out "--no-huge"
 run 2 -l 0 --script x
 has err "put '--' before '--script'"
+run 2 --queues 17
+has err "--queues is '17', and must be from 1 to 16"
+run 2 --fed --service
+has err "--fed needs inline engines"
 run 1 --device roce,port=0 </dev/null
 has err "ip"
 

@@ -1,15 +1,16 @@
 # SPDX-License-Identifier: BSD-3-Clause
-foreach name : ['keys', 'mbufs', 'objects', 'operations', 'pause', 'states', 'traffic']
+foreach name : ['feeding', 'keys', 'manager', 'mbufs', 'objects', 'operations', 'pause', 'shared',
+        'states', 'traffic', 'transports', 'workers']
     test('testrdma ' + name, testrdma, suite: 'testrdma', timeout: 120,
         args: ['--echo', '--script', files('scripts' / name + '.rdma')])
 endforeach
 
-foreach name : ['keys', 'operations']
+foreach name : ['keys', 'manager', 'operations', 'shared', 'transports']
     test('testrdma ' + name + ' on a service core', testrdma, suite: 'testrdma', timeout: 120,
         args: ['--service', '--echo', '--script', files('scripts' / name + '.rdma')])
 endforeach
 
-foreach name : ['failures', 'input', 'peers', 'prompt']
+foreach name : ['failures', 'input', 'network', 'peers', 'prompt']
     test('testrdma ' + name, find_program(name + '.sh'), suite: 'testrdma', timeout: 300,
         args: testrdma)
 endforeach

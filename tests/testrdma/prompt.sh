@@ -37,7 +37,7 @@ press "$(sed -n 's/^    //p' screen | tr -d '\n')" "|hello" "RDMA_WRITE id 1 SUC
 press 'check counter qp1 rx_write_requests > 100 within 30s\rstop traffic\r' "messages checked"
 
 # Commands, names, options and values complete, in any letter case.
-press 'CR\tc\tlonely worker1 s\t8\rshow lo\t\r' "cq      lonely   on worker1, size 8"
+press 'CR\tc\tlonely worker1 s\t8\rshow lo\t\r' "cq       lonely   on worker1, size 8"
 press 'cre\tmr m pd0 acc\tloc\t,at\t\rshow m\r' "access local-write,atomic"
 press 'expect f\tcheck cou\tqp0 retr\t> 0\r' "failed as expected: retransmitted_packets of qp0 is 0"
 press 'post \t' "fetch-add" "Add to 8 bytes"
@@ -47,6 +47,9 @@ press '0 mr0:8 mr1 fence ?' " unsignaled " "<Enter>"
 press 'id ?' "<N>"
 press '41\rpoll cq0\r' "id 41 SUCCESS"
 press '\e[A\e[A\rpoll cq0\r' "id 41 SUCCESS"
+
+press 'lis\tserver worker1 t\tuc\rpoll cm se\t?' "listening on 192.0.2.2:7471" " established "
+press '\r' "server: no events"
 
 # Mistakes and interrupted waits leave the session running.
 press 'resize cq0 lots\r' "error: 'lots' is not a whole number" "usage: resize CQ SIZE"
