@@ -113,6 +113,60 @@ TEST_P(Arguments, NullIsRefusedByQueueCalls)
     EXPECT_TRUE(einval(rdmadev_qp_drain(nullptr)));
 }
 
+TEST_P(Arguments, NullIsRefusedBySrqDatagramAndWaitingCalls)
+{
+    rdmadev_srq *created = nullptr;
+    rdmadev_ah *ah = nullptr;
+    rdmadev_srq_attr attr{};
+    rdmadev_path path{.gid = far.gid()};
+    const rdmadev_srq_init_attr init{near.pd};
+    const rdmadev_srq_init_attr no_pd{};
+    const Srq srq(near.worker, init);
+    EXPECT_TRUE(each_invalid({
+        [&] { return rdmadev_srq_create(nullptr, &init, &created); },
+        [&] { return rdmadev_srq_create(near.worker, nullptr, &created); },
+        [&] { return rdmadev_srq_create(near.worker, &no_pd, &created); },
+        [&] { return rdmadev_srq_create(near.worker, &init, nullptr); },
+        [&] { return rdmadev_srq_arm(nullptr, 1); },
+        [&] { return rdmadev_srq_query(nullptr, &attr); },
+        [&] { return rdmadev_srq_query(srq, nullptr); },
+        [&] { return rdmadev_qp_enable(nullptr, 1); },
+        [&] { return rdmadev_ah_create(nullptr, near.pd, &path, &ah); },
+        [&] { return rdmadev_ah_create(near.worker, nullptr, &path, &ah); },
+        [&] { return rdmadev_ah_create(near.worker, near.pd, nullptr, &ah); },
+        [&] { return rdmadev_ah_create(near.worker, near.pd, &path, nullptr); },
+        [&] { return rdmadev_path_from_grh(nullptr, &path); },
+        [&] { return rdmadev_path_from_grh(a.memory.bytes().data(), nullptr); },
+        [&] { return rdmadev_worker_fd(nullptr); },
+        [&] { return rdmadev_worker_arm(nullptr); },
+        [&] { return rdmadev_worker_wait(nullptr, 0); },
+    }));
+}
+
+TEST_P(Arguments, NullIsRefusedByTheConnectionManager)
+{
+    rdmadev_listener *listener = nullptr;
+    const rdmadev_listen_attr attr{};
+    const rdmadev_address peer{far.gid(), 1};
+    const rdmadev_cm_param no_data{.private_data_len = 1};
+    const Side idle(near);
+    EXPECT_TRUE(each_invalid({
+        [&] { return rdmadev_listen(nullptr, &attr, &listener); },
+        [&] { return rdmadev_listen(near.worker, nullptr, &listener); },
+        [&] { return rdmadev_listen(near.worker, &attr, nullptr); },
+        [&] { return rdmadev_connect(nullptr, &peer, nullptr); },
+        [&] { return rdmadev_connect(idle.qp, nullptr, nullptr); },
+        [&] { return rdmadev_connect(idle.qp, &peer, &no_data); },
+        [&] { return rdmadev_accept(nullptr, idle.qp, nullptr); },
+        [&] { return rdmadev_reject(nullptr, near.worker, nullptr, 0); },
+        [&] { return rdmadev_disconnect(nullptr); },
+        [&] { return rdmadev_lookup(nullptr, &peer, nullptr); },
+        [&] { return rdmadev_lookup(near.worker, nullptr, nullptr); },
+        [&] { return rdmadev_lookup(near.worker, &peer, &no_data); },
+    }));
+    EXPECT_EQ(idle.state(), RDMADEV_QPS_RESET);
+}
+
 TEST_P(Arguments, NullIsRefusedByCounterCalls)
 {
     rdmadev_counter one{};
@@ -145,6 +199,13 @@ TEST_P(Arguments, NullIsRefusedByTheDataPath)
     EXPECT_TRUE(short_count(rdmadev_cq_poll(a.send_cq, nullptr, 1)));
     EXPECT_TRUE(short_count(rdmadev_worker_poll_events(nullptr, &event, 1)));
     EXPECT_TRUE(short_count(rdmadev_worker_poll_events(near.worker, nullptr, 1)));
+
+    rdmadev_cm_event cm_event{};
+    const Srq srq(near.worker, {near.pd});
+    EXPECT_TRUE(short_count(rdmadev_cm_poll(nullptr, &cm_event, 1)));
+    EXPECT_TRUE(short_count(rdmadev_cm_poll(near.worker, nullptr, 1)));
+    EXPECT_TRUE(short_count(rdmadev_post_srq_recv(nullptr, &receive, 1)));
+    EXPECT_TRUE(short_count(rdmadev_post_srq_recv(srq, nullptr, 1)));
 }
 
 TEST_P(Arguments, NullHasNoProperties)
@@ -163,6 +224,9 @@ TEST_P(Arguments, NullHasNoProperties)
     EXPECT_EQ(rdmadev_pool_mr(nullptr, pool, mbuf->buf_addr, 1), nullptr);
     EXPECT_EQ(rdmadev_pool_mr(near.pd, nullptr, mbuf->buf_addr, 1), nullptr);
     EXPECT_TRUE(rdmadev_qp_drained(nullptr));
+    EXPECT_EQ(rdmadev_srq_context(nullptr), nullptr);
+    EXPECT_EQ(rdmadev_listener_port(nullptr), 0);
+    EXPECT_FALSE(rdmadev_link_is_up(nullptr));
 }
 
 TEST_P(Arguments, DestroyingNullSucceeds)
@@ -171,7 +235,8 @@ TEST_P(Arguments, DestroyingNullSucceeds)
          {rdmadev_close(nullptr), rdmadev_worker_destroy(nullptr), rdmadev_pd_destroy(nullptr),
           rdmadev_mr_deregister(nullptr), rdmadev_pool_free(nullptr), rdmadev_mw_destroy(nullptr),
           rdmadev_fastreg_destroy(nullptr), rdmadev_cq_destroy(nullptr),
-          rdmadev_qp_destroy(nullptr)}) {
+          rdmadev_qp_destroy(nullptr), rdmadev_srq_destroy(nullptr), rdmadev_ah_destroy(nullptr),
+          rdmadev_listener_destroy(nullptr)}) {
         EXPECT_EQ(result, 0);
     }
 }
@@ -198,6 +263,23 @@ TEST_P(Arguments, QueueSizesGoUpToTheLimitsAndNoFurther)
     rdmadev_cq *cq = nullptr;
     for (const uint32_t size : {0U, limits().max_cq_size + 1, UINT32_MAX}) {
         EXPECT_TRUE(einval(rdmadev_cq_create(near.worker, size, &cq)));
+    }
+}
+
+TEST_P(Arguments, AQpIsOfAKnownTypeAndRcByDefault)
+{
+    auto attr = qp_attr();
+    EXPECT_EQ(rdmadev_qp_get_type(Qp(near.worker, attr)), RDMADEV_QPT_RC);
+    for (const auto type : kQpTypes) {
+        attr.type = type;
+        EXPECT_EQ(rdmadev_qp_get_type(Qp(near.worker, attr)), type);
+    }
+    for (const unsigned type : {1U, 5U, UINT32_MAX}) {
+        attr.type = rdmadev_qp_type{type};
+        EXPECT_TRUE(einval(try_create(attr), "type"));
+        const rdmadev_listen_attr listen{.type = attr.type};
+        rdmadev_listener *listener = nullptr;
+        EXPECT_TRUE(einval(rdmadev_listen(near.worker, &listen, &listener), "type"));
     }
 }
 
@@ -334,6 +416,8 @@ TEST_P(Arguments, EachKindOfObjectAloneKeepsItsDomain)
     ASSERT_TRUE(busy_while(Window(near.worker, pd, RDMADEV_MW_TYPE_1)));
     ASSERT_TRUE(busy_while(FastReg(near.worker, pd, 1)));
     ASSERT_TRUE(busy_while(Qp(near.worker, {pd, a.send_cq, a.recv_cq})));
+    ASSERT_TRUE(busy_while(Srq(near.worker, {pd})));
+    ASSERT_TRUE(busy_while(Ah(near.worker, pd, {far.gid()})));
     EXPECT_NO_THROW(pd.reset());
 }
 
@@ -349,6 +433,13 @@ TEST_P(TwoDevices, ObjectsOfOneAreRefusedByTheOther)
     EXPECT_TRUE(einval(try_create({near.pd, a.send_cq, b.recv_cq}), "worker"));
     EXPECT_TRUE(einval(rdmadev_mw_create(near.worker, far.pd, RDMADEV_MW_TYPE_1, &mw)));
     EXPECT_TRUE(einval(rdmadev_fastreg_create(near.worker, far.pd, 1, &created)));
+
+    rdmadev_srq *srq = nullptr;
+    rdmadev_ah *ah = nullptr;
+    const rdmadev_srq_init_attr in_far_domain{far.pd};
+    const rdmadev_path path{far.gid()};
+    EXPECT_TRUE(einval(rdmadev_srq_create(near.worker, &in_far_domain, &srq)));
+    EXPECT_TRUE(einval(rdmadev_ah_create(near.worker, far.pd, &path, &ah)));
 
     FastReg region(far.worker, far.pd, 1);
     Window window(far.worker, far.pd, RDMADEV_MW_TYPE_1);

@@ -50,6 +50,16 @@ AssertionResult fail_once(std::span<const rdmadev_wc> wc, rdmadev_wc_status caus
     return in_order(rest, rest.size(), good + 1, RDMADEV_WC_WR_FLUSH_ERR);
 }
 
+AssertionResult is_event(const rdmadev_cm_event &event, rdmadev_cm_event_type type,
+                         const rdmadev_qp *qp, rdmadev_cm_cause cause)
+{
+    if (event.type != type || event.cause != cause || event.qp != qp) {
+        return AssertionFailure() << "wanted " << type << '/' << cause << ", got " << event
+                                  << (event.qp == qp ? "" : " for another QP");
+    }
+    return AssertionSuccess();
+}
+
 AssertionResult explained(std::string_view words)
 {
     constexpr const char *kMarker = "left-by-the-last-check";
@@ -74,6 +84,16 @@ AssertionResult refused(int result, int code, std::string_view words)
                                   << "; last error: " << rdmadev_last_error();
     }
     return explained(words);
+}
+
+AssertionResult each_invalid(std::initializer_list<std::function<int()>> calls)
+{
+    for (const auto &call : calls) {
+        if (auto result = refused(call(), EINVAL); !result) {
+            return result << " (call " << &call - calls.begin() << ", counting from 0)";
+        }
+    }
+    return AssertionSuccess();
 }
 
 AssertionResult invalid(int post_errno, std::string_view words)

@@ -2,6 +2,8 @@
 #include "conformance.hpp"
 
 #include <fmt/core.h>
+#include <rte_lcore.h>
+#include <sched.h>
 
 #include <algorithm>
 
@@ -49,6 +51,11 @@ Request one_sided(rdmadev_wr_opcode opcode, const Local &local, Remote remote)
 
 void link(Side &a, Side &b, const Link &options)
 {
+    if (rdmadev_qp_get_type(a.qp) == RDMADEV_QPT_UD) {
+        a.qp.enable();
+        b.qp.enable();
+        return;
+    }
     connect(a, b,
             {.param = {.access = options.access,
                        .timeout = options.timeout,
@@ -67,10 +74,35 @@ Pair::Pair(Host &near, Host &far, const SideOptions &near_options, const SideOpt
     : a(near, near_options), b(far, far_options)
 {
     link(a, b, options);
+    if (near_options.type == RDMADEV_QPT_UD) {
+        ah = Ah(near.worker, near.pd, {.gid = far.gid()});
+    }
+}
+
+Pair::Pair(Host &near, Host &far, rdmadev_qp_type type)
+    : Pair(near, far, {.type = type}, {.type = type})
+{}
+
+Request Pair::send(const Local &from) const
+{
+    return wr::send(from).to(ah, b.qp.num());
+}
+
+void Pair::expect_message(uint32_t length)
+{
+    const uint32_t header = header_size(rdmadev_qp_get_type(b.qp));
+    const uint64_t seed = counter(a.qp, "send_requests") + 1;
+    fill_pattern(a.memory.bytes(0, length), seed);
+    b.post_recv(b.memory.sge(0, header + length), seed);
+    EXPECT_EQ(a.complete(send(a.memory.sge(0, length))).byte_len, length);
+    const auto received = b.next_recv();
+    EXPECT_TRUE(completed(received, seed));
+    EXPECT_EQ(received.byte_len, header + length);
+    EXPECT_TRUE(has_pattern(b.memory.bytes(header, length), seed));
 }
 
 Conformance::Conformance()
-    : testbed_(GetParam().create()), near(testbed_->near()), far(testbed_->far()),
+    : testbed_(GetParam().create()), testbed(*testbed_), near(testbed.near()), far(testbed.far()),
       registrations_(register_on_both(pool, near, far)), a(near), b(far)
 {
     link(a, b);
@@ -194,6 +226,20 @@ void post_receives(Side &side, size_t count, uint64_t first_id)
 void await_state(const Side &side, rdmadev_qp_state state)
 {
     side.host.await([&] { return side.state() == state; }, rdmadev_qp_state_name(state));
+}
+
+std::string text_of(const rdmadev_gid &gid)
+{
+    std::array<char, RDMADEV_GID_STRLEN> text{};
+    return rdmadev_gid_format(&gid, text.data());
+}
+
+void use_both_cpus()
+{
+    rte_cpuset_t cpus = rte_lcore_cpuset(0);
+    const rte_cpuset_t other = rte_lcore_cpuset(1);
+    CPU_OR(&cpus, &cpus, &other);
+    EXPECT_EQ(sched_setaffinity(0, sizeof cpus, &cpus), 0);
 }
 
 } // namespace rdmadev::test

@@ -36,6 +36,14 @@ inline constexpr std::array kOneSided{RDMADEV_WR_RDMA_WRITE, RDMADEV_WR_RDMA_REA
                                       RDMADEV_WR_ATOMIC_FETCH_AND_ADD,
                                       RDMADEV_WR_ATOMIC_CMP_AND_SWP};
 
+inline constexpr std::array kQpTypes{RDMADEV_QPT_RC, RDMADEV_QPT_UC, RDMADEV_QPT_UD};
+
+/// The bytes that come before a message in a receive.
+constexpr uint32_t header_size(rdmadev_qp_type type)
+{
+    return type == RDMADEV_QPT_UD ? RDMADEV_GRH_SIZE : 0;
+}
+
 /// The right that a one-sided operation needs.
 uint32_t right_for(rdmadev_wr_opcode opcode);
 
@@ -55,15 +63,23 @@ struct Link {
     uint8_t min_rnr_timer = 10;
 };
 
+/// UD sides are only enabled, with the default Q_Key.
 void link(Side &a, Side &b, const Link &options = {});
 
 /// Two more connected sides.
 struct Pair {
     Pair(Host &near, Host &far, const SideOptions &near_options = {},
          const SideOptions &far_options = {}, const Link &options = {});
+    Pair(Host &near, Host &far, rdmadev_qp_type type);
+
+    /// A SEND from `a` to `b`, of whichever type they are.
+    [[nodiscard]] Request send(const Local &from) const;
+    /// Has `b` receive a fresh pattern from `a`, and checks it and both completions.
+    void expect_message(uint32_t length);
 
     Side a;
     Side b;
+    Ah ah; ///< For UD.
 };
 
 /// What a failed request leaves at its responder, which stays in RTS if there is neither.
@@ -110,6 +126,7 @@ protected:
 
     [[nodiscard]] const rdmadev_device_info &limits() const;
 
+    Testbed &testbed;
     Host &near;
     Host &far;
     GuardedPool pool{63, kMbufRoom};
@@ -130,6 +147,19 @@ void post_writes(Side &from, const Side &to, size_t count, uint64_t first_id = 0
 void post_receives(Side &side, size_t count, uint64_t first_id = 0);
 
 void await_state(const Side &side, rdmadev_qp_state state);
+
+/// Waits until the worker's or QP's counter has reached @p value.
+template <class Object>
+void await_count(const Host &host, const Object &object, const char *name, uint64_t value = 1)
+{
+    host.await([&] { return counter(object, name) >= value; }, name);
+}
+
+/// The name of an address.
+std::string text_of(const rdmadev_gid &gid);
+
+/// Lets the calling thread run on the CPU of either lcore. It starts pinned to its parent's.
+void use_both_cpus();
 
 } // namespace rdmadev::test
 

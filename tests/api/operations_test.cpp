@@ -10,7 +10,8 @@
 namespace rdmadev::test {
 namespace {
 
-CONFORMANCE_SUITE(Send);
+using Send = Conformance;
+RUN_ON(Send, set_ups_and_ipv6());
 
 TEST_P(Send, FillsAReceiveAndCompletesAtBothEnds)
 {
@@ -89,7 +90,8 @@ TEST_P(Send, ReachesAQpConnectedToItself)
     EXPECT_TRUE(has_pattern(loop.memory.bytes(9000, 9000), 1));
 }
 
-CONFORMANCE_SUITE(Write);
+using Write = Conformance;
+RUN_ON(Write, set_ups_and_ipv6());
 
 TEST_P(Write, PlacesItsBytesAndUsesNoReceive)
 {
@@ -142,7 +144,8 @@ TEST_P(Write, ReachesBothEndsOfARegion)
     EXPECT_TRUE(has_pattern(b.memory.bytes(), 1));
 }
 
-CONFORMANCE_SUITE(Read);
+using Read = Conformance;
+RUN_ON(Read, set_ups_and_ipv6());
 
 TEST_P(Read, FetchesThePeersBytes)
 {
@@ -175,7 +178,8 @@ TEST_P(Read, WaitsItsTurnPastTheLimitInFlight)
     }
 }
 
-CONFORMANCE_SUITE(Atomic);
+using Atomic = Conformance;
+RUN_ON(Atomic, set_ups_and_ipv6());
 
 TEST_P(Atomic, FetchAndAddReturnsTheOldValueAndWraps)
 {

@@ -17,6 +17,7 @@ constexpr auto kInit = RDMADEV_QPS_INIT;
 constexpr auto kRtr = RDMADEV_QPS_RTR;
 constexpr auto kRts = RDMADEV_QPS_RTS;
 constexpr auto kSqd = RDMADEV_QPS_SQD;
+constexpr auto kSqe = RDMADEV_QPS_SQE;
 constexpr auto kErr = RDMADEV_QPS_ERR;
 constexpr std::array kStates{kReset, kInit, kRtr, kRts, kSqd, kErr};
 
@@ -25,10 +26,11 @@ struct Attribute {
     const char *name;
 };
 
-constexpr std::array<Attribute, 14> kAttributes{{
+constexpr std::array<Attribute, 15> kAttributes{{
     {RDMADEV_QP_CUR_STATE, "CUR_STATE"},
     {RDMADEV_QP_NOTIFY_SQ_DRAINED, "NOTIFY_SQ_DRAINED"},
     {RDMADEV_QP_ACCESS, "ACCESS"},
+    {RDMADEV_QP_QKEY, "QKEY"},
     {RDMADEV_QP_PATH, "PATH"},
     {RDMADEV_QP_PATH_MTU, "PATH_MTU"},
     {RDMADEV_QP_TIMEOUT, "TIMEOUT"},
@@ -56,8 +58,31 @@ constexpr uint32_t kRequester =
     RDMADEV_QP_TIMEOUT | RDMADEV_QP_RETRY_CNT | RDMADEV_QP_RNR_RETRY | RDMADEV_QP_MAX_RD_ATOMIC;
 constexpr uint32_t kLive = RDMADEV_QP_ACCESS | RDMADEV_QP_MIN_RNR_TIMER;
 
+/// What is left for a type of RC's attributes.
+uint32_t for_type(rdmadev_qp_type type, uint32_t mask)
+{
+    switch (type) {
+    case RDMADEV_QPT_UC:
+        return mask & ~(kRequester | RDMADEV_QP_MIN_RNR_TIMER | RDMADEV_QP_MAX_DEST_RD_ATOMIC);
+    case RDMADEV_QPT_UD:
+        return (mask & (RDMADEV_QP_SQ_PSN | RDMADEV_QP_CUR_STATE | RDMADEV_QP_NOTIFY_SQ_DRAINED)) |
+               ((mask & RDMADEV_QP_ACCESS) != 0 ? +RDMADEV_QP_QKEY : 0U);
+    default:
+        return mask;
+    }
+}
+
+std::vector<rdmadev_qp_state> states_of(rdmadev_qp_type type)
+{
+    std::vector states(kStates.begin(), kStates.end());
+    if (type != RDMADEV_QPT_RC) {
+        states.push_back(kSqe);
+    }
+    return states;
+}
+
 /// The table of <rdmadev/qp.h>.
-std::vector<Move> legal_moves()
+std::vector<Move> legal_moves(rdmadev_qp_type type)
 {
     std::vector<Move> moves{
         {kReset, kInit, RDMADEV_QP_ACCESS},
@@ -69,18 +94,26 @@ std::vector<Move> legal_moves()
         {kRts, kSqd, 0, RDMADEV_QP_NOTIFY_SQ_DRAINED},
         {kSqd, kSqd, 0, kRequester | kLive | RDMADEV_QP_PATH | RDMADEV_QP_MAX_DEST_RD_ATOMIC},
     };
-    for (const auto state : kStates) {
+    for (const auto state : states_of(type)) {
         moves.push_back({state, kReset});
         if (state != kReset) {
             moves.push_back({state, kErr});
         }
+        if (state == kSqe) {
+            moves.push_back({kSqe, kRts, 0, RDMADEV_QP_CUR_STATE | RDMADEV_QP_ACCESS});
+        }
+    }
+    for (auto &move : moves) {
+        move.needs = for_type(type, move.needs);
+        move.may_set = for_type(type, move.may_set);
     }
     return moves;
 }
 
-std::optional<Move> find_move(rdmadev_qp_state from, rdmadev_qp_state to)
+std::optional<Move> find_move(rdmadev_qp_state from, rdmadev_qp_state to,
+                              rdmadev_qp_type type = RDMADEV_QPT_RC)
 {
-    for (const auto &move : legal_moves()) {
+    for (const auto &move : legal_moves(type)) {
         if (move.from == from && move.to == to) {
             return move;
         }
@@ -88,7 +121,7 @@ std::optional<Move> find_move(rdmadev_qp_state from, rdmadev_qp_state to)
     return std::nullopt;
 }
 
-/// Drives `a` by hand.
+/// Drives QPs by hand.
 class States : public Conformance {
 protected:
     /// Good values for every field.
@@ -107,66 +140,85 @@ protected:
                 .timeout = 18,
                 .retry_cnt = 5,
                 .rnr_retry = 7,
-                .min_rnr_timer = 11};
+                .min_rnr_timer = 11,
+                .qkey = 0x1234};
     }
 
     static void bring(Side &side, const Side &peer, rdmadev_qp_state target)
     {
+        const auto type = rdmadev_qp_get_type(side.qp);
         side.move_to(kReset);
-        for (size_t i = 0; kStates.at(i) != target; ++i) {
+        for (size_t i = 0; kStates.at(i) != (target == kSqe ? kRts : target); ++i) {
             const auto from = kStates.at(i);
             const auto to = kStates.at(i + 1);
             side.qp.modify(attributes(peer, from, to),
-                           RDMADEV_QP_STATE | find_move(from, to).value().needs);
+                           RDMADEV_QP_STATE | find_move(from, to, type).value().needs);
+        }
+        if (target == kSqe) {
+            side.run(wr::read({}, {}));
         }
     }
 
     /// Tries a move from a QP freshly brought to its start, and checks where the QP ends up.
-    int attempt(const Move &move, uint32_t mask,
+    int attempt(Side &side, const Move &move, uint32_t mask,
                 const std::function<void(rdmadev_qp_attr &)> &edit = {})
     {
-        bring(a, b, move.from);
+        bring(side, b, move.from);
         auto attr = attributes(b, move.from, move.to);
         if (edit) {
             edit(attr);
         }
-        const int result = rdmadev_qp_modify(a.qp, &attr, mask);
-        EXPECT_EQ(a.state(), result == 0 ? move.to : move.from);
+        const int result = rdmadev_qp_modify(side.qp, &attr, mask);
+        EXPECT_EQ(side.state(), result == 0 ? move.to : move.from);
         return result;
     }
-};
-RUN_ON(States, set_ups());
 
-TEST_P(States, EachMoveTakesExactlyItsAttributes)
-{
-    for (const auto &move : legal_moves()) {
+    void expect_exact_attributes(Side &side, const Move &move)
+    {
         SCOPED_TRACE(testing::Message() << move.from << " to " << move.to);
         const uint32_t least = RDMADEV_QP_STATE | move.needs;
-        EXPECT_EQ(attempt(move, least), 0);
-        EXPECT_EQ(attempt(move, least | move.may_set), 0);
+        EXPECT_EQ(attempt(side, move, least), 0);
+        EXPECT_EQ(attempt(side, move, least | move.may_set), 0);
         for (const auto &[bit, name] : kAttributes) {
-            const int result = attempt(move, least ^ bit);
+            const int result = attempt(side, move, least ^ bit);
             if ((move.may_set & bit) != 0) {
                 EXPECT_EQ(result, 0) << name;
             } else {
                 EXPECT_TRUE(refused(result, EINVAL, name));
             }
         }
-        EXPECT_TRUE(refused(attempt(move, least | (1U << 30U)), EINVAL));
+        EXPECT_TRUE(refused(attempt(side, move, least | (1U << 30U)), EINVAL));
+    }
+};
+RUN_ON(States, set_ups());
+
+TEST_P(States, EachMoveOfEachTypeTakesExactlyItsAttributes)
+{
+    for (const auto type : kQpTypes) {
+        SCOPED_TRACE(type);
+        Side side(near, {.type = type});
+        for (const auto &move : legal_moves(type)) {
+            expect_exact_attributes(side, move);
+        }
     }
 }
 
 TEST_P(States, EveryOtherMoveIsRefusedByName)
 {
-    for (const auto from : kStates) {
-        for (const auto to : {kReset, kInit, kRtr, kRts, kSqd, RDMADEV_QPS_SQE, kErr}) {
-            if (!find_move(from, to)) {
+    for (const auto type : kQpTypes) {
+        SCOPED_TRACE(type);
+        Side side(near, {.type = type});
+        for (const auto from : states_of(type)) {
+            for (const auto to : {kReset, kInit, kRtr, kRts, kSqd, kSqe, kErr}) {
                 const std::string words =
                     std::string(rdmadev_qp_state_name(from)) + " to " + rdmadev_qp_state_name(to);
-                EXPECT_TRUE(refused(attempt({from, to}, RDMADEV_QP_STATE), EINVAL, words));
+                EXPECT_TRUE(find_move(from, to, type) ||
+                            refused(attempt(side, {from, to}, RDMADEV_QP_STATE), EINVAL, words))
+                    << words;
             }
+            EXPECT_TRUE(
+                refused(attempt(side, {from, rdmadev_qp_state{99}}, RDMADEV_QP_STATE), EINVAL));
         }
-        EXPECT_TRUE(refused(attempt({from, rdmadev_qp_state{99}}, RDMADEV_QP_STATE), EINVAL));
     }
 }
 
@@ -184,7 +236,7 @@ TEST_P(States, AValueOutOfRangeIsRefusedByName)
     const auto expect_refused = [&](rdmadev_qp_state from, const char *name,
                                     const std::function<void(Attr &)> &edit) {
         const auto move = find_move(from, kStates.at(from + 1)).value();
-        EXPECT_TRUE(refused(attempt(move, RDMADEV_QP_STATE | move.needs | move.may_set, edit),
+        EXPECT_TRUE(refused(attempt(a, move, RDMADEV_QP_STATE | move.needs | move.may_set, edit),
                             EINVAL, name));
     };
     expect_refused(kReset, "access", [](Attr &attr) { attr.access = 1U << 20U; });
@@ -192,6 +244,8 @@ TEST_P(States, AValueOutOfRangeIsRefusedByName)
         expect_refused(kInit, "mtu", [&](Attr &attr) { attr.path_mtu = mtu; });
     }
     expect_refused(kInit, "", [](Attr &attr) { attr.path.gid = {}; });
+    expect_refused(kInit, "priority", [](Attr &attr) { attr.path.priority = 8; });
+    expect_refused(kInit, "flow label", [](Attr &attr) { attr.path.flow_label = 1U << 20U; });
     expect_refused(kInit, "dest_qp_num", [](Attr &attr) { attr.dest_qp_num = 1U << 24U; });
     expect_refused(kInit, "rq_psn", [](Attr &attr) { attr.rq_psn = 1U << 24U; });
     expect_refused(kInit, "min_rnr_timer", [](Attr &attr) { attr.min_rnr_timer = 32; });
@@ -289,64 +343,6 @@ TEST_P(States, ResetForgetsAMessageThatIsUnderWay)
         expect_transfer(opcode, a.memory, b.memory, 5000);
         EXPECT_TRUE(poll_all(a.send_cq).empty());
     }
-}
-
-CONFORMANCE_SUITE(Sqd);
-
-void pause_and_notify(Side &side)
-{
-    side.qp.modify({.state = kSqd, .notify_sq_drained = true},
-                   RDMADEV_QP_STATE | RDMADEV_QP_NOTIFY_SQ_DRAINED);
-}
-
-TEST_P(Sqd, HoldsNewSendsUntilRtsAndStillAnswersThePeer)
-{
-    a.move_to(kSqd);
-    post_writes(a, b, 3);
-    b.complete(wr::read(b.memory.sge(8, 8), a.memory.remote()));
-    settle();
-    EXPECT_TRUE(poll_all(a.send_cq).empty());
-    EXPECT_TRUE(near.events().empty());
-    a.move_to(kRts);
-    EXPECT_TRUE(in_order(near.take(a.send_cq, 3), 3));
-}
-
-TEST_P(Sqd, FinishesWhatHasStartedAndThenSaysSo)
-{
-    a.post(wr::send(a.memory.sge(0, 5000)).id(1));
-    near.await([&] { return counter(a.qp, "rnr_nak_retry_err") > 0; });
-    pause_and_notify(a);
-    post_writes(a, b, 1, 2);
-    settle();
-    EXPECT_TRUE(near.events().empty());
-
-    b.post_recv(b.memory.sge());
-    const auto event = near.next_event();
-    EXPECT_EQ(event.type, RDMADEV_EVENT_SQ_DRAINED);
-    EXPECT_EQ(event.qp, a.qp.get());
-    settle();
-    EXPECT_TRUE(in_order(poll_all(a.send_cq), 1, 1));
-}
-
-TEST_P(Sqd, OfAnIdleQpSaysSoAtOnceAndOnlyOneEventWaits)
-{
-    for (int round = 0; round < 3; ++round) {
-        pause_and_notify(a);
-        settle();
-        a.move_to(kRts);
-    }
-    EXPECT_EQ(near.next_event().type, RDMADEV_EVENT_SQ_DRAINED);
-    a.move_to(kSqd);
-    settle();
-    EXPECT_TRUE(near.events().empty());
-}
-
-TEST_P(Sqd, LetsTheRetryLimitsChange)
-{
-    a.move_to(kSqd);
-    a.qp.modify({.rnr_retry = 0}, RDMADEV_QP_RNR_RETRY);
-    a.move_to(kRts);
-    expect_failure(wr::send({}), RDMADEV_WC_RNR_RETRY_EXC_ERR);
 }
 
 CONFORMANCE_SUITE(Connect);

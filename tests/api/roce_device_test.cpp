@@ -41,15 +41,18 @@ TEST_F(RoceDevice, DescribesItself)
 {
     const auto device = open();
     const auto &info = device.info();
-    std::array<char, RDMADEV_GID_STRLEN> text{};
     EXPECT_STREQ(info.driver, "roce");
-    EXPECT_STREQ(rdmadev_gid_format(&info.gid, text.data()), "192.0.2.1");
+    EXPECT_EQ(text_of(info.gid), "192.0.2.1");
     EXPECT_TRUE(std::ranges::equal(info.mac, std::array{2, 0, 192, 0, 2, 1}));
     EXPECT_EQ(info.port_id, port);
     EXPECT_FALSE(info.service_engine);
     EXPECT_EQ(info.mtu, 1024U);
     EXPECT_EQ(info.capabilities, RDMADEV_CAP_ATOMIC | RDMADEV_CAP_FASTREG | RDMADEV_CAP_MW_TYPE_1 |
-                                     RDMADEV_CAP_MW_TYPE_2);
+                                     RDMADEV_CAP_MW_TYPE_2 | RDMADEV_CAP_UC | RDMADEV_CAP_UD |
+                                     RDMADEV_CAP_SRQ | RDMADEV_CAP_FEED);
+    EXPECT_EQ(info.max_workers, 64U);
+    EXPECT_TRUE(rdmadev_link_is_up(device));
+    EXPECT_EQ(text_of(Device(ports.spec(1, "", true).c_str()).info().gid), "2001:db8::2");
     EXPECT_EQ(Device(ports.spec(1, ",mtu=256").c_str()).info().mtu, 256U);
 }
 
@@ -63,6 +66,14 @@ TEST_F(RoceDevice, OpensFromStringsAsPeopleTypeThem)
              fmt::format(" roce, port={}, ip=192.0.2.1/30\r\n", port),
              ports.spec(0, ",mtu=4k"),
              ports.spec(0, ",window=16,loopback=port"),
+             fmt::format("roce,port={},ip=2001:DB8::1", port),
+             ports.spec(0, ",gateway=192.0.2.254, VLAN=4094, Priority=7, DSCP=63"),
+             ports.spec(0, ",gateway=fe80::1,vlan=0", true),
+             ports.spec(0, ",priority=3,workers=256,IP_Shared=Yes,tick_us=10"),
+             ports.spec(0, ",neighbour=192.0.2.2@02:00:00:00:00:AB"),
+             ports.spec(0, ",neighbor=2001:db8::2@02:00:00:00:00:ab", true),
+             ports.spec(0, ",neighbour=192.0.2.2@02:00:00:00:00:02; 192.0.2.3@02:00:00:00:00:03"
+                           ",neighbour=192.0.2.4@02:00:00:00:00:04"),
          }) {
         EXPECT_EQ(try_open(spec), 0) << spec << ": " << rdmadev_last_error();
     }
@@ -82,7 +93,9 @@ TEST_F(RoceDevice, ABadStringIsRefusedAndTheMessageNamesTheCause)
         {with_ip("192.0.2.256"), "192.0.2.256"},
         {with_ip("192.0.2.1/33"), "33"},
         {with_ip("192.0.2.1/"), "prefix"},
-        {with_ip("2001:db8::1"), "IPv4"},
+        {with_ip("2001:db8::1/129"), "129"},
+        {with_ip("::"), "::"},
+        {with_ip("ff02::1"), "ff02::1"},
         {with_ip("0.0.0.0"), "0.0.0.0"},
         {with_ip("224.0.0.1"), "224.0.0.1"},
         {with_ip("%s%n"), "%s%n"},
@@ -97,6 +110,23 @@ TEST_F(RoceDevice, ABadStringIsRefusedAndTheMessageNamesTheCause)
         {ports.spec(0, ",loopback=maybe"), "maybe"},
         {ports.spec(0, ",window=0"), "window"},
         {ports.spec(0, ",window=-1"), "window"},
+        {ports.spec(0, ",gateway=router"), "router"},
+        {ports.spec(0, ",gateway=198.51.100.1"), "198.51.100.1"},
+        {ports.spec(0, ",gateway=fe80::1"), "fe80::1"},
+        {ports.spec(0, ",gateway=192.0.2.254", true), "192.0.2.254"},
+        {ports.spec(0, ",neighbour=192.0.2.2"), "neighbour"},
+        {ports.spec(0, ",neighbour=192.0.2.2@02:00:00"), "02:00:00"},
+        {ports.spec(0, ",neighbour=192.0.2.2@01:00:5e:00:00:01"), "01:00:5e:00:00:01"},
+        {ports.spec(0, ",neighbour=2001:db8::2@02:00:00:00:00:02"), "2001:db8::2"},
+        {ports.spec(0, ",vlan=4095"), "vlan"},
+        {ports.spec(0, ",vlan=1,vlan=2"), "vlan"},
+        {ports.spec(0, ",priority=8"), "priority"},
+        {ports.spec(0, ",dscp=64"), "dscp"},
+        {ports.spec(0, ",workers=0"), "workers"},
+        {ports.spec(0, ",workers=257"), "workers"},
+        {ports.spec(0, ",ip_shared=perhaps"), "perhaps"},
+        {ports.spec(0, ",tick_us=9"), "tick_us"},
+        {ports.spec(0, ",tick_us=1000001"), "tick_us"},
     };
     for (const auto &[spec, words] : cases) {
         EXPECT_TRUE(refused(try_open(spec), EINVAL, words)) << spec;
@@ -144,6 +174,8 @@ TEST_F(RoceDevice, TwoWorkersCannotShareAQueue)
     const auto second = open();
     Worker worker(first, ports.worker_attr());
     EXPECT_TRUE(refused(try_worker(second, ports.worker_attr()), EBUSY, "RX queue 0"));
+    EXPECT_TRUE(
+        refused(try_worker(first, ports.worker_attr(RDMADEV_NO_QUEUE, 0)), EBUSY, "TX queue 0"));
     worker.reset();
     EXPECT_EQ(try_worker(second, ports.worker_attr()), 0);
 }
@@ -196,12 +228,14 @@ TEST_F(RoceDevice, QueuesTooLargeForTheHeapAreRefusedAndLeaveNothingBehind)
 
 TEST_F(RoceDevice, TakesNoMoreWorkersThanItSays)
 {
-    const auto device = open();
-    ASSERT_EQ(device.info().max_workers, 1U);
-    Worker worker(device, ports.worker_attr());
-    EXPECT_TRUE(refused(try_worker(device, ports.worker_attr()), ENOSPC, "worker"));
-    worker.reset();
-    EXPECT_EQ(try_worker(device, ports.worker_attr()), 0);
+    const auto device = open(",workers=2");
+    const auto queueless = ports.worker_attr(RDMADEV_NO_QUEUE, RDMADEV_NO_QUEUE);
+    ASSERT_EQ(device.info().max_workers, 2U);
+    Worker first(device, queueless);
+    const Worker second(device, queueless);
+    EXPECT_TRUE(refused(try_worker(device, queueless), ENOSPC, "worker"));
+    first.reset();
+    EXPECT_EQ(try_worker(device, queueless), 0);
 }
 
 TEST_F(RoceDevice, EachKindOfObjectAloneKeepsItsDeviceOrWorker)
@@ -221,6 +255,9 @@ TEST_F(RoceDevice, EachKindOfObjectAloneKeepsItsDeviceOrWorker)
     ASSERT_TRUE(keeps_worker(Cq(worker, 1)));
     ASSERT_TRUE(keeps_worker(Window(worker, pd, RDMADEV_MW_TYPE_2)));
     ASSERT_TRUE(keeps_worker(FastReg(worker, pd, 1)));
+    ASSERT_TRUE(keeps_worker(Srq(worker, {pd})));
+    ASSERT_TRUE(keeps_worker(Ah(worker, pd, {device.info().gid})));
+    ASSERT_TRUE(keeps_worker(Listener(worker, {})));
     EXPECT_NO_THROW(worker.reset());
 }
 
@@ -366,7 +403,7 @@ TEST_F(RocePort, APeerWhoseAddressNeverResolvesExhaustsTheRetries)
 {
     Side lonely(near);
     auto absent = pair.b.qp.endpoint();
-    check(rdmadev_gid_parse("192.0.2.77", &absent.gid));
+    absent.gid = testbed.absent_host();
     lonely.qp.connect(lonely.qp.endpoint(), absent, {.timeout = 8, .retry_cnt = 1});
     EXPECT_EQ(lonely.run(wr::send({})).status, RDMADEV_WC_RETRY_EXC_ERR);
     EXPECT_GT(counter(near.worker, "arp_requests_sent"), 0U);

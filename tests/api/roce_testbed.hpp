@@ -5,48 +5,102 @@
 #include "support/service_core.hpp"
 #include "testbed.hpp"
 
-#include <deque>
+#include <array>
+#include <atomic>
+#include <list>
 #include <optional>
+#include <set>
 #include <string>
+
+struct rte_eth_rxtx_callback;
 
 namespace rdmadev::test {
 
-/// Two started ring ports, wired to each other.
+/// Shows ThreadSanitizer that a packet passes from a TX queue to an RX queue, which it cannot see
+/// inside DPDK's driver.
+class VisibleWire {
+public:
+    VisibleWire(uint16_t from_port, uint16_t to_port, uint16_t queue);
+    VisibleWire(const VisibleWire &) = delete;
+    VisibleWire &operator=(const VisibleWire &) = delete;
+    ~VisibleWire();
+
+private:
+    uint16_t from_port_;
+    uint16_t to_port_;
+    uint16_t queue_;
+    std::atomic<unsigned> bursts_{0};
+    const rte_eth_rxtx_callback *on_tx_;
+    const rte_eth_rxtx_callback *on_rx_;
+};
+
+/// Two started ring ports. Each queue is wired to the other port's of the same number.
 struct RingPorts {
-    explicit RingPorts(unsigned slots = 1024);
+    explicit RingPorts(unsigned slots = 1024, uint16_t queues = 1);
 
     /// The string that opens a device on one end, with @p options appended.
-    [[nodiscard]] std::string spec(unsigned end, const std::string &options = "") const;
-    [[nodiscard]] rdmadev_worker_attr worker_attr() const;
+    [[nodiscard]] std::string spec(unsigned end, const std::string &options = "",
+                                   bool ipv6 = false) const;
+    [[nodiscard]] rdmadev_worker_attr worker_attr(uint16_t rx_queue = 0,
+                                                  uint16_t tx_queue = 0) const;
 
     GuardedPool packets{2047};
     app::RingPair rings;
     app::StartedPort first;
     app::StartedPort second;
+
+private:
+    std::list<VisibleWire> wires_;
 };
 
 struct RoceOptions {
     unsigned devices = 2;
     bool service_engine = false;
     unsigned ring_slots = 1024;
+    uint16_t queues = 1;
+    bool ipv6 = false;
+    /// Appended to each device's string.
+    std::string near_keys = ",mtu=4096";
+    std::string far_keys = ",mtu=4096";
 };
 
+/// Starts with one worker on each device, which has queue 0. Ticks are a second apart, so that
+/// they do not hide a lost wake-up.
 class RoceTestbed : public Testbed {
 public:
     explicit RoceTestbed(const RoceOptions &options = {});
     ~RoceTestbed() override;
 
-    Host &near() override { return hosts_.front(); }
-    Host &far() override { return hosts_.back(); }
+    Host &near() override { return ends_.front().hosts.front(); }
+    Host &far() override { return ends_.at(options_.devices - 1).hosts.front(); }
+    Host &add_host(const Host &beside) override;
+    void set_running(Host &host, bool running) override;
+    void restart_far() override;
+    [[nodiscard]] rdmadev_gid absent_host() const override;
+    [[nodiscard]] rdmadev_gid unreachable_host() const override;
+
+    /// @param end 0 for the near device and 1 for the far one.
+    Host &add_host(unsigned end, uint16_t rx_queue, uint16_t tx_queue);
+    void remove(const Host &host);
     [[nodiscard]] const RingPorts &ports() const { return ports_; }
 
+    /// If set, this runs beside the workers whenever they are polled.
+    std::function<void()> pipeline;
+
 private:
+    struct End {
+        Device device;
+        std::list<Host> hosts;
+    };
+
+    void open(unsigned end);
     bool step();
 
+    RoceOptions options_;
     std::optional<ServiceCore> service_core_;
     RingPorts ports_;
-    std::deque<Device> devices_;
-    std::deque<Host> hosts_;
+    std::array<End, 2> ends_;
+    std::set<const Host *> stopped_;
 };
 
 } // namespace rdmadev::test

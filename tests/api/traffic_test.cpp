@@ -189,5 +189,63 @@ TEST_P(Traffic, SurvivesPausesInSqd)
     });
 }
 
+CONFORMANCE_SUITE(Sqd);
+
+void pause_and_notify(Side &side)
+{
+    side.qp.modify({.state = RDMADEV_QPS_SQD, .notify_sq_drained = true},
+                   RDMADEV_QP_STATE | RDMADEV_QP_NOTIFY_SQ_DRAINED);
+}
+
+TEST_P(Sqd, HoldsNewSendsUntilRtsAndStillAnswersThePeer)
+{
+    a.move_to(RDMADEV_QPS_SQD);
+    post_writes(a, b, 3);
+    b.complete(wr::read(b.memory.sge(8, 8), a.memory.remote()));
+    settle();
+    EXPECT_TRUE(poll_all(a.send_cq).empty());
+    EXPECT_TRUE(near.events().empty());
+    a.move_to(RDMADEV_QPS_RTS);
+    EXPECT_TRUE(in_order(near.take(a.send_cq, 3), 3));
+}
+
+TEST_P(Sqd, FinishesWhatHasStartedAndThenSaysSo)
+{
+    a.post(wr::send(a.memory.sge(0, 5000)).id(1));
+    near.await([&] { return counter(a.qp, "rnr_nak_retry_err") > 0; });
+    pause_and_notify(a);
+    post_writes(a, b, 1, 2);
+    settle();
+    EXPECT_TRUE(near.events().empty());
+
+    b.post_recv(b.memory.sge());
+    const auto event = near.next_event();
+    EXPECT_EQ(event.type, RDMADEV_EVENT_SQ_DRAINED);
+    EXPECT_EQ(event.qp, a.qp.get());
+    settle();
+    EXPECT_TRUE(in_order(poll_all(a.send_cq), 1, 1));
+}
+
+TEST_P(Sqd, OfAnIdleQpSaysSoAtOnceAndOnlyOneEventWaits)
+{
+    for (int round = 0; round < 3; ++round) {
+        pause_and_notify(a);
+        settle();
+        a.move_to(RDMADEV_QPS_RTS);
+    }
+    EXPECT_EQ(near.next_event().type, RDMADEV_EVENT_SQ_DRAINED);
+    a.move_to(RDMADEV_QPS_SQD);
+    settle();
+    EXPECT_TRUE(near.events().empty());
+}
+
+TEST_P(Sqd, LetsTheRetryLimitsChange)
+{
+    a.move_to(RDMADEV_QPS_SQD);
+    a.qp.modify({.rnr_retry = 0}, RDMADEV_QP_RNR_RETRY);
+    a.move_to(RDMADEV_QPS_RTS);
+    expect_failure(wr::send({}), RDMADEV_WC_RNR_RETRY_EXC_ERR);
+}
+
 } // namespace
 } // namespace rdmadev::test

@@ -7,6 +7,7 @@
 #include <array>
 #include <set>
 #include <string>
+#include <vector>
 
 namespace rdmadev::test {
 namespace {
@@ -37,6 +38,7 @@ SAME(WC_BIND_MW);
 SAME(WC_LOCAL_INV);
 SAME(WC_RECV);
 SAME(WC_RECV_RDMA_WITH_IMM);
+SAME(WC_GRH);
 SAME(WC_WITH_IMM);
 SAME(WC_WITH_INV);
 
@@ -65,6 +67,10 @@ SAME(ACCESS_ZERO_BASED);
 SAME(MW_TYPE_1);
 SAME(MW_TYPE_2);
 
+SAME(QPT_RC);
+SAME(QPT_UC);
+SAME(QPT_UD);
+
 SAME(QPS_RESET);
 SAME(QPS_INIT);
 SAME(QPS_RTR);
@@ -77,6 +83,7 @@ SAME(QP_STATE);
 SAME(QP_CUR_STATE);
 SAME_AS(QP_NOTIFY_SQ_DRAINED, QP_EN_SQD_ASYNC_NOTIFY);
 SAME_AS(QP_ACCESS, QP_ACCESS_FLAGS);
+SAME(QP_QKEY);
 SAME_AS(QP_PATH, QP_AV);
 SAME(QP_PATH_MTU);
 SAME(QP_TIMEOUT);
@@ -93,6 +100,12 @@ SAME(EVENT_QP_REQ_ERR);
 SAME(EVENT_QP_ACCESS_ERR);
 SAME(EVENT_COMM_EST);
 SAME(EVENT_SQ_DRAINED);
+SAME(EVENT_PORT_ACTIVE);
+SAME(EVENT_PORT_ERR);
+SAME(EVENT_SRQ_LIMIT_REACHED);
+SAME(EVENT_QP_LAST_WQE_REACHED);
+
+static_assert(RDMADEV_GRH_SIZE == sizeof(ibv_grh));
 
 /// The names of these values, in order and a space apart.
 template <class Enum>
@@ -118,8 +131,14 @@ TEST(Names, AreThoseOfTheEnumerators)
               "RECV_RDMA_WITH_IMM");
     EXPECT_EQ(names(rdmadev_qp_state_name, {0, 1, 2, 3, 4, 5, 6}),
               "RESET INIT RTR RTS SQD SQE ERR");
-    EXPECT_EQ(names(rdmadev_event_name, {2, 3, 4, 5}),
-              "QP_REQ_ERR QP_ACCESS_ERR COMM_EST SQ_DRAINED");
+    EXPECT_EQ(names(rdmadev_event_name, {2, 3, 4, 5, 9, 10, 15, 16}),
+              "QP_REQ_ERR QP_ACCESS_ERR COMM_EST SQ_DRAINED PORT_ACTIVE PORT_ERR "
+              "SRQ_LIMIT_REACHED QP_LAST_WQE_REACHED");
+    EXPECT_EQ(names(rdmadev_qp_type_name, {2, 3, 4}), "RC UC UD");
+    EXPECT_EQ(names(rdmadev_cm_event_name, {1, 2, 3, 4, 5}),
+              "REQUEST ESTABLISHED FAILED DISCONNECTED RESOLVED");
+    EXPECT_EQ(names(rdmadev_cm_cause_name, {0, 1, 2, 3, 4, 5, 6, 7, 8}),
+              "NONE LOCAL PEER LINK_DOWN NO_NEIGHBOUR NO_LISTENER REJECTED TIMED_OUT STALE");
 }
 
 TEST(Names, OfUnknownValuesAreStillText)
@@ -129,6 +148,9 @@ TEST(Names, OfUnknownValuesAreStillText)
     EXPECT_NE(rdmadev_wc_opcode_name(rdmadev_wc_opcode{77}), nullptr);
     EXPECT_NE(rdmadev_qp_state_name(rdmadev_qp_state{7}), nullptr);
     EXPECT_NE(rdmadev_event_name(rdmadev_event_type{0}), nullptr);
+    EXPECT_NE(rdmadev_qp_type_name(rdmadev_qp_type{9}), nullptr);
+    EXPECT_NE(rdmadev_cm_event_name(rdmadev_cm_event_type{0}), nullptr);
+    EXPECT_NE(rdmadev_cm_cause_name(rdmadev_cm_cause{99}), nullptr);
 }
 
 TEST(Names, EveryStatusHasASentenceOfItsOwn)
@@ -177,6 +199,75 @@ TEST(Gid, OtherTextIsRefusedQuotedAndChangesNothing)
         EXPECT_TRUE(refused(rdmadev_gid_parse(text, &gid), EINVAL, text));
         EXPECT_EQ(gid.raw[0], 7);
     }
+}
+
+constexpr const char *kLongestAddress = "[2001:db8:ffff:ffff:ffff:ffff:ffff:ffff]:65535";
+
+TEST(Address, IsReadWithOrWithoutAPortAndWrittenWithOne)
+{
+    const std::vector<std::pair<const char *, const char *>> cases{
+        {"192.0.2.1:7471", "192.0.2.1:7471"},      {"192.0.2.1", "192.0.2.1:99"},
+        {" 192.0.2.1:7471\r\n", "192.0.2.1:7471"}, {"[2001:DB8:0::1]:7471", "[2001:db8::1]:7471"},
+        {"[2001:db8::1]", "[2001:db8::1]:99"},     {"2001:db8::1:7471", "[2001:db8::1:7471]:99"},
+        {"[::ffff:192.0.2.1]:1", "192.0.2.1:1"},   {kLongestAddress, kLongestAddress},
+    };
+    for (const auto &[text, written] : cases) {
+        rdmadev_address address{};
+        std::array<char, RDMADEV_ADDRESS_STRLEN> room{};
+        EXPECT_EQ(rdmadev_address_parse(text, 99, &address), 0) << rdmadev_last_error();
+        EXPECT_EQ(rdmadev_address_format(&address, room.data()), room.data());
+        EXPECT_STREQ(room.data(), written);
+    }
+}
+
+TEST(Address, OtherTextIsRefusedWithItsFaultAndChangesNothing)
+{
+    const std::vector<std::pair<const char *, const char *>> cases{
+        {"", ""},
+        {":7471", ""},
+        {"192.0.2.1:", "port"},
+        {"192.0.2.1:65536", "65536"},
+        {"192.0.2.1:-1", "-1"},
+        {"192.0.2.1:http", "http"},
+        {"192.0.2.1:1:2", "192.0.2.1:1"},
+        {"192.0.2:7471", "192.0.2"},
+        {"example.org:7471", "example.org"},
+        {"[2001:db8::1", "2001:db8::1"},
+        {"[2001:db8::1]7471", "7471"},
+        {"[2001:db8::1]:", "port"},
+        {"[]", ""},
+        {nullptr, "NULL"},
+    };
+    for (const auto &[text, words] : cases) {
+        rdmadev_address address{.gid = {{7}}, .port = 7};
+        EXPECT_TRUE(refused(rdmadev_address_parse(text, 99, &address), EINVAL, words)) << text;
+        EXPECT_TRUE(address.gid.raw[0] == 7 && address.port == 7) << text;
+    }
+    EXPECT_TRUE(refused(rdmadev_address_parse("192.0.2.1", 1, nullptr), EINVAL));
+}
+
+TEST(CmEvent, IsDescribedInALineOfItsOwnThatNamesThePeer)
+{
+    rdmadev_cm_event event{.reject_reason = UINT16_MAX};
+    ASSERT_EQ(rdmadev_address_parse(kLongestAddress, 0, &event.peer), 0);
+    std::set<std::string> seen;
+    const auto describe = [&](rdmadev_cm_event_type type, std::initializer_list<unsigned> causes) {
+        for (const unsigned cause : causes) {
+            event.type = type;
+            event.cause = rdmadev_cm_cause{cause};
+            std::array<char, RDMADEV_CM_EVENT_STRLEN> room{};
+            const std::string line = rdmadev_cm_event_format(&event, room.data());
+            EXPECT_NE(line.find(kLongestAddress), std::string::npos) << line;
+            EXPECT_EQ(line.find('\n'), std::string::npos) << line;
+            EXPECT_LT(line.size(), room.size() - 1) << "it may be cut short: " << line;
+            EXPECT_TRUE(seen.insert(line).second) << line;
+        }
+    };
+    for (const auto type : {RDMADEV_CM_REQUEST, RDMADEV_CM_ESTABLISHED, RDMADEV_CM_RESOLVED}) {
+        describe(type, {RDMADEV_CM_CAUSE_NONE});
+    }
+    describe(RDMADEV_CM_FAILED, {1, 3, 4, 5, 6, 7});
+    describe(RDMADEV_CM_DISCONNECTED, {1, 2, 8});
 }
 
 } // namespace

@@ -7,6 +7,7 @@ test_support_dep = declare_dependency(
     link_with: static_library('test_support',
         'buffer.cpp', 'counters.cpp', 'host.cpp', 'log_capture.cpp', 'pattern.cpp', 'pools.cpp',
         'printers.cpp', 'requests.cpp', 'service_core.cpp',
+        cpp_pch: test_pch,
         include_directories: public_include,
         dependencies: test_support_needs,
     ),
