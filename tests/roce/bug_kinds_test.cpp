@@ -453,10 +453,7 @@ TEST(BugKinds, CmStaleConnectionInAReply)
     n.hear();
     ++n.peer_id;
     n.say(Cm::kRep);
-    const std::string events = n.events();
-    EXPECT_TRUE(events == "DISCONNECTED STALE, ESTABLISHED" ||
-                events == "ESTABLISHED, DISCONNECTED STALE")
-        << events;
+    EXPECT_EQ(n.events(), "DISCONNECTED STALE, ESTABLISHED");
     EXPECT_EQ(n.side.state(), RDMADEV_QPS_ERR);
     EXPECT_EQ(second.state(), RDMADEV_QPS_RTS);
 }

@@ -279,6 +279,62 @@ TEST(CmNetwork, MessagesMayArriveAtAnyWorker)
     }
 }
 
+/// A host with a listener, and a QP on another worker, whose number is the same in each life.
+struct Life {
+    Life(Network &net, const Address &address)
+        : node(net, address), listener(node.host.worker, {.port = kService}),
+          side(node.add_worker({1, 1}))
+    {}
+
+    Node node;
+    Listener listener;
+    Side side;
+};
+
+/// Returns the events that each end had until it was established.
+std::string join(Life &client, Side &from, Life &server, Side &onto)
+{
+    from.qp.connect(address_of(server.node.station.address));
+    std::array<std::string, 2> logs;
+    from.host.await([&] {
+        for (const rdmadev_cm_event &event : server.node.host.cm_events()) {
+            onto.qp.accept(event.request);
+        }
+        for (const size_t end : {0, 1}) {
+            for (const rdmadev_cm_event &event :
+                 (end == 0 ? client : server).side.host.cm_events()) {
+                append(logs.at(end), summary(event));
+            }
+        }
+        return logs[0].ends_with("ESTABLISHED") && logs[1].ends_with("ESTABLISHED");
+    });
+    from.complete(wr::read(from.memory.sge(), onto.memory.remote()));
+    return logs[0] + "; " + logs[1];
+}
+
+TEST(CmNetwork, AHostThatDiedWithoutAWordReconnectsInEitherRole)
+{
+    for (const bool as_client : {true, false}) {
+        Network net;
+        Life survivor(net, kOwn);
+        std::optional<Life> mortal(std::in_place, net, kPeer);
+        EXPECT_EQ(join(*mortal, mortal->side, survivor, survivor.side), "ESTABLISHED; ESTABLISHED");
+        survivor.side.post_recv(survivor.side.memory.sge());
+        mortal->node.station.set_link(false);
+        mortal.emplace(net, Address{kStranger.mac, kPeer.ip});
+
+        Side fresh(survivor.side.host);
+        if (as_client) {
+            EXPECT_EQ(join(*mortal, mortal->side, survivor, fresh),
+                      "ESTABLISHED; DISCONNECTED STALE, ESTABLISHED");
+        } else {
+            EXPECT_EQ(join(survivor, fresh, *mortal, mortal->side),
+                      "DISCONNECTED STALE, ESTABLISHED; ESTABLISHED");
+        }
+        EXPECT_EQ(survivor.side.next_recv().status, RDMADEV_WC_WR_FLUSH_ERR);
+    }
+}
+
 TEST(CmNetwork, APortThatRefusesOrAnEmptyPoolOnlyDelays)
 {
     Negotiation n(kReqPolled);

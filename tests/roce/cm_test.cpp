@@ -174,6 +174,18 @@ TEST(Cm, ServerCutsTheLargestLimitsToItsOwn)
     EXPECT_EQ(n.last.get(rep::kInitiatorDepth), 32U);
 }
 
+TEST(Cm, TellsThePeerOfAnSrq)
+{
+    for (const auto &[stage, flag] : {std::pair{kListening, req::kSrq}, {kReqPolled, rep::kSrq}}) {
+        Negotiation n(stage);
+        const Srq srq(n.node.host.worker, {.pd = n.node.host.pd});
+        Side side(n.node.host, {.srq = srq});
+        stage == kListening ? side.qp.connect(address_of(kPeer)) : n.accept({}, &side);
+        ASSERT_EQ(n.hear().size(), 1U);
+        EXPECT_EQ(n.last.get(flag), 1U);
+    }
+}
+
 TEST(Cm, UcHasItsOwnTransportAndPorts)
 {
     Negotiation client(kReqSent, {.side = {.type = RDMADEV_QPT_UC}});

@@ -76,7 +76,7 @@ inline constexpr Field kFlowLabel = field::at(88, 0, 20);
 inline constexpr Field kRate = field::at(91, 2, 6);
 inline constexpr Field kTrafficClass = field::at(92, 0, 8);
 inline constexpr Field kHopLimit = field::at(93, 0, 8);
-inline constexpr Field kServiceLevel = field::at(94, 0, 4);
+
 inline constexpr Field kAckTimeout = field::at(95, 0, 5);
 } // namespace req
 

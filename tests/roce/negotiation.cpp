@@ -123,9 +123,9 @@ void Negotiation::listen(uint16_t port, uint32_t backlog)
         Listener(node.host.worker, {.port = port, .type = settings.side.type, .backlog = backlog});
 }
 
-void Negotiation::accept(const rdmadev_cm_param &param)
+void Negotiation::accept(const rdmadev_cm_param &param, Side *onto)
 {
-    side.qp.accept(request_, param);
+    (onto != nullptr ? *onto : side).qp.accept(request_, param);
     request_ = nullptr;
 }
 

@@ -57,7 +57,7 @@ public:
     void lookup(const rdmadev_cm_param &param = {});
     void listen(uint16_t port = kService, uint32_t backlog = 0);
     /// These answer the latest REQUEST.
-    void accept(const rdmadev_cm_param &param = {});
+    void accept(const rdmadev_cm_param &param = {}, Side *onto = nullptr);
     void reject(const Bytes &data = {});
 
     /// As the peer would send it now, with the ids that it has heard.

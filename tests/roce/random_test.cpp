@@ -25,8 +25,9 @@ enum class Weather {
 
 /// A device with the actors on it, which share two small CQs.
 struct Party {
-    Party(Network &net, const Address &address, Dice &dice)
-        : node(net, address, fmt::format(",window={}", dice.pick({1, 2, 5, 16, 100, 256, 256}))),
+    Party(Network &net, const Address &address, const char *options, Dice &dice)
+        : node(net, address,
+               fmt::format(",window={}{}", dice.pick({1, 2, 5, 16, 100, 256, 256}), options)),
           registration(node.host.pd, pool, RDMADEV_ACCESS_LOCAL_WRITE),
           cqs{Cq(node.host.worker, dice.between(1, 8)), Cq(node.host.worker, dice.between(1, 64))}
     {
@@ -81,8 +82,9 @@ struct Party {
 class Trial {
 public:
     Trial(Weather weather, uint64_t seed)
-        : weather_(weather), dice_(seed),
-          parties_{Party(net_, kOwn, dice_), Party(net_, kPeer, dice_)}
+        : weather_(weather), dice_(seed), subnet_(seed % 3 == 0 ? kIpv6 : kIpv4),
+          vlan_(seed % 4 == 0 ? ",vlan=9" : ""),
+          parties_{Party(net_, subnet_.own, vlan_, dice_), Party(net_, subnet_.peer, vlan_, dice_)}
     {
         net_.recording = false;
         net_.latency = Nanos(dice_.between(0, 5000));
@@ -168,6 +170,7 @@ private:
     {
         const bool harsh = weather_ == Weather::kHarsh;
         const Settings settings{
+            .subnet = subnet_,
             .mtu = dice_.pick({256U, 256U, 512U, 1024U, 2048U, 4096U}),
             .own_psn = pick_psn(),
             .peer_psn = pick_psn(),
@@ -220,6 +223,8 @@ private:
 
     Weather weather_;
     Dice dice_;
+    const Subnet &subnet_;
+    const char *vlan_;
     Network net_;
     std::array<Party, 2> parties_;
 };

@@ -213,6 +213,16 @@ TEST(LinkState, ATransferAndAnAttemptToConnectOutliveAShortBreak)
     }
 }
 
+TEST(LinkState, AtLinkUpMissingNeighboursAreAskedForAtOnce)
+{
+    Dialogue d({.timeout = 0, .arp = true});
+    d.node.station.set_link(false);
+    d.side.post(d.write(8));
+    d.net.run_for(10500ms);
+    d.node.station.set_link(true);
+    EXPECT_EQ(d.net.sent(&Frame::arp).size(), 1U);
+}
+
 /// A worker whose port has RX interrupts, and whose tick is too long to matter.
 class Interrupts : public testing::Test {
 protected:
