@@ -89,6 +89,8 @@ struct Machine {
     std::vector<Listener> listeners;
     std::vector<rdmadev_cm_event> requests; ///< Not yet answered.
     std::set<uint64_t> requested;
+    /// An earlier life may have had these tried again under a new id, so both may be reported.
+    uint64_t attempts_before = 0;
 };
 
 class Trial {
@@ -180,7 +182,8 @@ private:
             machine.listen(dice_);
         } else if (stormy_ && roll == 199) {
             machine.node.station.set_link(false); // So that it dies without a word.
-            machines_.at(index).emplace(net_, addresses_.at(index), dice_);
+            machines_.at(index).emplace(net_, addresses_.at(index), dice_).attempts_before =
+                attempts_;
         }
     }
 
@@ -246,7 +249,8 @@ private:
             note(summary(event));
             if (event.type == RDMADEV_CM_REQUEST) {
                 machine.requests.push_back(event);
-                require(machine.requested.insert(attempt_in(event)).second,
+                require(machine.requested.insert(attempt_in(event)).second ||
+                            attempt_in(event) <= machine.attempts_before,
                         fmt::format("attempt {} was reported twice", attempt_in(event)));
             } else {
                 follow(*static_cast<End *>(static_cast<Side *>(event.context)), event);
