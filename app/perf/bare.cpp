@@ -177,6 +177,9 @@ uint32_t Bare::step()
         work = ping_pong_ ? rally() : stream();
     } else {
         work = receive();
+        if (arrivals_ == 0) {
+            rx_queue_ = static_cast<uint16_t>((rx_queue_ + 1) % path_.station.port()->queues());
+        }
     }
     if (received_.psn - credit_given_ >= kPacketsPerCredit &&
         signal(Opcode::kCredit, received_.psn)) {
@@ -277,18 +280,18 @@ inline uint32_t Bare::transmit()
 
 inline uint32_t Bare::receive()
 {
-    const uint16_t count = rte_eth_rx_burst(port_, 0, incoming_.data(), kBareBurst);
+    const uint16_t count = rte_eth_rx_burst(port_, rx_queue_, incoming_.data(), kBareBurst);
     if (count == 0) {
         return 0;
     }
     const auto free_all = [count](rte_mbuf **mbufs) { rte_pktmbuf_free_bulk(mbufs, count); };
     const std::unique_ptr<rte_mbuf *, decltype(free_all)> owner{incoming_.data(), free_all};
-    const uint32_t before = arrivals_;
+    const uint64_t before = arrivals_;
     // On a port that loops back, the other end reads this queue too.
     for (QueueReader *reader : path_.station.readers) {
         reader->read(std::span{incoming_}.first(count));
     }
-    return arrivals_ - before;
+    return static_cast<uint32_t>(arrivals_ - before);
 }
 
 void Bare::read(std::span<rte_mbuf *> frames)

@@ -14,7 +14,7 @@ namespace rdmadev::perf {
 /// One end of the yardstick: a test's payload, in RoCE packets between its buffers, with no queues,
 /// keys, acknowledgements or timers.
 ///
-/// It borrows the worker's queue for a slice. The ends change over with signals, which keep their
+/// It borrows the workers' queues for a slice. The ends change over with signals, which keep their
 /// order among the packets, so that neither bare nor a worker gets what is meant for the other:
 ///
 ///     client                server, having had the ACK of its Ready
@@ -95,6 +95,8 @@ private:
 
     Path path_;
     uint16_t port_;
+    /// All of the peer's frames hash to one. They are tried in turn until that is found.
+    uint16_t rx_queue_ = 0;
     bool client_;
     bool verify_;
     bool ping_pong_;
@@ -119,7 +121,7 @@ private:
     MessageId end_ = 0;
     MessageId last_ = 0;
     /// Goes up whenever something that is meant for it arrives.
-    uint32_t arrivals_ = 0;
+    uint64_t arrivals_ = 0;
     Lull silence_;
 
     Cursor sent_;

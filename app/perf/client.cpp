@@ -330,9 +330,8 @@ Ending Client::give_up()
         summarise();
         result_.packets = side_.packet_counts();
     }
-    // The server goes first, or its bare would keep a queue that the two share.
-    const Ending other = server_ ? server_->give_up() : Ending{};
     Ending ending = side_.give_up(!server_);
+    const Ending other = server_ ? server_->give_up() : Ending{};
     ending.flushed_requests += other.flushed_requests;
     ending.buffers_returned = ending.buffers_returned && other.buffers_returned;
     result_.error = ending.error;

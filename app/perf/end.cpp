@@ -298,6 +298,13 @@ uint64_t End::received() const
     return sum;
 }
 
+void End::check_sends()
+{
+    for (const auto &part : traffic_) {
+        part->check_sends();
+    }
+}
+
 void End::drain(Ending &ending)
 {
     crew_.halt();

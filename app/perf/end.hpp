@@ -63,7 +63,9 @@ public:
     [[nodiscard]] uint64_t received() const;
     [[nodiscard]] RoundTrips &round_trips() { return round_trips_; }
 
-    /// From now on the peer may disconnect.
+    /// Throws if a send has failed, which would explain why a receive was flushed.
+    void check_sends();
+    /// From now on the peer may disconnect, so completions are left to drain().
     void let_go() { letting_go_ = true; }
     /// Takes back all that was posted, and adds what it found to @p ending.
     void drain(Ending &ending);
@@ -72,8 +74,9 @@ private:
     void adopt(unsigned share) override { rdmadev_worker_adopt(station_.worker(share)); }
     uint32_t step(unsigned share) override
     {
-        return likely(share < traffic_.size()) ? traffic_[share]->step()
-                                               : rdmadev_worker_poll(station_.worker(share));
+        return likely(share < traffic_.size() && !letting_go_)
+                   ? traffic_[share]->step()
+                   : rdmadev_worker_poll(station_.worker(share));
     }
     void on_event(const rdmadev_cm_event &event, uint32_t lane) override;
 

@@ -109,11 +109,10 @@ std::vector<uint32_t> sizes_for(const Test &test, const Options &options, const 
 std::string obstacle(const Test &test, const Options &options, const Terms &terms)
 {
     if (test.verb == Verb::kNone) {
-        if (!terms.crosses_port) {
-            return "bare needs a path through a port, and these packets stay inside the device: "
-                   "give two devices, or loopback=port on a port that loops back";
-        }
-        return terms.allow_bare() ? "" : "bare runs with one lcore at each end, and no more";
+        return terms.crosses_port
+                   ? ""
+                   : "bare needs a path through a port, and these packets stay inside the device: "
+                     "give two devices, or loopback=port on a port that loops back";
     }
     const bool carried = options.transport == RDMADEV_QPT_RC || test.verb == Verb::kSend ||
                          (options.transport == RDMADEV_QPT_UC && test.verb == Verb::kWrite);
@@ -151,9 +150,9 @@ rdmadev_wr_opcode opcode_for(const Case &c, const Options &options)
 
 void choose_qps(Case &c, const Options &options, const Terms &terms)
 {
-    // One message in flight is work for one lcore.
-    c.spread =
-        c.test.latency ? std::array{1U, 1U} : std::array{terms.client_lcores, terms.server_lcores};
+    // One message in flight is work for one lcore, and so is bare.
+    c.spread = c.test.latency || c.is_bare() ? std::array{1U, 1U}
+                                             : std::array{terms.client_lcores, terms.server_lcores};
     c.qps = options.qps.value_or(options.busy_qps.value_or(std::ranges::max(c.spread)));
     c.busy_qps = options.busy_qps.value_or(c.qps);
     if (c.busy_qps > c.qps) {
@@ -282,7 +281,8 @@ Case make_case(const Test &test, uint32_t size, const Options &options, const Te
     const uint8_t lossy = one_thread ? kLossyTimeout : kLossyTimeoutApart;
     c.timeout =
         options.timeout.value_or(options.loss > 0 ? lossy : rdmadev_conn_param_default().timeout);
-    c.beside_bare = options.beside_bare && terms.allow_bare() && !c.verify;
+    const bool one_lcore_each = c.busy_qps == 1 || std::ranges::max(c.spread) == 1;
+    c.beside_bare = options.beside_bare && terms.crosses_port && one_lcore_each && !c.verify;
     return c;
 }
 

@@ -100,11 +100,6 @@ struct Terms {
     uint32_t mtu = kMaxMtu;
     /// False if packets stay inside the one device.
     bool crosses_port = true;
-
-    [[nodiscard]] bool allow_bare() const
-    {
-        return crosses_port && client_lcores == 1 && server_lcores == 1;
-    }
 };
 
 /// One measurement, with every setting decided.

@@ -44,6 +44,8 @@ public:
         append(std::as_bytes(std::span{text}.first(length)));
     }
 
+    static void require(bool /*holds*/, const char * /*otherwise*/) {}
+
     std::vector<std::byte> take() { return std::move(bytes_); }
 
 private:
@@ -90,12 +92,17 @@ public:
         }
     }
 
+    static void require(bool holds, const char *otherwise)
+    {
+        if (!holds) {
+            throw Invalid(otherwise);
+        }
+    }
+
 private:
     std::span<const std::byte> take(size_t count)
     {
-        if (count > bytes_.size()) {
-            throw Invalid("a message that is cut short");
-        }
+        require(count <= bytes_.size(), "a message that is cut short");
         const auto taken = bytes_.first(count);
         bytes_ = bytes_.subspan(count);
         return taken;
@@ -158,9 +165,7 @@ void fields(auto &io, Hello &m)
     io.number(m.lcores, 1U, uint32_t{RTE_MAX_LCORE});
     io.number(m.mtu, kMinMtu, kMaxMtu);
     io.number(m.timeout, uint8_t{1}, kMaxTimeout);
-    if (!std::has_single_bit(m.mtu)) {
-        throw Invalid(fmt::format("a path MTU of {}", m.mtu));
-    }
+    io.require(std::has_single_bit(m.mtu), "a path MTU that is no power of 2");
 }
 
 void fields(auto &io, Refusal &m)
@@ -273,9 +278,8 @@ Any decode(std::span<const std::byte> bytes)
     Reader reader(bytes);
     uint64_t signature = 0;
     reader.number(signature);
-    if (signature != kSignature) {
-        throw Invalid("something that is not from this version of rdmadev-perf");
-    }
+    Reader::require(signature == kSignature,
+                    "something that is not from this version of rdmadev-perf");
     size_t kind = 0;
     reader.number(kind, 0, kKinds - 1);
     Any message = blank(kind, std::make_index_sequence<kKinds>{});

@@ -24,7 +24,7 @@ void Side::agree(const message::Hello &peer)
               .mtu = std::min(testbed_.mtu(), peer.mtu),
               .crosses_port = testbed_.crosses_port()};
     patience_seconds_ = timeout_seconds(peer.timeout) * rdmadev_conn_param_default().retry_cnt / 2;
-    if (terms_.allow_bare()) {
+    if (terms_.crosses_port) {
         station.pause_engines();
         tap_.emplace(station.port()->id(), channel.outcome()->qp_num);
         station.resume_engines();
@@ -98,9 +98,15 @@ void Side::linger(double seconds, auto waiting)
     }
 }
 
-std::string Side::find_cause(const Symptom &symptom)
+std::string Side::find_cause(const Symptom &symptom, bool peer_is_apart)
 {
     try {
+        if (end) {
+            end->check_sends();
+        }
+        if (!peer_is_apart) {
+            return symptom.what();
+        }
         channel.poll();
         if (channel.is_open()) {
             channel.probe();
@@ -128,7 +134,7 @@ Ending Side::give_up(bool peer_is_apart)
         throw;
     } catch (const Interrupted &) { // NOLINT(bugprone-empty-catch): that is no error.
     } catch (const Symptom &symptom) {
-        ending.error = peer_is_apart ? find_cause(symptom) : symptom.what();
+        ending.error = find_cause(symptom, peer_is_apart);
     } catch (const std::exception &error) {
         ending.error = error.what();
     }

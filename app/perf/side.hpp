@@ -72,7 +72,7 @@ private:
     void remove_tap();
     /// Polls only the workers and the channel, for as long as that is open and @p waiting holds.
     void linger(double seconds, auto waiting);
-    std::string find_cause(const Symptom &symptom);
+    std::string find_cause(const Symptom &symptom, bool peer_is_apart);
 
     Testbed &testbed_;
     Crew &crew_;

@@ -303,6 +303,16 @@ std::unique_ptr<Traffic> Traffic::make(const Parts &parts)
     return std::make_unique<Stream>(parts);
 }
 
+void Traffic::check_sends()
+{
+    try {
+        if (sender) {
+            sender->step();
+        }
+    } catch (const Symptom &) { // NOLINT(bugprone-empty-catch): that explains nothing.
+    }
+}
+
 uint64_t Traffic::collect()
 {
     return (sender ? sender->collect() : 0) + (receiver ? receiver->collect() : 0);

@@ -47,6 +47,8 @@ public:
     [[nodiscard]] uint64_t received() const { return received_.load(std::memory_order_relaxed); }
     [[nodiscard]] uint64_t sent() const { return sender ? sender->posted() : 0; }
 
+    /// Throws if one has failed, and was not merely flushed.
+    void check_sends();
     /// While the QPs drain: takes completions of any status. Returns how many were flushed.
     uint64_t collect();
     [[nodiscard]] bool all_returned() const;

@@ -105,7 +105,7 @@ test_lcores() {
     holds '.lcores == 2 and .peer_lcores == 3'
     verified write_bw "${client[@]}" -b -s 8 -n 50
     each '.qps == 3 and .lcores == 1 and .messages == 300'
-    refuses 2 'bare runs with one lcore' bare "${client[@]}"
+    verified bare "${client[@]}" -s 8 -n 50
     stop_listener
 
     listen "${two[@]}" "$memif,role=server" -- --device $device,ip=192.0.2.1 --queues 2
@@ -126,7 +126,7 @@ test_endings() {
     refuses 1 "more than the listener's 1024" write_bw "${client[@]}" --mtu 2048
     ends listener 1
 
-    listen "${eal[@]}" -m 64 --
+    listen "${eal[@]}" "--lcores=0@($cpus)" -m 64 --
     refuses 1 'the peer gave up: cannot allocate' write_bw "${client[@]}" -s 64m --memory range -n 1
     ends listener 1
 
@@ -152,9 +152,9 @@ kill_during() {
 
 test_kills() {
     listen
-    kill_during listener write_bw -s 1m --no-bare
+    kill_during listener send_bw -b -s 1m --no-bare
     ends client 1
-    says err 'write_bw at size 1M failed: .*RETRY_EXC_ERR\. [A-Z]'
+    says err 'send_bw at size 1M failed: .*RETRY_EXC_ERR\. [A-Z]'
     says err 'drained: [1-9][0-9]* requests were flushed, and all buffers came back'
 
     listen

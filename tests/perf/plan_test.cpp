@@ -144,9 +144,10 @@ std::optional<bool> gives_sound_case(std::span<const std::byte> bytes)
     try {
         const auto order = message::expect<message::Prepare>(message::decode(bytes));
         const Case c = make_case(kTests.at(order.test), order.size, order.options, {});
+        const bool paced = c.burst >= 1 && c.burst <= c.slots && c.signal_every >= 1 &&
+                           c.signal_every <= c.window();
         return c.busy_qps >= 1 && c.busy_qps <= c.qps && c.groups >= 1 && c.buffers >= 1 &&
-               c.burst >= 1 && c.burst <= c.slots && c.signal_every >= 1 &&
-               c.signal_every <= c.window();
+               (paced || c.is_bare());
     } catch (const message::Invalid &) {
         return std::nullopt;
     } catch (const std::invalid_argument &) {

@@ -79,7 +79,8 @@ test_many() {
     holds '.lcores == 3 and [.results[].lcores] == [3, 1]'
     run "${lcores[@]}" write_bw,read_bw -s 8 -D 0.02 -u 18
     each '.mops > 0 and (has("bare_ratio") | not)'
-    refuses 2 'bare runs with one lcore' "${lcores[@]}" bare
+    run "${lcores[@]}" bare,send_lat -s 8 -n 50 -u 18
+    each '.lcores == 1 and (.test == "bare" or .bare_p50_us > 0)'
 }
 
 test_gigabyte() {
@@ -99,7 +100,7 @@ test_service() {
 }
 
 test_devices() {
-    local ring=("${eal[@]}" --vdev=net_ring0 --) spec=roce,port=net_ring0,ip=192.0.2.1
+    local ring=("${eal[@]}" "--lcores=0@($cpus)" --vdev=net_ring0 --) spec=roce,port=net_ring0,ip=192.0.2.1
     verified "${ring[@]}" "bare,$verbs" -s 3001 -n 50 --device $spec,loopback=port
     holds '.path == "port" and .mtu == 1024'
     verified "${ring[@]}" write_bw -s 3001 -n 50 --device 'roce, port = 0, ip=192.0.2.1, loopback=port '
@@ -124,7 +125,7 @@ test_devices() {
     each '.bare_ratio > 0 or .bare_p50_us > 0'
 
     # Two ports, each of which hears only itself.
-    local apart=("${eal[@]}" --vdev=net_ring0 --vdev=net_ring1 -- -d "$spec"
+    local apart=("${eal[@]}" "--lcores=0@($cpus)" --vdev=net_ring0 --vdev=net_ring1 -- -d "$spec"
         -d "roce,port=net_ring1,ip=192.0.2.2")
     refuses 1 'cannot connect to .*ARP' "${apart[@]}" write_bw
 }

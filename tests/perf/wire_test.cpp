@@ -21,6 +21,7 @@ constexpr size_t kOpcodeOffset = 42;
 constexpr size_t kQpOffset = 47;
 constexpr uint32_t kControlQp = 0x10;
 constexpr size_t kAckSize = 62;
+constexpr size_t kEmptyWriteSize = 74;
 constexpr size_t kIcrcSize = 4;
 constexpr uint8_t kWriteOnly = 10;
 constexpr uint8_t kReadRequest = 12;
@@ -68,7 +69,7 @@ private:
 /// Changes a byte near the end of a payload or of an atomic's result.
 void damage(Frame frame)
 {
-    if (frame[kOpcodeOffset] != kReadRequest) {
+    if (frame[kOpcodeOffset] != kReadRequest && frame.size() != kEmptyWriteSize) {
         frame[frame.size() - kIcrcSize - 2] ^= 1U;
     }
 }
