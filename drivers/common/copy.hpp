@@ -31,17 +31,21 @@ inline constexpr size_t kLongestLibcCopy = 2048;
     rte_memcpy(to, from, size);
 }
 
+template <class Word>
+[[gnu::always_inline]] inline void copy_last(std::byte *to, const std::byte *from,
+                                             size_t size) noexcept
+{
+    std::atomic_thread_fence(std::memory_order_release);
+    std::memcpy(to + size - sizeof(Word), from + size - sizeof(Word), sizeof(Word));
+}
+
 /// Copies a payload. Short ones cost no call, and the last bytes always land last and in one
 /// store, for programs that watch the end of a buffer to see a WRITE arrive.
 [[gnu::always_inline]] inline void copy_bytes(std::byte *to, const std::byte *from,
                                               size_t size) noexcept
 {
-    const auto finish_with = [&](auto word) {
-        std::atomic_thread_fence(std::memory_order_release);
-        std::memcpy(to + size - sizeof word, from + size - sizeof word, sizeof word);
-    };
     if (size == 8) {
-        finish_with(uint64_t{});
+        copy_last<uint64_t>(to, from, size);
     } else if (size > 8) {
         if (size <= 16) {
             std::memcpy(to, from, 8);
@@ -56,14 +60,14 @@ inline constexpr size_t kLongestLibcCopy = 2048;
         } else {
             copy_long(to, from, size - 8);
         }
-        finish_with(uint64_t{});
+        copy_last<uint64_t>(to, from, size);
     } else if (size >= 4) {
         std::memcpy(to, from, 4);
-        finish_with(uint32_t{});
+        copy_last<uint32_t>(to, from, size);
     } else if (size != 0) {
         to[0] = from[0];
         to[size / 2] = from[size / 2];
-        finish_with(uint8_t{});
+        copy_last<uint8_t>(to, from, size);
     }
 }
 

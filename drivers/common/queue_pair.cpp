@@ -122,8 +122,12 @@ bool QueuePair::borrow_receive() noexcept
 
 bool QueuePair::may_linger() noexcept
 {
-    constexpr uint32_t kLooksBeforeIdle = 64;
-    return watched_ && ++empty_looks_ <= kLooksBeforeIdle;
+    constexpr uint8_t kLooksBeforeIdle = 64;
+    if (!watched_ || empty_looks_ == kLooksBeforeIdle) {
+        return false;
+    }
+    ++empty_looks_;
+    return true;
 }
 
 bool QueuePair::try_to_idle() noexcept

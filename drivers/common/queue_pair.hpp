@@ -55,6 +55,14 @@ public:
     [[nodiscard]] const MemoryAccess &receive_memory() const noexcept { return *receive_memory_; }
     /// Whether there is a receive for a message that is beginning.
     bool find_receive() noexcept { return receives_.available() || borrow_receive(); }
+    /// The size of the receive that find_receive() would find, which stays where it is.
+    std::optional<uint32_t> next_capacity() noexcept
+    {
+        RecvQueue &queue = receives_.available() || srq() == nullptr
+                               ? receives_
+                               : static_cast<SharedQueue *>(srq())->receives();
+        return queue.available() ? std::optional{queue.oldest().capacity()} : std::nullopt;
+    }
     /// Whether the peer may ask for an RDMADEV_ACCESS_REMOTE_* operation.
     [[nodiscard]] bool permits(uint32_t operation) const noexcept
     {
@@ -154,10 +162,6 @@ private:
     /// False if more work has come meanwhile.
     bool try_to_idle() noexcept;
 
-    ListHook<QueuePair> event_hook_{this};
-    uint32_t events_ = 0; ///< A bit for each type that waits.
-    uint32_t connection_ = 0;
-
     // What the owner reads at each post.
     alignas(kCacheLine) Worker &engine_;
     CompletionRing &send_ring_;
@@ -174,16 +178,19 @@ private:
     const MemoryAccess *receive_memory_;
 
     SendQueue sends_;
-    RecvQueue receives_;
+    [[no_unique_address]] RecvQueue receives_; // What follows fills the engine's line of it.
 
+    ListHook<QueuePair> completing_hook_{this};
+    ListHook<QueuePair> ready_hook_{this};
     MemoryAccess memory_;
-    uint32_t empty_looks_ = 0;
+    ListHook<QueuePair> event_hook_{this};
+    uint32_t events_ = 0; ///< A bit for each type that waits.
+    uint32_t connection_ = 0;
+    uint8_t empty_looks_ = 0;
     bool watched_ = false; ///< The doorbell that set active_ has been answered.
     bool established_ = false;
     bool notify_sq_drained_ = false;
     bool notify_last_receive_ = false;
-    ListHook<QueuePair> ready_hook_{this};
-    ListHook<QueuePair> completing_hook_{this};
 };
 
 } // namespace rdmadev::soft

@@ -219,7 +219,7 @@ public:
             observe_();
             publish(segment.length, buffer.length);
         }
-        finish(Control{opcode, flags, blocks}, header);
+        finish(opcode, flags, blocks, header);
     }
 
     template <size_t Extent>
@@ -242,7 +242,7 @@ public:
             invalidate(SendRing::kReadAhead, blocks);
             write_chunks(*this, buffers);
         }
-        finish(Control{opcode, flags, blocks}, header);
+        finish(opcode, flags, blocks, header);
     }
 
 private:
@@ -298,7 +298,8 @@ private:
         writer.publish(*length, filled);
     }
 
-    [[gnu::always_inline]] void finish(Control control, const Header &header) noexcept
+    [[gnu::always_inline]] void finish(rdmadev_wr_opcode opcode, uint32_t flags, uint32_t blocks,
+                                       const Header &header) noexcept
     {
         Header &slot = ring_[position_].head.header;
         slot.length = header.length;
@@ -307,8 +308,8 @@ private:
         slot.remote_key = header.remote_key;
         slot.immediate = header.immediate;
         observe_();
-        publish(slot.control, control.word());
-        position_ = ring_.after(position_, control.blocks());
+        publish(slot.control, Control{opcode, flags, blocks}.word());
+        position_ = ring_.after(position_, blocks);
     }
 
     SendRing ring_;

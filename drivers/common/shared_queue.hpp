@@ -24,6 +24,7 @@ public:
 
     // The engine's side.
 
+    RecvQueue &receives() noexcept { return receives_; }
     /// False if it is empty.
     bool lend_to(RecvQueue &queue) noexcept;
     [[nodiscard]] const MemoryAccess &memory() const noexcept { return memory_; }

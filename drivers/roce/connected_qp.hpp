@@ -51,10 +51,10 @@ private:
 
     [[nodiscard]] Worker &roce_worker() const noexcept;
 
-    bool requester_first_ = false;
     soft::ListHook<ConnectedQp> owing_hook_{this};
     Responder responder_;
-    Requester requester_;
+    [[no_unique_address]] Requester requester_;
+    bool requester_first_ = false;
 };
 
 } // namespace rdmadev::roce

@@ -97,20 +97,19 @@ bool IpHost::solicit(const IpAddress &neighbour) noexcept
     return send_discovery(ND_NEIGHBOR_SOLICIT, 0, neighbour, mac_of_group(group), group);
 }
 
-void IpHost::report_group_soon() noexcept
+void IpHost::report_group_soon(GroupRecord record) noexcept
 {
     if (!self_.ip.is_ipv4() && !environment_.config.ip_shared) {
+        record_ = record;
         start(soft::Time{});
     }
 }
 
 void IpHost::on_timer() noexcept
 {
-    // One record: we exclude no source of the group.
-    constexpr std::byte kChangeToExclude{4};
     std::array<std::byte, 24> body{};
-    body[3] = std::byte{1};
-    body[4] = kChangeToExclude;
+    body[3] = std::byte{1}; // The number of records.
+    body[4] = static_cast<std::byte>(record_);
     std::ranges::copy(solicited_node_group(self_.ip).bytes(), &body[8]);
     const IpAddress routers{kMldRouters};
     if (!send_icmp(mac_of_group(routers),
@@ -260,7 +259,7 @@ IpHost::Outcome IpHost::receive_icmp(const Icmp &icmp) noexcept
     if (!ipv4 && type == MLD_LISTENER_QUERY && icmp.bytes.size() >= kDiscoverySize) {
         if (const IpAddress group{icmp.bytes.subspan(8, 16)};
             group == IpAddress{} || group == solicited_node_group(self_.ip)) {
-            report_group_soon();
+            report_group_soon(GroupRecord::member);
         }
         return {Interest::observed};
     }
@@ -298,7 +297,9 @@ IpHost::Outcome IpHost::receive_discovery(const Icmp &icmp) noexcept
     }
     Outcome outcome{interest_if((asks ? target : header.to) == self_.ip)};
     if (options.mac) {
-        outcome.sighting = {asks ? header.from : target, *options.mac, !asks || target == self_.ip};
+        outcome.sighting = {asks ? header.from : target, *options.mac, !asks || target == self_.ip,
+                            asks || (icmp.bytes[kIcmpHeaderSize] & std::byte{kOverrideFlag}) !=
+                                        std::byte{}};
     }
     if (asks && outcome.interest == Interest::ours) {
         // One that has no address yet is checking whether ours is free.

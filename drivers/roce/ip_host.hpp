@@ -13,7 +13,8 @@ public:
     struct Sighting {
         IpAddress ip;
         rte_ether_addr mac;
-        bool concerns_device; ///< It was meant for us or for all, and was not just overheard.
+        bool concerns_device;  ///< It was meant for us or for all, and was not just overheard.
+        bool overrides = true; ///< It may replace an address that is known.
     };
 
     struct Outcome {
@@ -33,7 +34,7 @@ public:
     /// Asks for a neighbour's MAC address. False if there is no room to.
     bool solicit(const IpAddress &neighbour) noexcept;
     /// Tells switches that filter multicast which group we need, if any.
-    void report_group_soon() noexcept;
+    void join_group() noexcept { report_group_soon(GroupRecord::joined); }
 
     Outcome receive(const Frame &frame) noexcept;
 
@@ -45,6 +46,10 @@ private:
         std::span<const std::byte> bytes;
     };
 
+    /// That we exclude no source of the group: as we did before, or from now on.
+    enum class GroupRecord : uint8_t { member = 2, joined = 4 };
+
+    void report_group_soon(GroupRecord record) noexcept;
     void on_timer() noexcept override;
 
     Outcome receive_arp(const Frame &frame) noexcept;
@@ -70,6 +75,7 @@ private:
 
     Environment &environment_;
     const Station &self_;
+    GroupRecord record_{};
 };
 
 } // namespace rdmadev::roce

@@ -60,10 +60,11 @@ Neighbours::Entry &Neighbours::find_or_add(const IpAddress &ip)
     return entries_.try_emplace(ip, *this, ip).first->second;
 }
 
-void Neighbours::learn(const IpAddress &ip, const rte_ether_addr &mac) noexcept
+void Neighbours::learn(const IpHost::Sighting &sighting) noexcept
 {
-    const auto found = entries_.find(ip);
-    if (found == entries_.end()) {
+    const rte_ether_addr &mac = sighting.mac;
+    const auto found = entries_.find(sighting.ip);
+    if (found == entries_.end() || (found->second.mac && !sighting.overrides)) {
         return;
     }
     Entry &entry = found->second;

@@ -39,7 +39,7 @@ public:
     /// It asks until there is an answer. Someone must join it before the next step.
     Entry &find_or_add(const IpAddress &ip);
 
-    void learn(const IpAddress &ip, const rte_ether_addr &mac) noexcept;
+    void learn(const IpHost::Sighting &sighting) noexcept;
     /// Asks at once for all that are missing.
     void ask_again() noexcept;
 

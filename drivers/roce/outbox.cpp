@@ -34,11 +34,13 @@ inline void store_icrc(const rdmadev_roce_packet &packet) noexcept
 
 HeaderTemplate::HeaderTemplate(const Station &self, const rdmadev_path &path, Ends ends) noexcept
     : ack_request_bit_(ends.type == RDMADEV_QPT_RC ? kAckRequestBit : 0),
-      bth_offset_(static_cast<uint8_t>(self.link_header_size() + self.ip_header_size() + kUdpSize)),
+      lead_(static_cast<uint8_t>(self.link_header_size() + self.ip_header_size() - kEthernetSize -
+                                 kIpv4Size)),
       transport_(transport_of(ends.type))
 {
-    std::byte *const ip = self.write_link_header(
-        bytes_.data(), std::bit_cast<rte_ether_addr>(path.mac), self.ether_type(), path.priority);
+    std::byte *const ip = self.write_link_header(&bytes_[kLongestLead - lead_],
+                                                 std::bit_cast<rte_ether_addr>(path.mac),
+                                                 self.ether_type(), path.priority);
     std::byte *const udp = IpHeader{self.ip,        IpAddress{path.gid}, IPPROTO_UDP,
                                     path.hop_limit, path.traffic_class,  path.flow_label}
                                .write(ip);
@@ -85,20 +87,24 @@ bool Outbox::add(std::span<const std::byte> frame) noexcept
     return true;
 }
 
-void Outbox::adopt(std::span<rte_mbuf *> frames) noexcept
+uint32_t Outbox::adopt(std::span<rte_mbuf *> frames) noexcept
 {
     const bool one_pool = link_->takes_one_pool();
+    uint32_t taken = 0;
     for (rte_mbuf *frame : frames) {
-        if (one_pool && frame->pool != pool_) {
-            // If our pool is empty it is lost, as if on the wire.
+        if (!one_pool || frame->pool == pool_) {
+            frames_[built_] = frame;
+            stocked_ = checked_ = ++built_;
+        } else if (reserve(1) != 0) {
             add({rte_pktmbuf_mtod(frame, const std::byte *), frame->data_len});
             rte_pktmbuf_free(frame);
         } else {
-            frames_[built_] = frame;
-            stocked_ = checked_ = ++built_;
+            break;
         }
+        ++taken;
     }
-    sealed_ = built_;
+    seal();
+    return taken;
 }
 
 void Outbox::add_icrcs() noexcept

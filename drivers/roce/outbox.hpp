@@ -12,6 +12,9 @@
 namespace rdmadev::roce {
 
 /// A connection's headers up to the BTH, with the fields that differ between packets left open.
+///
+/// UDP lies at the same place in every mbuf. What a VLAN tag and IPv6 add, the lead, goes before
+/// the usual start of the data.
 class HeaderTemplate {
 public:
     struct Ends {
@@ -24,12 +27,15 @@ public:
     /// @p path has the device's defaults.
     HeaderTemplate(const Station &self, const rdmadev_path &path, Ends ends) noexcept;
 
-    void set_destination(const rte_ether_addr &mac) noexcept { soft::store(bytes_.data(), mac); }
+    void set_destination(const rte_ether_addr &mac) noexcept
+    {
+        soft::store(&bytes_[kLongestLead - lead_], mac);
+    }
 
     /// Whether a packet comes from where these headers go.
     [[nodiscard]] bool leads_to_sender(const Packet &packet) const noexcept
     {
-        const std::byte *udp = &bytes_[bth_offset_ - kUdpSize];
+        const std::byte *udp = &bytes_[kLongestLead + kEthernetSize + kUdpOffset];
         return is_ipv4() ? packet.ipv4_source() == soft::load<rte_be32_t>(udp - 4)
                          : std::memcmp(packet.ipv6_source().data(), udp - 16, 16) == 0;
     }
@@ -37,13 +43,14 @@ public:
 private:
     friend class Outbox;
 
-    /// IPv6 headers do not fit in 64 bytes, and IPv4 ones do.
-    [[nodiscard]] bool is_ipv4() const noexcept { return bth_offset_ + kBthSize <= kShortCopy; }
+    static constexpr uint32_t kLongestLead = kVlanTagSize + kIpv6Extra;
+    static_assert(kLongestLead <= RTE_PKTMBUF_HEADROOM);
 
-    static constexpr size_t kShortCopy = 64;
+    [[nodiscard]] bool is_ipv4() const noexcept { return lead_ < kIpv6Extra; }
+
     std::array<std::byte, 80> bytes_{};
     uint32_t ack_request_bit_ = 0; ///< Only RC asks for ACKs.
-    uint8_t bth_offset_ = 0;
+    uint8_t lead_ = 0;
     Transport transport_{};
 };
 
@@ -69,29 +76,22 @@ public:
         /// finished.
         [[gnu::always_inline]] std::byte *start(const HeaderTemplate &headers) noexcept
         {
-            constexpr size_t kShort = HeaderTemplate::kShortCopy;
+            constexpr size_t kLead = HeaderTemplate::kLongestLead;
             headers_ = &headers;
             mbuf_ = *frame_;
-            std::byte *frame = static_cast<std::byte *>(mbuf_->buf_addr) + RTE_PKTMBUF_HEADROOM;
-            bth_offset_ = headers.bth_offset_;
-            is_ipv4_ = headers.is_ipv4();
-            bth_ = frame + bth_offset_;
-            std::memcpy(frame, headers.bytes_.data(), kShort);
-            if (!is_ipv4_) [[unlikely]] {
-                std::memcpy(frame + kShort, &headers.bytes_[kShort],
-                            headers.bytes_.size() - kShort);
-            }
-            return bth_ + kBthSize;
+            ip_ = static_cast<std::byte *>(mbuf_->buf_addr) + RTE_PKTMBUF_HEADROOM + kEthernetSize;
+            std::memcpy(ip_ - kEthernetSize, &headers.bytes_[kLead], headers.bytes_.size() - kLead);
+            return ip_ + kExtensionOffset;
         }
 
         /// For a datagram, after start(). Returns where what follows the DETH goes.
         [[gnu::always_inline]] std::byte *address(uint32_t dest_qp, uint32_t qkey,
                                                   uint32_t source_qp) noexcept
         {
-            store32(bth_ + 4, dest_qp);
-            store32(bth_ + kBthSize, qkey);
-            store32(bth_ + kBthSize + 4, source_qp);
-            return bth_ + kBthSize + kDethSize;
+            store32(ip_ + kBthOffset + 4, dest_qp);
+            store32(ip_ + kExtensionOffset, qkey);
+            store32(ip_ + kExtensionOffset + 4, source_qp);
+            return ip_ + kExtensionOffset + kDethSize;
         }
 
         /// Comes before the payload, which keeps few values alive across its copy. @p size covers
@@ -100,25 +100,23 @@ public:
                                              bool ack_request = false, uint32_t flags = 0) noexcept
         {
             const uint32_t pad = (0U - size) & 3U;
-            const uint32_t udp_length = kUdpSize + kBthSize + size + pad + kIcrcSize;
-            std::byte *const udp = bth_ - kUdpSize;
-            soft::store(bth_ + kBthSize + size, uint32_t{0});
-            if (is_ipv4_) [[likely]] {
-                // The ID is the complement of the length, so the template's checksum holds.
-                const uint32_t ip_length = kIpv4Size + udp_length;
-                store32(udp - kIpv4Size + 2, (ip_length << 16U) + 0xffff - ip_length);
-                packet_->ip = udp - kIpv4Size;
-                packet_->length = ip_length - kIcrcSize;
-            } else {
-                store16(udp - kIpv6Size + 4, static_cast<uint16_t>(udp_length));
-                packet_->ip = udp - kIpv6Size;
-                packet_->length = kIpv6Size + udp_length - kIcrcSize;
+            const uint32_t length = kExtensionOffset + size + pad;
+            const uint32_t ip_length = length + kIcrcSize;
+            soft::store(ip_ + kExtensionOffset + size, uint32_t{0});
+            // The ID is the complement of the length, so the template's checksum holds.
+            store32(ip_ + 2, (ip_length << 16U) + 0xffff - ip_length);
+            store16(ip_ + kUdpOffset + 4, static_cast<uint16_t>(ip_length - kUdpOffset));
+            ip_[kBthOffset] =
+                static_cast<std::byte>(opcode) | static_cast<std::byte>(headers_->transport_);
+            ip_[kBthOffset + 1] = static_cast<std::byte>(flags | kMigrationBit | pad << kPadShift);
+            store32(ip_ + kBthOffset + 8,
+                    psn.value() | (ack_request ? headers_->ack_request_bit_ : 0));
+            packet_->ip = ip_;
+            packet_->length = length;
+            prepare(*mbuf_, kEthernetSize + ip_length);
+            if (headers_->lead_ != 0) [[unlikely]] {
+                add_lead();
             }
-            store16(udp + 4, static_cast<uint16_t>(udp_length));
-            bth_[0] = static_cast<std::byte>(opcode) | static_cast<std::byte>(headers_->transport_);
-            bth_[1] = static_cast<std::byte>(flags | kMigrationBit | pad << kPadShift);
-            store32(bth_ + 8, psn.value() | (ack_request ? headers_->ack_request_bit_ : 0));
-            prepare(*mbuf_, bth_offset_ - kUdpSize + udp_length);
         }
 
         /// Copies a whole payload, after describe(). A long one gets its ICRC in the same pass.
@@ -149,6 +147,27 @@ public:
               packet_(outbox.packets_.data() + outbox.built_)
         {}
 
+        /// Puts right what describe() did for IPv4 without a tag.
+        [[gnu::always_inline]] void add_lead() noexcept
+        {
+            constexpr size_t kLead = HeaderTemplate::kLongestLead;
+            const uint32_t lead = headers_->lead_;
+            if (headers_->is_ipv4()) {
+                std::memcpy(ip_ - kEthernetSize - kVlanTagSize,
+                            &headers_->bytes_[kLead - kVlanTagSize], kVlanTagSize);
+            } else {
+                // As far as the IPv4 length and ID, which were written over the addresses.
+                std::memcpy(ip_ - kEthernetSize - kLead, headers_->bytes_.data(),
+                            kLead + kEthernetSize + 10);
+                std::memcpy(ip_ - kIpv6Extra + 4, ip_ + kUdpOffset + 4, 2);
+                packet_->ip = ip_ - kIpv6Extra;
+                packet_->length += kIpv6Extra;
+            }
+            mbuf_->data_off = static_cast<uint16_t>(RTE_PKTMBUF_HEADROOM - lead);
+            mbuf_->pkt_len += lead;
+            mbuf_->data_len = static_cast<uint16_t>(mbuf_->pkt_len);
+        }
+
         void close() noexcept
         {
             outbox_.built_ = static_cast<uint32_t>(frame_ - outbox_.frames_.data());
@@ -161,9 +180,7 @@ public:
         // Of the packet that has been started.
         const HeaderTemplate *headers_ = nullptr;
         rte_mbuf *mbuf_ = nullptr;
-        std::byte *bth_ = nullptr;
-        uint32_t bth_offset_ = 0;
-        bool is_ipv4_ = true;
+        std::byte *ip_ = nullptr; ///< Where an IPv4 header starts.
     };
 
     Outbox(rte_mempool &pool, Link &link, core::WorkerCounters &counters) noexcept
@@ -193,8 +210,9 @@ public:
 
     /// Between steps: how many more frames it can hold.
     [[nodiscard]] uint32_t room() const noexcept { return kCapacity - built_; }
-    /// Between steps: takes over complete frames from another worker, which must fit.
-    void adopt(std::span<rte_mbuf *> frames) noexcept;
+    /// Between steps: takes over complete frames from another worker, which must fit, and says how
+    /// many. It stops short if one must be copied and the pool is empty.
+    uint32_t adopt(std::span<rte_mbuf *> frames) noexcept;
 
     [[nodiscard]] bool empty() const noexcept { return stocked_ == 0; }
 

@@ -24,20 +24,22 @@ FrameFilter::FrameFilter(const Station &self) noexcept
     : mac_start_(soft::load<uint32_t>(reinterpret_cast<const std::byte *>(&self.mac))),
       link_header_size_(self.link_header_size()), self_(self)
 {
+    Bytes expected{};
+    Bytes compared{};
     std::array<std::byte, kEthernetSize + kVlanTagSize> link{};
     const std::byte *link_end = self.write_link_header(link.data(), self.mac, self.ether_type(), 0);
-    std::copy(link_end - kPatternLead, link_end, expected_.begin());
+    std::copy(link_end - kPatternLead, link_end, expected.begin());
     // All of that but the source address, and the priority in a tag.
     const uint32_t skipped = link_header_size_ - kPatternLead;
-    std::fill_n(compared_.begin(), kPatternLead, std::byte{0xff});
-    std::fill_n(&compared_[sizeof self.mac - skipped], sizeof self.mac, std::byte{});
+    std::fill_n(compared.begin(), kPatternLead, std::byte{0xff});
+    std::fill_n(&compared[sizeof self.mac - skipped], sizeof self.mac, std::byte{});
     if (self.vlan) {
-        compared_[kEthernetSize - skipped] = std::byte{0x0f};
+        compared[kEthernetSize - skipped] = std::byte{0x0f};
     }
 
     const auto expect = [&](size_t offset, auto value, auto mask) {
-        soft::store(&expected_[kPatternLead + offset], value);
-        soft::store(&compared_[kPatternLead + offset], static_cast<decltype(value)>(mask));
+        soft::store(&expected[kPatternLead + offset], value);
+        soft::store(&compared[kPatternLead + offset], static_cast<decltype(value)>(mask));
     };
     const bool ipv4 = self.ip.is_ipv4();
     const Offsets at = ipv4 ? kOverIpv4 : kOverIpv6;
@@ -54,8 +56,16 @@ FrameFilter::FrameFilter(const Station &self) noexcept
     expect(at.udp + 2, RTE_BE16(kUdpPort), ~0U);
     expect(at.udp + kUdpSize + 1, uint8_t{0}, 0x0f);                         // The version.
     expect(at.udp + kUdpSize + 2, RTE_BE16(kDefaultPkey), RTE_BE16(0x7fff)); // Any membership.
-    std::copy(compared_.begin() + kPatternLead, compared_.end(),
-              compared_from_ip_.begin() + kPatternLead);
+    expected_ = Pattern{expected};
+    compared_ = Pattern{compared};
+    std::fill_n(compared.begin(), kPatternLead, std::byte{});
+    compared_from_ip_ = Pattern{compared};
+}
+
+FrameFilter::Pattern::Pattern(const Bytes &bytes) noexcept
+{
+    std::ranges::transform(kPieces, std::begin(pieces),
+                           [&](size_t at) { return soft::load<Vector>(&bytes[at]); });
 }
 
 template <bool kIpv6>
@@ -63,11 +73,11 @@ FrameFilter::Verdict FrameFilter::classify_as(const Frame &frame,
                                               rdmadev_roce_packet &packet) const noexcept
 {
     constexpr Offsets kAt = kIpv6 ? kOverIpv6 : kOverIpv4;
-    const auto agrees = [&](size_t offset, size_t size) {
-        return std::memcmp(&frame.network[offset], &expected_[kPatternLead + offset], size) == 0;
-    };
-    if (frame.network.size() < kAt.udp + 4 || !agrees(kAt.udp + 2, 2) || !agrees(kAt.protocol, 1) ||
-        !agrees(kAt.destination, kAt.udp - kAt.destination)) {
+    const auto ip = frame.network;
+    if (ip.size() < kAt.udp + 4 || load16(&ip[kAt.udp + 2]) != kUdpPort ||
+        ip[kAt.protocol] != std::byte{IPPROTO_UDP} ||
+        !std::ranges::equal(ip.subspan(kAt.destination, kAt.udp - kAt.destination),
+                            self_.ip.bytes())) {
         return Verdict::other;
     }
     const bool sound = frame.network.size() >= kShortest<kIpv6> &&

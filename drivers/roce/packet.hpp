@@ -29,9 +29,10 @@ public:
                                        rdmadev_roce_packet &packet) const noexcept
     {
         const std::byte *ip = frame.data() + link_header_size_;
-        return frame.size() >= link_header_size_ + kShortest<kIpv6> &&
-               soft::load<uint32_t>(frame.data()) == mac_start_ && matches<kIpv6>(ip, compared_) &&
-               has_sound_lengths<kIpv6>({ip, frame.size() - link_header_size_}, packet);
+        const ptrdiff_t size = std::ssize(frame) - link_header_size_;
+        return size >= kShortest<kIpv6> && soft::load<uint32_t>(frame.data()) == mac_start_ &&
+               matches<kIpv6>(ip, compared_) &&
+               has_sound_lengths<kIpv6>({ip, static_cast<size_t>(size)}, packet);
     }
 
     /// The same for a frame with any link header.
@@ -44,22 +45,30 @@ private:
 
     /// It starts this far before the IP header, and ends within the shortest packet's BTH.
     static constexpr uint32_t kPatternLead = kEthernetSize;
-    using Pattern = std::array<std::byte, 68>;
     using Vector [[gnu::vector_size(16)]] = uint64_t;
+    using Bytes = std::array<std::byte, 68>;
+    /// Where each vector starts. IPv4 needs the first three.
+    static constexpr std::array<size_t, 5> kPieces{0, 16, 32, 48, sizeof(Bytes) - sizeof(Vector)};
+
+    struct Pattern {
+        Pattern() = default;
+        explicit Pattern(const Bytes &bytes) noexcept;
+        Vector pieces[kPieces.size()]{}; // NOLINT(*-avoid-c-arrays)
+    };
 
     /// Compares every field that is the same in all packets for us, at once.
     template <bool kIpv6>
     [[nodiscard, gnu::always_inline]] bool matches(const std::byte *ip,
                                                    const Pattern &compared) const noexcept
     {
-        const auto difference = [&](size_t at) {
-            return (soft::load<Vector>(ip - kPatternLead + at) ^
-                    soft::load<Vector>(&expected_[at])) &
-                   soft::load<Vector>(&compared[at]);
+        const auto difference = [&](size_t piece) __attribute__((always_inline)) {
+            return (soft::load<Vector>(ip - kPatternLead + kPieces[piece]) ^
+                    expected_.pieces[piece]) &
+                   compared.pieces[piece];
         };
-        Vector all = difference(0) | difference(16) | difference(32);
+        Vector all = difference(0) | difference(1) | difference(2);
         if constexpr (kIpv6) {
-            all |= difference(48) | difference(sizeof(Pattern) - sizeof(Vector));
+            all |= difference(3) | difference(4);
         }
         return (all[0] | all[1]) == 0;
     }
@@ -92,11 +101,11 @@ private:
     [[nodiscard]] Verdict classify_as(const Frame &frame,
                                       rdmadev_roce_packet &packet) const noexcept;
 
-    alignas(Vector) Pattern expected_{};
     uint32_t mac_start_;
     uint32_t link_header_size_;
-    alignas(Vector) Pattern compared_{};
-    Pattern compared_from_ip_{};
+    Pattern expected_;
+    Pattern compared_;
+    Pattern compared_from_ip_;
     const Station &self_;
 };
 
@@ -150,6 +159,11 @@ public:
     [[nodiscard]] uint32_t dest_qp() const noexcept
     {
         return load32(ip_ + kBthOffset + 4) & 0xffffffU;
+    }
+    /// The word that holds it, which is quicker to compare.
+    [[nodiscard]] uint32_t raw_dest_qp() const noexcept
+    {
+        return soft::load<uint32_t>(ip_ + kBthOffset + 4);
     }
     [[nodiscard]] bool ack_requested() const noexcept
     {

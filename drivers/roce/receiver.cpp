@@ -8,12 +8,12 @@ namespace rdmadev::roce {
 namespace {
 
 /// @p raw has not been aligned with IPv4.
-[[gnu::always_inline]] inline uint32_t dest_qp(rdmadev_roce_packet raw, bool is_ipv6) noexcept
+[[gnu::always_inline]] inline Packet peek(rdmadev_roce_packet raw, bool is_ipv6) noexcept
 {
     if (is_ipv6) {
         align_with_ipv4(raw);
     }
-    return Packet{raw}.dest_qp();
+    return Packet{raw};
 }
 
 } // namespace
@@ -32,14 +32,28 @@ void Receiver::read(std::span<rte_mbuf *> frames, rte_mbuf **&others) noexcept
     }
 }
 
+[[gnu::always_inline]] inline bool Receiver::is_own(const Packet &packet,
+                                                    uint64_t &last) const noexcept
+{
+    if (packet.raw_dest_qp() == last) [[likely]] {
+        return true;
+    }
+    if (!qps_.covers(packet.dest_qp())) {
+        return false;
+    }
+    last = packet.raw_dest_qp();
+    return true;
+}
+
 template <bool kIpv6> inline void Receiver::read_as(std::span<rte_mbuf *> frames) noexcept
 {
     rdmadev_roce_packet *next = packets_.data();
+    uint64_t last_own = UINT64_MAX;
     for (rte_mbuf *&mbuf : frames) {
         if (mbuf->nb_segs != 1 || (mbuf->ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED) != 0 ||
             !filter_.passes<kIpv6>({rte_pktmbuf_mtod(mbuf, const std::byte *), mbuf->data_len},
                                    *next) ||
-            !qps_.covers(dest_qp(*next, kIpv6))) [[unlikely]] {
+            !is_own(peek(*next, kIpv6), last_own)) [[unlikely]] {
             next = take_unusual(mbuf, next);
         } else if (next++->length >= kLongPacket) {
             next = dispatch(next);
@@ -84,7 +98,7 @@ rdmadev_roce_packet *Receiver::take_unusual(rte_mbuf *&mbuf, rdmadev_roce_packet
         take_other(mbuf, frame);
         return next;
     }
-    const uint32_t qp_num = dest_qp(*next, is_ipv6_);
+    const uint32_t qp_num = peek(*next, is_ipv6_).dest_qp();
     if (qp_num == kManagementQp) {
         const rdmadev_roce_packet raw = *next;
         next = dispatch(next); // A disconnection must not overtake the data before it.

@@ -30,6 +30,8 @@ private:
         Extension *owner;
     };
 
+    /// Whether its QP number is one of this worker's. @p last remembers one that was.
+    bool is_own(const Packet &packet, uint64_t &last) const noexcept;
     template <bool kIpv6> void read_as(std::span<rte_mbuf *> frames) noexcept;
     /// For a frame that is not simply a packet for one of this worker's QPs. @p next is the place
     /// for the next such packet, as is the result. It clears @p mbuf if that is not to be freed.

@@ -114,7 +114,7 @@ private:
     soft::SegmentCursor gathered_;
     soft::SegmentCursor scattered_;
     GapWatch gap_;
-    soft::Time timeout_{}; ///< Zero for none.
+    uint8_t timeout_code_ = 0; ///< Zero for none.
 
     struct Retries {
         uint8_t timeouts;

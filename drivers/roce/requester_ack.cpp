@@ -33,7 +33,7 @@ void Requester::configure(const rdmadev_qp_attr &attr, uint32_t mask) noexcept
         oldest_psn_ = unacked_; // The message that failed is gone.
         rewind();
     }
-    timeout_ = attr.timeout == 0 ? soft::Time{} : ack_timeout(attr.timeout);
+    timeout_code_ = attr.timeout;
     max_fetches_ = attr.max_rd_atomic;
     left_ = allowed_ = {attr.retry_cnt, attr.retry_cnt, attr.rnr_retry};
     if ((mask & RDMADEV_QP_TIMEOUT) != 0 && unacked_ != unsent_ && !rnr_pause_) {
@@ -58,7 +58,7 @@ void Requester::on_resolved() noexcept
 
 void Requester::restart_timer() noexcept
 {
-    start(timeout_ == soft::Time{} ? soft::kNever : path_.environment.now() + timeout_);
+    start(timeout_code_ == 0 ? soft::kNever : path_.environment.now() + ack_timeout(timeout_code_));
 }
 
 void Requester::rewind() noexcept

@@ -64,11 +64,9 @@ Worker::~Worker()
     if (asleep_) {
         wake_up();
     }
-    // Peers should hear that their connections are gone, if the port will take that now.
-    Fed nothing{};
-    while (
-        (connections_.has_output() || !extension_.relay.empty() || !environment_.to_self.empty()) &&
-        step(&nothing).work != 0) {
+    // What waits to be sent, such as the news that connections are gone, goes if the port will take
+    // it.
+    for (Fed nothing{}; has_output() && step(&nothing).work != 0;) {
     }
 }
 
@@ -98,18 +96,18 @@ void Worker::on_link_up() noexcept
 {
     neighbours_.ask_again();
     if (index() == 0) {
-        host_.report_group_soon();
+        host_.join_group();
     }
 }
 
 void Worker::spread(const IpHost::Sighting &sighting) noexcept
 {
-    neighbours_.learn(sighting.ip, sighting.mac);
+    neighbours_.learn(sighting);
     try {
         if (sighting.concerns_device) {
             soft_device().post_office().send_to_all(
                 [sighting](soft::Worker &other) {
-                    static_cast<Worker &>(other).neighbours_.learn(sighting.ip, sighting.mac);
+                    static_cast<Worker &>(other).neighbours_.learn(sighting);
                 },
                 this);
         }
@@ -194,9 +192,7 @@ soft::Step Worker::step(Fed *fed) noexcept
         work += deliver();
     }
     work += transmit();
-    const bool more = busy() || !environment_.to_port.empty() || !environment_.to_self.empty() ||
-                      connections_.has_output();
-    return {work, more ? soft::Time{} : timers().next()};
+    return {work, busy() || has_output() ? soft::Time{} : timers().next()};
 }
 
 uint32_t Worker::take_relayed() noexcept
@@ -205,10 +201,10 @@ uint32_t Worker::take_relayed() noexcept
     Outbox &outbox = environment_.to_port;
     relayed_first_ = !relayed_first_;
     const uint32_t share = (outbox.room() + (relayed_first_ ? 1 : 0)) / 2;
-    const auto frames = extension_.relay.take(std::span{received_}.first(share));
-    outbox.adopt(frames);
-    counters().tx_relayed.add(frames.size());
-    return static_cast<uint32_t>(frames.size());
+    const uint32_t taken = outbox.adopt(extension_.relay.peek(std::span{received_}.first(share)));
+    extension_.relay.finish(taken);
+    counters().tx_relayed.add(taken);
+    return taken;
 }
 
 inline std::span<rte_mbuf *> Worker::receive(Fed *fed) noexcept

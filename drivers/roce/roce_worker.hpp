@@ -63,6 +63,12 @@ private:
     [[gnu::cold]] void wake_up() noexcept;
     void on_link_up() noexcept override;
 
+    [[nodiscard]] bool has_output() const noexcept
+    {
+        return !environment_.to_port.empty() || !environment_.to_self.empty() ||
+               connections_.has_output() || !extension_.relay.empty();
+    }
+
     std::span<rte_mbuf *> receive(Fed *fed) noexcept;
     [[gnu::noinline]] uint32_t take_relayed() noexcept;
     uint32_t seal(Outbox &outbox) noexcept;

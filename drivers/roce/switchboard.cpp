@@ -102,10 +102,21 @@ uint32_t FrameRing::put(std::span<rte_mbuf *> frames) noexcept
 
 std::span<rte_mbuf *> FrameRing::take(std::span<rte_mbuf *> room) noexcept
 {
-    const uint32_t count = rte_ring_sc_dequeue_burst(ring_, reinterpret_cast<void **>(room.data()),
-                                                     static_cast<unsigned>(room.size()), nullptr);
+    const std::span<rte_mbuf *> frames = peek(room);
+    finish(static_cast<uint32_t>(frames.size()));
+    return frames;
+}
+
+std::span<rte_mbuf *> FrameRing::peek(std::span<rte_mbuf *> room) noexcept
+{
+    return room.first(rte_ring_dequeue_burst_start(ring_, reinterpret_cast<void **>(room.data()),
+                                                   static_cast<unsigned>(room.size()), nullptr));
+}
+
+void FrameRing::finish(uint32_t count) noexcept
+{
+    rte_ring_dequeue_finish(ring_, count);
     taken_ += count;
-    return room.first(count);
 }
 
 Extension::Extension(soft::Worker &owner, bool has_tx_queue)

@@ -25,6 +25,9 @@ public:
     /// Returns how many fitted.
     uint32_t put(std::span<rte_mbuf *> frames) noexcept;
     std::span<rte_mbuf *> take(std::span<rte_mbuf *> room) noexcept;
+    /// Shows the first few, of which finish() then takes @p count.
+    std::span<rte_mbuf *> peek(std::span<rte_mbuf *> room) noexcept;
+    void finish(uint32_t count) noexcept;
 
 private:
     struct alignas(soft::kCacheLine) Line {

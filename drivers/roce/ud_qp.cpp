@@ -76,19 +76,17 @@ void UdQp::disconnect() noexcept
 void UdQp::receive(const Packet &packet, const Datagram &datagram) noexcept
 {
     const auto size = static_cast<uint32_t>(datagram.payload.size());
-    if (packet.qkey() != qkey_) [[unlikely]] {
+    const auto capacity = next_capacity();
+    if (packet.qkey() != qkey_ || (capacity && RDMADEV_GRH_SIZE + size > *capacity)) [[unlikely]] {
         counters().rx_discarded.add();
         return;
     }
-    if (!find_receive()) [[unlikely]] {
+    if (!capacity || !find_receive()) [[unlikely]] {
         counters().out_of_buffer.add();
         return;
     }
     const auto receive = receives().oldest();
-    if (RDMADEV_GRH_SIZE + size > receive.capacity()) [[unlikely]] {
-        counters().rx_discarded.add();
-        return;
-    }
+
     std::array<std::byte, RDMADEV_GRH_SIZE> ipv4_grh{};
     const std::byte *grh = packet.ip_header(ip_header_size_).data();
     if (ip_header_size_ == kIpv4Size) {

@@ -116,8 +116,15 @@ const char *rdmadev_cm_event_format(const rdmadev_cm_event *event,
     }
     std::array<char, RDMADEV_ADDRESS_STRLEN> peer{};
     fmt::memory_buffer line;
-    fmt::format_to(fmt::appender{line}, "{} {}", describe(event->type).before_peer,
+    fmt::format_to(fmt::appender{line}, "{} {}",
+                   event->type == RDMADEV_CM_FAILED && event->qp_type == RDMADEV_QPT_UD
+                       ? "cannot look up"
+                       : describe(event->type).before_peer,
                    rdmadev_address_format(&event->peer, peer.data()));
+    if (event->type == RDMADEV_CM_RESOLVED) {
+        fmt::format_to(fmt::appender{line}, ": number {:#x}, Q_Key {:#x}", event->qp_num,
+                       event->qkey);
+    }
     if (event->cause != RDMADEV_CM_CAUSE_NONE) {
         fmt::format_to(fmt::appender{line}, ": {}", describe(event->cause).sentence);
     }

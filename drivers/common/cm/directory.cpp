@@ -6,8 +6,8 @@
 namespace rdmadev::soft::cm {
 namespace {
 
-/// Longer than Linux waits before it sends a request again.
-constexpr Time kTimewait = std::chrono::seconds{5};
+/// Longer than clients wait before they send a request again, which for some is 19 s.
+constexpr Time kTimewait = std::chrono::seconds{60};
 constexpr size_t kMaxInTimewait = 1U << 16U;
 
 constexpr uint32_t kFirstDynamicPort = 0x8000;

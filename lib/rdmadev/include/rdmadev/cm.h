@@ -57,7 +57,10 @@ struct rdmadev_cm_param {
     uint32_t timeout_ms;
     /** For this end's QP. By default a server also waits as long for ACKs as its client does. */
     const struct rdmadev_conn_param *conn;
-    /** The most READs and atomics in flight each way: 32. The peer may lower it. */
+    /**
+     * The most READs and atomics in flight each way: 32. The peer may lower it, and neither end
+     * asks for more than its send queue holds, or 16.
+     */
     uint32_t max_rd_atomic;
     /** The client's largest path MTU: its device's. It falls to the server's if that asks. */
     uint32_t mtu;
@@ -123,8 +126,8 @@ RDMADEV_API int rdmadev_reject(struct rdmadev_request *request, struct rdmadev_w
 
 /**
  * Drains the QP, as rdmadev_qp_drain() does, and has the peer's drained too. DISCONNECTED follows
- * when the peer has answered or the time is up. An attempt to connect ends in FAILED. If the
- * connection has ended already, nothing more happens.
+ * when the peer has answered, or the time is up and its cause says so. An attempt to connect ends
+ * in FAILED. If the connection has ended already, the QP is only drained.
  *
  * @retval -ENOTCONN The connection manager never had this QP, or it was reset since.
  */
@@ -165,7 +168,7 @@ struct rdmadev_cm_event {
     struct rdmadev_request *request;
     void *context; /**< The QP's, the listener's or the lookup's. */
     struct rdmadev_address peer;
-    uint16_t reject_reason; /**< If the peer refused. */
+    uint16_t reject_reason; /**< If the peer refused. A lookup has 8 for no listener, or 28. */
     enum rdmadev_qp_type qp_type;
     uint32_t qp_num; /**< The peer's, once it is known. */
     uint32_t qkey;   /**< For RESOLVED. */

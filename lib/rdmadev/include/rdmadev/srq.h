@@ -6,8 +6,9 @@
  * @file
  * Shared receive queues (SRQs): one stock of receives for many QPs of a worker.
  *
- * A QP takes the oldest receive when a message begins, and completes it in its own CQ. If the QP
- * enters ERR it flushes only what it has taken, and raises RDMADEV_EVENT_QP_LAST_WQE_REACHED.
+ * A QP takes the oldest receive when a message begins, and completes it in its own CQ. A UC QP
+ * keeps the receive of a broken message for its next. If the QP enters ERR it flushes only what it
+ * has taken, and raises RDMADEV_EVENT_QP_LAST_WQE_REACHED.
  */
 
 #include <rdmadev/post.h>

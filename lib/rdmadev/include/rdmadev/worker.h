@@ -85,7 +85,8 @@ RDMADEV_API int rdmadev_worker_fd(struct rdmadev_worker *worker);
 RDMADEV_API int rdmadev_worker_arm(struct rdmadev_worker *worker);
 
 /**
- * Arms the descriptor and sleeps on it for at most @p timeout_ms, or without limit if that is -1.
+ * Arms the descriptor and sleeps on it for at most @p timeout_ms, or without limit if that is
+ * negative.
  *
  * @return 1 if the worker should be polled, and 0 if the time ran out or a signal came.
  */
