@@ -6,7 +6,6 @@
 #include <fmt/core.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
-#include <rte_ethdev.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -48,13 +47,9 @@ Eal::~Eal()
 {
     // A memif leaves its socket with EAL's interrupt thread, which a cleanup wakes just as it
     // unmaps the handle. The process is about to end anyway.
-    for (uint16_t port_id = rte_eth_find_next(0); port_id < RTE_MAX_ETHPORTS;
-         port_id = rte_eth_find_next(port_id + 1)) {
-        if (is_memif(port_id)) {
-            return;
-        }
+    if (!has_port_of("net_memif")) {
+        rte_eal_cleanup();
     }
-    rte_eal_cleanup();
 }
 
 std::vector<std::string> Eal::standalone_options(Needs needs)

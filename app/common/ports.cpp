@@ -9,12 +9,12 @@
 #include <rte_eth_ring.h>
 #include <rte_ethdev.h>
 #include <rte_log.h>
+#include <rte_mbuf_pool_ops.h>
 
 #include <algorithm>
 #include <ranges>
 #include <stdexcept>
 #include <string>
-#include <string_view>
 #include <thread>
 
 namespace rdmadev::app {
@@ -54,6 +54,44 @@ uint16_t limit_queues(const rte_eth_dev_info &info, unsigned wanted)
 {
     return static_cast<uint16_t>(
         std::min<unsigned>({wanted, info.max_rx_queues, info.max_tx_queues}));
+}
+
+bool has_driver(uint16_t port_id, std::string_view driver) noexcept
+{
+    rte_eth_dev_info info{};
+    return rte_eth_dev_info_get(port_id, &info) == 0 && info.driver_name == driver;
+}
+
+/// AF_XDP gives the pool's memory to the kernel as one array of objects, each within a page.
+Mempool create_xdp_pool(unsigned count)
+{
+    constexpr unsigned kFillRing = 4096;
+    Mempool pool{rte_mempool_create_empty(unique_name("packets").c_str(), count + kFillRing,
+                                          sizeof(rte_mbuf) + RTE_MBUF_DEFAULT_BUF_SIZE, kPoolCache,
+                                          sizeof(rte_pktmbuf_pool_private), SOCKET_ID_ANY,
+                                          RTE_MEMPOOL_F_NO_IOVA_CONTIG)};
+    if (!pool) {
+        return pool;
+    }
+    int result = rte_mempool_set_ops_byname(pool.get(), rte_mbuf_best_mempool_ops(), nullptr);
+    if (result == 0) {
+        rte_pktmbuf_pool_init(pool.get(), nullptr);
+        result = rte_mempool_populate_default(pool.get());
+    }
+    if (result < 0) {
+        pool.reset();
+        rte_errno = -result;
+        return pool;
+    }
+    rte_mempool_obj_iter(pool.get(), rte_pktmbuf_init, nullptr);
+    return pool;
+}
+
+Mempool create_usual_pool(unsigned count)
+{
+    return Mempool{rte_pktmbuf_pool_create(
+        unique_name("packets").c_str(), count, std::min(kPoolCache, count / 4), 0,
+        RTE_PKTMBUF_HEADROOM + kLargestPathMtu + RDMADEV_FRAME_OVERHEAD, SOCKET_ID_ANY)};
 }
 
 /// Keeps the memif driver from logging errors for as long as it lives.
@@ -106,9 +144,7 @@ bool wait_for_link(uint16_t port_id, std::chrono::milliseconds patience)
 
 Mempool create_packet_pool(unsigned count)
 {
-    Mempool pool{rte_pktmbuf_pool_create(
-        unique_name("packets").c_str(), count, std::min(kPoolCache, count / 4), 0,
-        RTE_PKTMBUF_HEADROOM + kLargestPathMtu + RDMADEV_FRAME_OVERHEAD, SOCKET_ID_ANY)};
+    Mempool pool = has_port_of("net_af_xdp") ? create_xdp_pool(count) : create_usual_pool(count);
     if (!pool) {
         throw std::runtime_error(
             fmt::format("cannot create a pool of {} packets: {}", count, rte_strerror(rte_errno)));
@@ -124,9 +160,18 @@ unsigned packets_needed(unsigned queues, unsigned workers)
 
 bool is_memif(uint16_t port_id) noexcept
 {
-    rte_eth_dev_info info{};
-    return rte_eth_dev_info_get(port_id, &info) == 0 &&
-           std::string_view{info.driver_name} == "net_memif";
+    return has_driver(port_id, "net_memif");
+}
+
+bool has_port_of(std::string_view driver) noexcept
+{
+    for (uint16_t id = rte_eth_find_next(0); id < RTE_MAX_ETHPORTS;
+         id = rte_eth_find_next(id + 1)) {
+        if (has_driver(id, driver)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 uint16_t queues_for(uint16_t port_id, unsigned workers)

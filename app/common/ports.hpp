@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 // Everything here throws std::runtime_error, naming the cause.
@@ -19,7 +20,8 @@ struct MempoolDeleter {
 };
 using Mempool = std::unique_ptr<rte_mempool, MempoolDeleter>;
 
-/// A pool whose mbufs hold a frame at any path MTU, for a port's RX queue and a worker.
+/// A pool whose mbufs hold a frame at any path MTU, for a port's RX queue and a worker. If EAL has
+/// an AF_XDP port it is made to suit that, and holds path MTU 1024.
 Mempool create_packet_pool(unsigned count);
 
 /// How many mbufs keep a port's queues, its workers and their lcores' caches from running dry.
@@ -28,6 +30,8 @@ unsigned packets_needed(unsigned queues, unsigned workers);
 /// As EAL's --vdev would, from such as "net_memif0,role=server".
 void create_memif(const std::string &arguments);
 bool is_memif(uint16_t port_id) noexcept;
+/// Whether any port has this driver.
+bool has_port_of(std::string_view driver) noexcept;
 
 /// False if the link is still down. A port that cannot tell counts as up.
 bool wait_for_link(uint16_t port_id, std::chrono::milliseconds patience);

@@ -321,7 +321,9 @@ void Client::say_goodbye()
 {
     side_.channel.send(message::Goodbye{});
     side_.channel.let_go();
-    wait_until([this] { return side_.channel.is_quiet() || !side_.channel.is_open(); });
+    // The results stand even if the listener takes the link down before its ACK has been read.
+    Deadline deadline(kLastWordsSeconds);
+    wait_until([&] { return side_.channel.is_quiet() || deadline.passed(); });
 }
 
 Ending Client::give_up()

@@ -4,12 +4,6 @@
 #include <algorithm>
 
 namespace rdmadev::perf {
-namespace {
-
-/// Long enough for the channel to send again what the peer's bare has dropped.
-constexpr double kLastWordsSeconds = 0.6;
-
-} // namespace
 
 Side::~Side()
 {

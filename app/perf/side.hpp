@@ -10,6 +10,9 @@
 
 namespace rdmadev::perf {
 
+/// Long enough for the channel to send a message again, if the link or the peer's bare drops it.
+inline constexpr double kLastWordsSeconds = 0.6;
+
 /// What the client and the server both are: a channel to the other, and an end of the present case.
 class Side {
 public:

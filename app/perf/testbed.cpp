@@ -116,6 +116,19 @@ void Station::run_services(bool run) const
     }
 }
 
+void Station::empty_queues() const
+{
+    // A memif holds no mbufs, and may be unmapping its rings because the peer has left.
+    if (!port_ || app::is_memif(port_->id())) {
+        return;
+    }
+    std::array<rte_mbuf *, kRingSlots> frames{};
+    for (uint16_t queue = 0; queue < port_->queues(); ++queue) {
+        rte_pktmbuf_free_bulk(frames.data(),
+                              rte_eth_rx_burst(port_->id(), queue, frames.data(), kRingSlots));
+    }
+}
+
 Testbed::Testbed(const Options &options)
 {
     const unsigned lcores = crew_.lcores();
@@ -170,6 +183,8 @@ std::vector<std::string> Testbed::provide_ports(const Options &options)
 
 unsigned Testbed::close()
 {
+    std::ranges::for_each(stations_, &Station::destroy_workers);
+    std::ranges::for_each(stations_, &Station::empty_queues);
     stations_.clear();
     rings_.reset();
     return std::max(rte_mempool_in_use_count(packet_pool_.get()), mbufs_taken_) - mbufs_taken_;

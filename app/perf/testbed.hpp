@@ -74,6 +74,10 @@ public:
     void pause_engines();
     void resume_engines();
 
+    void destroy_workers() { workers_.clear(); }
+    /// Frees what the port has received. A ring holds the very mbufs that were sent.
+    void empty_queues() const;
+
     /// While there are any, nobody may poll the workers.
     std::vector<QueueReader *> readers;
 
