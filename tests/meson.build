@@ -9,7 +9,6 @@ test_pch = meson.current_source_dir() / 'pch/test_pch.hpp'
 subdir('support')
 subdir('api')
 subdir('install')
-subdir('interop')
 subdir('captures')
 subdir('common')
 subdir('roce')
@@ -20,3 +19,5 @@ if get_option('examples')
     subdir('examples')
 endif
 subdir('perf')
+subdir('interop')
+subdir('ports')

@@ -17,7 +17,7 @@ namespace rdmadev::roce {
 namespace {
 
 namespace fs = std::filesystem;
-using Frame = std::vector<std::byte>;
+using Bytes = std::vector<std::byte>;
 using Lines = std::vector<std::string>;
 
 /// Meson names the folders.
@@ -27,8 +27,8 @@ fs::path folder(const char *variable)
     return value == nullptr ? "" : value;
 }
 
-/// The RoCEv2 frames over IPv4, as libpcap and not the parser under test picks them.
-std::vector<Frame> read_frames(const fs::path &file)
+/// The RoCEv2 frames, as libpcap and not the parser under test picks them.
+std::vector<Bytes> read_frames(const fs::path &file)
 {
     std::array<char, PCAP_ERRBUF_SIZE> error{};
     const std::unique_ptr<pcap_t, void (*)(pcap_t *)> capture(
@@ -38,10 +38,10 @@ std::vector<Frame> read_frames(const fs::path &file)
     }
     bpf_program filter{};
     if (pcap_datalink(capture.get()) != DLT_EN10MB ||
-        pcap_compile(capture.get(), &filter, "ip and udp dst port 4791", 1, 0) != 0) {
+        pcap_compile(capture.get(), &filter, "udp dst port 4791 or (vlan and udp dst port 4791)", 1, 0) != 0) {
         throw std::runtime_error(file.string() + " is no Ethernet capture");
     }
-    std::vector<Frame> frames;
+    std::vector<Bytes> frames;
     pcap_pkthdr *header = nullptr;
     const u_char *data = nullptr;
     int result = 0;
@@ -58,18 +58,26 @@ std::vector<Frame> read_frames(const fs::path &file)
     return frames;
 }
 
-std::vector<Frame> own_frames(const std::string &name)
+std::vector<Bytes> own_frames(const std::string &name)
 {
     return read_frames(folder("RDMADEV_CAPTURES") / (name + ".pcap"));
 }
 
-/// Takes a frame in as the station that it is addressed to would.
-rdmadev_roce_packet receive(const Frame &frame)
+IpAddress destination_of(const Frame &frame)
 {
-    const Station self{soft::load<rte_ether_addr>(frame.data()),
-                       soft::load<rte_be32_t>(&frame.at(kEthernetSize + 19) - 3)};
+    return IpAddress(frame.type == RTE_ETHER_TYPE_IPV4 ? frame.network.subspan(16, 4)
+                                                       : frame.network.subspan(24, 16));
+}
+
+/// Takes a frame in as the station that it is addressed to would.
+rdmadev_roce_packet receive(const Bytes &frame)
+{
+    const bool tagged = load16(&frame.at(kEthernetSize - 1) - 1) == RTE_ETHER_TYPE_VLAN;
+    const uint16_t vlan = tagged ? load16(&frame.at(kEthernetSize)) & 0xfffU : 0;
+    const Frame parsed = Frame::parse(frame, {}, vlan).value();
+    const Station self{parsed.to, destination_of(parsed)};
     rdmadev_roce_packet packet{};
-    if (FrameFilter(self).classify(frame, packet) != FrameFilter::Verdict::roce) {
+    if (FrameFilter(self).classify(parsed, packet) != FrameFilter::Verdict::roce) {
         throw std::runtime_error("the filter refuses a frame");
     }
     return packet;
@@ -90,12 +98,15 @@ size_t check_folder(const fs::path &path)
             std::vector<rdmadev_roce_packet> burst(frames.size());
             std::ranges::transform(frames, burst.begin(), receive);
             routine(burst);
-            for (const rdmadev_roce_packet &received : burst) {
+            for (rdmadev_roce_packet &received : burst) {
                 SCOPED_TRACE(fmt::format("RoCEv2 frame {}", &received - burst.data() + 1));
+                if (*static_cast<const uint8_t *>(received.ip) >> 4U == 6) {
+                    align_with_ipv4(received);
+                }
                 const Packet packet(received);
                 EXPECT_EQ(received.icrc, packet.icrc());
-                // Connection management and congestion notices belong to other transports.
-                if (static_cast<unsigned>(packet.opcode()) < kRcOpcodes) {
+                // A congestion notice belongs to no transport.
+                if (packet.transport() <= Transport::ud) {
                     const OpcodeInfo info = describe(packet.opcode());
                     EXPECT_NE(info.operation, Operation::unknown);
                     EXPECT_GE(packet.payload_size(info), 0);
@@ -109,7 +120,7 @@ size_t check_folder(const fs::path &path)
 
 TEST(Captures, EverySoftRoceFrameParsesAndPassesTheIcrc)
 {
-    EXPECT_EQ(check_folder(folder("RDMADEV_CAPTURES")), 246U);
+    EXPECT_EQ(check_folder(folder("RDMADEV_CAPTURES")), 312U);
 }
 
 TEST(Captures, EveryFurtherFrameParsesAndPassesTheIcrc)
@@ -129,7 +140,7 @@ TEST(Captures, AFlippedBitFailsTheIcrcUnlessRoutersMayFlipIt)
     constexpr std::array kVariant{1U, 8U, 10U, 11U, 26U, 27U, 32U};
     auto frames = own_frames("rc-send-inv");
     ASSERT_FALSE(frames.empty());
-    for (Frame &frame : frames) {
+    for (Bytes &frame : frames) {
         rdmadev_roce_packet packet = receive(frame);
         for (uint32_t bit = 0; bit < (packet.length + kIcrcSize) * 8; ++bit) {
             const auto mask = static_cast<std::byte>(1U << bit % 8);
@@ -146,7 +157,7 @@ TEST(Captures, AFlippedBitFailsTheIcrcUnlessRoutersMayFlipIt)
 }
 
 /// What the parser makes of a frame, leaving out addresses.
-std::string decode(const Frame &frame)
+std::string decode(const Bytes &frame)
 {
     constexpr std::array kNames{"?", "SEND", "WRITE", "READ", "ATOMIC", "DATA", "ACK", "RESULT"};
     constexpr std::array kPlaces{" middle", " last", " first", ""};
@@ -275,10 +286,10 @@ TEST(KnownAnswers, Naks)
 }
 
 /// The payloads of one operation's packets, joined.
-Frame payloads(const std::vector<Frame> &frames, Operation operation)
+Bytes payloads(const std::vector<Bytes> &frames, Operation operation)
 {
-    Frame bytes;
-    for (const Frame &frame : frames) {
+    Bytes bytes;
+    for (const Bytes &frame : frames) {
         const Packet packet(receive(frame));
         if (const OpcodeInfo info = describe(packet.opcode()); info.operation == operation) {
             std::copy_n(packet.payload(info), packet.payload_size(info), std::back_inserter(bytes));
@@ -288,9 +299,9 @@ Frame payloads(const std::vector<Frame> &frames, Operation operation)
 }
 
 /// The payloads that messages of these sizes were given.
-Frame pattern(std::initializer_list<unsigned> sizes, unsigned inverted = 0)
+Bytes pattern(std::initializer_list<unsigned> sizes, unsigned inverted = 0)
 {
-    Frame bytes;
+    Bytes bytes;
     for (const unsigned size : sizes) {
         for (unsigned i = 0; i < size; ++i) {
             bytes.push_back(static_cast<std::byte>(i % 251 ^ inverted));
@@ -314,12 +325,12 @@ TEST(KnownAnswers, ALongWriteWrapsThePsnAndAsksForAcksOnTheWay)
 {
     uint32_t index = 0;
     std::vector<uint32_t> asking;
-    for (const Frame &frame : own_frames("rc-write-long")) {
+    for (const Bytes &frame : own_frames("rc-write-long")) {
         const Packet packet(receive(frame));
         if (packet.opcode() == Opcode::acknowledge) {
             continue;
         }
-        EXPECT_EQ(packet.source(), RTE_BE32(0xc0000202));
+        EXPECT_EQ(packet.ipv4_source(), RTE_BE32(0xc0000202));
         EXPECT_EQ(packet.dest_qp(), 0x60U);
         EXPECT_EQ(packet.psn().value(), (0xffffc0 + index++) & 0xffffffU);
         if (packet.ack_requested()) {

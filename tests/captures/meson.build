@@ -4,6 +4,7 @@ test('captures',
     executable('captures_test', 'captures_test.cpp',
         dependencies: [rdmadev_internal_dep, gtest_main_dep,
                        dependency('libpcap', include_type: 'system')],
+        override_options: ['optimization=0'],
     ),
     env: {
         'RDMADEV_CAPTURES': meson.current_source_dir(),

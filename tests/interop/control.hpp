@@ -19,12 +19,17 @@ enum class Code : uint32_t {
     kIdentity,
     kConnect,
     kState,
+    kPathMtu,
+    kManage,
+    kPollCm,
     kStore, ///< The bytes are the body, and the offset is the header's.
     kLoad,
     kPostSend,
     kPostReceive,
     kPostBind,
     kPoll, ///< The result is empty if there is no completion.
+    kStart,  ///< The body is a shell command, which runs beside the peer.
+    kFinish, ///< Waits for the latest command. The result is what it printed.
 };
 
 struct Header {

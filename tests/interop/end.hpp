@@ -15,6 +15,7 @@
 namespace rdmadev::interop {
 
 using Bytes = std::vector<uint8_t>;
+using Gid = std::array<uint8_t, 16>;
 
 /// Each end has this much memory, registered with every right.
 inline constexpr uint32_t kMemorySize = 4U << 20U;
@@ -24,6 +25,11 @@ inline constexpr uint32_t kQueueDepth = 64;
 inline constexpr uint32_t kReadsInFlight = 16;
 inline constexpr uint8_t kRnrTimerCode = 18; // 5.12 ms
 
+struct Setup {
+    uint32_t qp_type;
+    Gid gid; ///< The end's own.
+};
+
 /// Part of an end's memory.
 struct Extent {
     uint32_t offset;
@@ -32,18 +38,20 @@ struct Extent {
 
 /// What the other end needs to know.
 struct Identity {
-    std::array<uint8_t, 16> gid;
+    Gid gid;
     uint32_t qp_num;
     uint32_t rkey;
     uint64_t addr;
 };
 
+/// For UD, this is where the datagrams go.
 struct Connection {
     Identity peer;
     uint32_t send_psn;
     uint32_t receive_psn;
     uint32_t mtu;
     uint8_t rnr_retry;
+    uint8_t traffic_class;
 };
 
 /// A send request, or a receive request, which uses only the first three fields.
@@ -74,9 +82,42 @@ struct Completion {
     uint32_t byte_len;
     uint32_t flags;
     uint32_t imm_or_key;
+    uint32_t src_qp;
 };
 
-/// An RC QP, its CQ and its memory. Every call throws std::runtime_error if it fails.
+struct PrivateData {
+    PrivateData() = default;
+    explicit PrivateData(std::span<const uint8_t> given)
+        : length(static_cast<uint8_t>(std::min(given.size(), bytes.size())))
+    {
+        std::copy_n(given.begin(), length, bytes.begin());
+    }
+    bool operator==(const PrivateData &) const = default;
+
+    std::array<uint8_t, 196> bytes{};
+    uint8_t length = 0;
+};
+
+/// A call to the connection manager. An answer is for the latest request.
+struct CmCall {
+    enum class Action : uint8_t { kListen, kConnect, kAccept, kReject, kDisconnect };
+
+    Action action;
+    PrivateData data;
+    uint16_t port;
+    Gid peer;
+};
+
+struct CmEvent {
+    enum class Type : uint8_t { kRequest, kEstablished, kRefused, kDisconnected };
+
+    Type type;
+    uint16_t reason; ///< Of a REJ, or the status of a lookup's answer.
+    Gid peer;
+    PrivateData data;
+};
+
+/// A QP, its CQ and its memory. Every call throws std::runtime_error if it fails.
 class End {
 public:
     End() = default;
@@ -87,6 +128,12 @@ public:
     virtual Identity identity() = 0;
     virtual void connect(const Connection &connection) = 0;
     virtual uint32_t state() = 0;
+    virtual uint32_t path_mtu() = 0;
+
+    /// To connect a UD end is to look up where its datagrams go.
+    virtual void manage(const CmCall &call) = 0;
+    /// Throws at any other event, such as a timeout.
+    virtual std::optional<CmEvent> poll_cm() = 0;
 
     virtual void store(uint32_t offset, std::span<const uint8_t> bytes) = 0;
     virtual Bytes load(const Extent &extent) = 0;

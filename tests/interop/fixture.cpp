@@ -34,10 +34,11 @@ std::vector<std::string> eal_options(const std::string &tap)
 /// What all tests share: one boot of the guest, and the port on its wire.
 struct Rig {
     explicit Rig(const std::vector<std::string> &arguments)
-        : guest({arguments.at(1), arguments.at(0), arguments.at(2)}),
-          eal("interop", eal_options(arguments.at(0)))
+        : tap(arguments.at(0)), guest({arguments.at(1), tap, arguments.at(2)}),
+          eal("interop", eal_options(tap))
     {}
 
+    std::string tap;
     Guest guest; // Before EAL, which would hand down its single CPU to the emulator.
     app::Eal eal;
     test::GuardedPool pool{2047, kSlotSize};
@@ -65,13 +66,13 @@ const char *status_name(uint32_t status)
     return rdmadev_wc_status_name(static_cast<rdmadev_wc_status>(status));
 }
 
-void expect_received(const Completion &completion, const Request &request, uint32_t length)
+void expect_received(const Completion &completion, const Request &request, uint32_t length, uint32_t flags = 0)
 {
     const bool write = request.opcode == RDMADEV_WR_RDMA_WRITE_WITH_IMM;
     const bool immediate = write || request.opcode == RDMADEV_WR_SEND_WITH_IMM;
     EXPECT_EQ(completion.opcode, write ? RDMADEV_WC_RECV_RDMA_WITH_IMM : RDMADEV_WC_RECV);
     EXPECT_EQ(completion.byte_len, length);
-    EXPECT_EQ(completion.flags, immediate ? RDMADEV_WC_WITH_IMM : 0U);
+    EXPECT_EQ(completion.flags, flags | (immediate ? RDMADEV_WC_WITH_IMM : 0U));
     if (immediate) {
         EXPECT_EQ(completion.imm_or_key, request.imm_or_key);
     }
@@ -79,11 +80,25 @@ void expect_received(const Completion &completion, const Request &request, uint3
 
 } // namespace
 
+const std::string &tap_name()
+{
+    return rig->tap;
+}
+
+void Interop::open_host()
+{
+    const Network &network = options_.network;
+    host_.emplace(fmt::format("roce,port=0,ip={},{}", network.host_ip, network.device_keys),
+                  rig->pool.get(), options_.type, options_.host_srq);
+}
+
 void Interop::open(const Options &options)
 {
     options_ = options;
-    host_.emplace(std::string("roce,port=0,mtu=4096,ip=") + options.host_ip, rig->pool.get());
-    rxe_.emplace(rig->guest, [this] { host().run(); });
+    rdmadev_gid guest_gid{};
+    check(rdmadev_gid_parse(options.network.guest_ip, &guest_gid));
+    open_host();
+    rxe_.emplace(rig->guest, interop::Setup{options.type, std::to_array(guest_gid.raw)}, [this] { host().run(); });
     responder_identity_ = responder().identity();
     host().run(); // Drops what is left on the wire from the guest's last QP.
 }
@@ -95,7 +110,7 @@ void Interop::connect(End &end)
                  .send_psn = requests ? options_.psn : kResponderPsn,
                  .receive_psn = requests ? kResponderPsn : options_.psn,
                  .mtu = options_.mtu,
-                 .rnr_retry = options_.rnr_retry});
+                 .rnr_retry = options_.rnr_retry, .traffic_class = options_.traffic_class});
 }
 
 void Interop::start(const Options &options)
@@ -105,11 +120,31 @@ void Interop::start(const Options &options)
     connect(rxe());
 }
 
+void Interop::establish()
+{
+    responder().manage({.action = CmCall::Action::kListen, .port = kCmPort});
+    call_responder();
+    await(responder(), CmEvent::Type::kRequest);
+    responder().manage({CmCall::Action::kAccept});
+    await(requester(), CmEvent::Type::kEstablished);
+    if (options_.type != RDMADEV_QPT_UD) {
+        await(responder(), CmEvent::Type::kEstablished);
+    }
+}
+
+void Interop::restart_host()
+{
+    host().inject_loss({.tx = 1});
+    open_host();
+}
+
 void Interop::TearDown()
 {
     if (rxe_) {
         EXPECT_FALSE(rxe().poll()) << "rxe has a completion too many";
         EXPECT_FALSE(host().poll()) << "rdmadev has a completion too many";
+        EXPECT_FALSE(rxe().poll_cm()) << "librdmacm has an event too many";
+        EXPECT_FALSE(host().poll_cm()) << "rdmadev has an event too many";
         EXPECT_EQ(host().counter("rx_icrc_errors"), 0U);
         EXPECT_EQ(host().counter("rx_malformed"), 0U);
     }
@@ -190,6 +225,28 @@ Completion Interop::execute(const Request &request, uint32_t status)
     return await(requester(), request.id, status);
 }
 
+void Interop::call_responder(const PrivateData &data)
+{
+    requester().manage({CmCall::Action::kConnect, data, kCmPort, responder_identity_.gid});
+}
+
+CmEvent Interop::await(End &end, CmEvent::Type type)
+{
+    constexpr std::array kNames{"a request", "a connection", "a refusal", "a disconnection"};
+    const auto name = [&](CmEvent::Type of) { return kNames.at(static_cast<size_t>(of)); };
+    const auto what = fmt::format("{} at {}", name(type), &end == &host() ? "rdmadev" : "rxe");
+    std::optional<CmEvent> event;
+    wait_until(what.c_str(), [&] {
+        event = end.poll_cm();
+        return event.has_value();
+    });
+    if (event->type != type) {
+        throw std::runtime_error(fmt::format("{} came, with reason {}, in place of {}",
+                                             name(event->type), event->reason, what));
+    }
+    return *event;
+}
+
 Bytes Interop::fill(End &end, const Extents &extents)
 {
     Bytes bytes(total_length(extents));
@@ -256,6 +313,11 @@ void Interop::transfer(uint32_t opcode, const Extents &local, const Extents &rem
     EXPECT_EQ(execute(work).opcode, send ? RDMADEV_WC_SEND : RDMADEV_WC_RDMA_WRITE);
     if (receive) {
         expect_received(await(responder(), *receive), work, total_length(local));
+    } else if (options_.type == RDMADEV_QPT_UC) {
+        // Nothing acknowledges the WRITE, but it has landed when a SEND behind it has.
+        const uint64_t behind = post_receive({});
+        execute(request(RDMADEV_WR_SEND, {}));
+        await(responder(), behind);
     }
     expect_holds(responder(), remote, payload);
 }
@@ -263,6 +325,24 @@ void Interop::transfer(uint32_t opcode, const Extents &local, const Extents &rem
 void Interop::transfer(uint32_t opcode, uint32_t size)
 {
     transfer(opcode, {{101, size}}, {{4099, size}});
+}
+
+Bytes Interop::datagram(uint32_t opcode, uint32_t size)
+{
+    SCOPED_TRACE(testing::Message() << "opcode " << opcode << ", size " << size);
+    const Extent header{200, RDMADEV_GRH_SIZE};
+    const Extent local{101, size};
+    const Extent remote{4099, size + 1};
+    const Request work = request(opcode, {local});
+    const Bytes payload = fill(requester(), {local});
+    blank(responder(), {header, remote});
+    const uint64_t receive = post_receive({header, remote});
+    EXPECT_EQ(execute(work).opcode, RDMADEV_WC_SEND);
+    const Completion completion = await(responder(), receive);
+    expect_received(completion, work, RDMADEV_GRH_SIZE + size, RDMADEV_WC_GRH);
+    EXPECT_EQ(completion.src_qp, requester().identity().qp_num);
+    expect_holds(responder(), {remote}, payload);
+    return responder().load(header);
 }
 
 } // namespace rdmadev::interop

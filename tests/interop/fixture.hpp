@@ -8,20 +8,55 @@
 
 #include <initializer_list>
 #include <random>
+#include <tuple>
 
 namespace rdmadev::interop {
 
 enum class Direction { kRdmadevToRxe, kRxeToRdmadev };
+
+inline std::string name_of(Direction direction)
+{
+    return direction == Direction::kRdmadevToRxe ? "RdmadevToRxe" : "RxeToRdmadev";
+}
+
+inline void PrintTo(Direction direction, std::ostream *out)
+{
+    *out << name_of(direction);
+}
+
+/// Where the two ends are. rxe-vm lists the guest's addresses.
+struct Network {
+    const char *name;
+    const char *host_ip;
+    const char *guest_ip;
+    const char *device_keys = "mtu=4096";
+};
+
+inline void PrintTo(const Network &network, std::ostream *out)
+{
+    *out << network.host_ip << " with " << network.device_keys << ", and " << network.guest_ip;
+}
+
+inline constexpr Network kIpv4{"Ipv4", "192.0.2.1", "192.0.2.2"};
+inline constexpr Network kIpv6{"Ipv6", "2001:db8::1", "2001:db8::2"};
 
 struct Options {
     Direction direction = Direction::kRdmadevToRxe;
     uint32_t mtu = 1024;
     uint32_t psn = 0x100; ///< The requester's first.
     uint8_t rnr_retry = 7;
-    const char *host_ip = "192.0.2.1";
+    rdmadev_qp_type type = RDMADEV_QPT_RC;
+    bool host_srq = false;
+    uint8_t traffic_class = 0; ///< For datagrams.
+    Network network = kIpv4;
 };
 
 using Extents = std::vector<Extent>;
+
+inline constexpr uint16_t kCmPort = 7471;
+
+/// The interface on the guest's wire, on which the host's ends have port 0.
+const std::string &tap_name();
 
 /// A new End on each side of the tap. Whatever waits here keeps the host's engine running, and
 /// throws when its patience runs out.
@@ -31,6 +66,10 @@ protected:
     void open(const Options &options);
     void connect(End &end);
     void start(const Options &options);
+    /// Connects two open ends through the connection manager, with the responder as the server.
+    void establish();
+    /// Replaces the host's end, and the guest is not told.
+    void restart_host();
     void TearDown() override;
 
     HostEnd &host() { return host_.value(); }
@@ -50,6 +89,11 @@ protected:
     /// Posts at the requester, and awaits the completion.
     Completion execute(const Request &request, uint32_t status = RDMADEV_WC_SUCCESS);
 
+    /// The requester asks for kCmPort.
+    void call_responder(const PrivateData &data = {});
+    /// Takes the end's next event of the connection manager, which must be of this type.
+    CmEvent await(End &end, CmEvent::Type type);
+
     /// Puts random bytes in the extents and returns them, joined.
     Bytes fill(End &end, const Extents &extents);
     /// Fills the extents, and a margin around each, with a byte that expect_holds() looks for.
@@ -62,14 +106,44 @@ protected:
     void transfer(uint32_t opcode, const Extents &local, const Extents &remote, uint32_t flags = 0);
     /// The same between two odd addresses.
     void transfer(uint32_t opcode, uint32_t size);
+    /// transfer() for UD. Returns the header that the responder received.
+    Bytes datagram(uint32_t opcode, uint32_t size);
 
 private:
+    void open_host();
+
     Options options_;
     std::optional<HostEnd> host_;
     std::optional<GuestEnd> rxe_;
     Identity responder_identity_{};
     uint64_t next_id_ = 1;
     std::mt19937_64 random_{1};
+};
+
+/// Runs each test over some networks, with either stack as the requester.
+class OnNetwork : public Interop,
+                  public testing::WithParamInterface<std::tuple<Direction, Network>> {
+public:
+    template <class... Networks> static auto each_way(Networks... networks)
+    {
+        return testing::Combine(testing::Values(Direction::kRdmadevToRxe, Direction::kRxeToRdmadev),
+                                testing::Values(networks...));
+    }
+
+    static std::string name(const testing::TestParamInfo<ParamType> &test)
+    {
+        return name_of(std::get<Direction>(test.param)) + std::get<Network>(test.param).name;
+    }
+
+protected:
+    static bool we_ask() { return std::get<Direction>(GetParam()) == Direction::kRdmadevToRxe; }
+    static Network network() { return std::get<Network>(GetParam()); }
+
+    static Options here(Options options = {})
+    {
+        std::tie(options.direction, options.network) = GetParam();
+        return options;
+    }
 };
 
 } // namespace rdmadev::interop

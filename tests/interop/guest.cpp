@@ -44,6 +44,11 @@ void transfer_all(int socket, std::span<Byte> bytes, Transfer transfer, short re
     }
 }
 
+template <class T> std::optional<T> decode_if_any(const Bytes &bytes)
+{
+    return bytes.empty() ? std::nullopt : std::optional(decode<T>(bytes));
+}
+
 } // namespace
 
 Guest::Guest(std::vector<std::string> command)
@@ -103,10 +108,10 @@ Bytes Guest::call(const Bytes &request, const std::function<void()> &meanwhile)
     return body;
 }
 
-GuestEnd::GuestEnd(Guest &guest, std::function<void()> meanwhile)
+GuestEnd::GuestEnd(Guest &guest, const Setup &setup, std::function<void()> meanwhile)
     : guest_(guest), meanwhile_(std::move(meanwhile))
 {
-    call(Code::kRenew);
+    call(Code::kRenew, encode(setup));
 }
 
 Bytes GuestEnd::call(Code code, std::span<const uint8_t> body, uint32_t offset)
@@ -127,6 +132,21 @@ void GuestEnd::connect(const Connection &connection)
 uint32_t GuestEnd::state()
 {
     return decode<uint32_t>(call(Code::kState));
+}
+
+uint32_t GuestEnd::path_mtu()
+{
+    return decode<uint32_t>(call(Code::kPathMtu));
+}
+
+void GuestEnd::manage(const CmCall &cm_call)
+{
+    call(Code::kManage, encode(cm_call));
+}
+
+std::optional<CmEvent> GuestEnd::poll_cm()
+{
+    return decode_if_any<CmEvent>(call(Code::kPollCm));
 }
 
 void GuestEnd::store(uint32_t offset, std::span<const uint8_t> bytes)
@@ -156,8 +176,24 @@ uint32_t GuestEnd::post_bind(const Binding &binding)
 
 std::optional<Completion> GuestEnd::poll()
 {
-    const Bytes answer = call(Code::kPoll);
-    return answer.empty() ? std::nullopt : std::optional(decode<Completion>(answer));
+    return decode_if_any<Completion>(call(Code::kPoll));
+}
+
+void GuestEnd::start(const std::string &command)
+{
+    call(Code::kStart, Bytes(command.begin(), command.end()));
+}
+
+std::string GuestEnd::finish()
+{
+    const Bytes output = call(Code::kFinish);
+    return {output.begin(), output.end()};
+}
+
+std::string GuestEnd::run(const std::string &command)
+{
+    start(command);
+    return finish();
 }
 
 } // namespace rdmadev::interop

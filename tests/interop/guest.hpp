@@ -33,17 +33,25 @@ private:
 /// A new End in the guest, which replaces any earlier one.
 class GuestEnd final : public End {
 public:
-    GuestEnd(Guest &guest, std::function<void()> meanwhile);
+    GuestEnd(Guest &guest, const Setup &setup, std::function<void()> meanwhile);
 
     Identity identity() override;
     void connect(const Connection &connection) override;
     uint32_t state() override;
+    uint32_t path_mtu() override;
+    void manage(const CmCall &cm_call) override;
+    std::optional<CmEvent> poll_cm() override;
     void store(uint32_t offset, std::span<const uint8_t> bytes) override;
     Bytes load(const Extent &extent) override;
     void post_send(const Request &request) override;
     void post_receive(const Request &request) override;
     uint32_t post_bind(const Binding &binding) override;
     std::optional<Completion> poll() override;
+
+    /// As Command, in the guest. The last to be started is the first to be finished.
+    void start(const std::string &command);
+    std::string finish();
+    std::string run(const std::string &command);
 
 private:
     Bytes call(Code code, std::span<const uint8_t> body = {}, uint32_t offset = 0);

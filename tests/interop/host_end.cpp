@@ -7,28 +7,51 @@
 #include <rte_memory.h>
 
 #include <bit>
+#include <utility>
 
 namespace rdmadev::interop {
 namespace {
 
 /// 537 ms, so that seven retries outlast an emulated guest that waits for a busy CPU.
 constexpr uint8_t kTimeoutCode = 17;
+constexpr uint32_t kCmTimeoutMs = 30'000;
 constexpr uint32_t kEveryRight = RDMADEV_ACCESS_LOCAL_WRITE | RDMADEV_ACCESS_REMOTE_WRITE |
                                  RDMADEV_ACCESS_REMOTE_READ | RDMADEV_ACCESS_REMOTE_ATOMIC |
                                  RDMADEV_ACCESS_MW_BIND;
 
+rdmadev_conn_param patient_param()
+{
+    rdmadev_conn_param param = rdmadev_conn_param_default();
+    param.timeout = kTimeoutCode;
+    param.min_rnr_timer = kRnrTimerCode;
+    return param;
+}
+
 } // namespace
 
-HostEnd::HostEnd(const std::string &device, rte_mempool *packet_pool)
+HostEnd::HostEnd(const std::string &device, rte_mempool *packet_pool, rdmadev_qp_type type, bool with_srq)
     : device_(device.c_str()), pd_(device_),
       mr_(pd_, std::as_writable_bytes(memory()), kEveryRight),
       worker_(device_, {.packet_pool = packet_pool, .socket_id = SOCKET_ID_ANY}),
       cq_(worker_, 2 * kQueueDepth),
+      srq_(with_srq ? Srq(worker_, {pd_, kQueueDepth, kMaxExtents}) : Srq()),
       qp_(worker_, {.pd = pd_,
                     .send_cq = cq_,
                     .recv_cq = cq_,
-                    .cap = {kQueueDepth, kQueueDepth, kMaxExtents, kMaxExtents, kMaxInline}})
-{}
+                    .cap = {kQueueDepth, kQueueDepth, kMaxExtents, kMaxExtents, kMaxInline},
+                    .type = type, .srq = srq_})
+{
+    if (datagrams()) {
+        qp_.enable();
+    }
+}
+
+HostEnd::~HostEnd()
+{
+    if (request_ != nullptr) {
+        rdmadev_reject(request_, worker_, nullptr, 0);
+    }
+}
 
 Identity HostEnd::identity()
 {
@@ -37,22 +60,89 @@ Identity HostEnd::identity()
 
 void HostEnd::connect(const Connection &connection)
 {
+    const auto peer = std::bit_cast<rdmadev_gid>(connection.peer.gid);
+    if (datagrams()) {
+        aim({.gid = peer, .traffic_class = connection.traffic_class}, connection.peer.qp_num,
+            RDMADEV_DEFAULT_QKEY);
+        return;
+    }
     rdmadev_endpoint local = qp_.endpoint();
     local.psn = connection.send_psn;
     local.max_rd_atomic = kReadsInFlight;
-    const rdmadev_endpoint remote{std::bit_cast<rdmadev_gid>(connection.peer.gid),
+    const rdmadev_endpoint remote{peer,
                                   connection.peer.qp_num, connection.receive_psn, connection.mtu,
                                   kReadsInFlight};
-    rdmadev_conn_param param = rdmadev_conn_param_default();
-    param.timeout = kTimeoutCode;
+    rdmadev_conn_param param = patient_param();
     param.rnr_retry = connection.rnr_retry;
-    param.min_rnr_timer = kRnrTimerCode;
     qp_.connect(local, remote, param);
 }
 
 uint32_t HostEnd::state()
 {
     return qp_.query().state;
+}
+
+uint32_t HostEnd::path_mtu()
+{
+    return qp_.query().path_mtu;
+}
+
+void HostEnd::manage(const CmCall &call)
+{
+    const rdmadev_conn_param conn = patient_param();
+    const rdmadev_cm_param param{call.data.bytes.data(), call.data.length, kCmTimeoutMs, &conn};
+    const rdmadev_address peer{std::bit_cast<rdmadev_gid>(call.peer), call.port};
+    switch (call.action) {
+    case CmCall::Action::kListen:
+        listener_.reset();
+        listener_ = Listener(worker_, {call.port, rdmadev_qp_get_type(qp_)});
+        break;
+    case CmCall::Action::kConnect:
+        check(datagrams() ? rdmadev_lookup(worker_, &peer, &param)
+                          : rdmadev_connect(qp_, &peer, &param));
+        break;
+    case CmCall::Action::kAccept:
+        qp_.accept(std::exchange(request_, nullptr), param);
+        break;
+    case CmCall::Action::kReject:
+        check(rdmadev_reject(std::exchange(request_, nullptr), worker_, param.private_data,
+                             param.private_data_len));
+        break;
+    case CmCall::Action::kDisconnect:
+        qp_.disconnect();
+        break;
+    }
+}
+
+std::optional<CmEvent> HostEnd::poll_cm()
+{
+    rdmadev_cm_event event{};
+    if (worker_.poll_cm({&event, 1}).empty()) {
+        return std::nullopt;
+    }
+    cause_ = event.cause;
+    const auto as = [&](CmEvent::Type type) {
+        return CmEvent{type, event.reject_reason, std::to_array(event.peer.gid.raw),
+                       PrivateData({event.private_data, event.private_data_len})};
+    };
+    switch (event.type) {
+    case RDMADEV_CM_REQUEST:
+        request_ = event.request;
+        return as(CmEvent::Type::kRequest);
+    case RDMADEV_CM_RESOLVED:
+        aim({.gid = event.peer.gid}, event.qp_num, event.qkey);
+        [[fallthrough]];
+    case RDMADEV_CM_ESTABLISHED:
+        return as(CmEvent::Type::kEstablished);
+    case RDMADEV_CM_DISCONNECTED:
+        return as(CmEvent::Type::kDisconnected);
+    case RDMADEV_CM_FAILED:
+        if (cause_ == RDMADEV_CM_CAUSE_REJECTED || cause_ == RDMADEV_CM_CAUSE_NO_LISTENER) {
+            return as(CmEvent::Type::kRefused);
+        }
+    }
+    std::array<char, RDMADEV_CM_EVENT_STRLEN> text{};
+    throw std::runtime_error(rdmadev_cm_event_format(&event, text.data()));
 }
 
 void HostEnd::post_send(const Request &request)
@@ -73,7 +163,7 @@ void HostEnd::post_receive(const Request &request)
 {
     const auto list = sg_list<rdmadev_sge>(request, mr_.lkey());
     const rdmadev_recv_wr wr{request.id, static_cast<uint16_t>(request.extent_count), list.data()};
-    if (qp_.post({&wr, 1}) != 1) {
+    if ((srq_ != nullptr ? srq_.post({&wr, 1}) : qp_.post({&wr, 1})) != 1) {
         throw Error(rte_errno);
     }
 }
@@ -116,7 +206,7 @@ std::optional<Completion> HostEnd::poll()
     if (cq_.poll({&wc, 1}).empty()) {
         return std::nullopt;
     }
-    return Completion{wc.wr_id, wc.status, wc.opcode, wc.byte_len, wc.flags, wc.imm_data};
+    return Completion{wc.wr_id, wc.status, wc.opcode, wc.byte_len, wc.flags, wc.imm_data, wc.src_qp};
 }
 
 bool HostEnd::run()
@@ -133,9 +223,21 @@ uint64_t HostEnd::counter(std::string_view name)
     return test::counter(device_.get(), name);
 }
 
+std::optional<rdmadev_event_type> HostEnd::poll_event()
+{
+    rdmadev_event event{};
+    return worker_.poll_events({&event, 1}).empty() ? std::nullopt : std::optional(event.type);
+}
+
+void HostEnd::aim(const rdmadev_path &path, uint32_t qp_num, uint32_t qkey)
+{
+    ah_ = Ah(worker_, pd_, path);
+    target_ = {ah_, qp_num, qkey};
+}
+
 void HostEnd::post(const Request &request, std::span<const rdmadev_sge> list)
 {
-    post({.wr_id = request.id,
+    rdmadev_send_wr wr{.wr_id = request.id,
           .opcode = static_cast<rdmadev_wr_opcode>(request.opcode),
           .flags = static_cast<uint16_t>(request.flags),
           .num_sge = static_cast<uint16_t>(request.extent_count),
@@ -143,7 +245,11 @@ void HostEnd::post(const Request &request, std::span<const rdmadev_sge> list)
           .remote_addr = request.remote_addr,
           .rkey = request.rkey,
           .imm_data = request.imm_or_key,
-          .atomic = {request.compare_add, request.swap}});
+          .atomic = {request.compare_add, request.swap}};
+    if (datagrams()) {
+        wr.ud = target_;
+    }
+    post(wr);
 }
 
 void HostEnd::post(const rdmadev_send_wr &wr)

@@ -1,14 +1,20 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # The peer runs under emulation and is not under test, so it is never sanitized.
 verbs_peer = executable('verbs_peer', 'verbs_peer.cpp',
-    dependencies: dependency('libibverbs', include_type: 'system'),
+    dependencies: [dependency('libibverbs', include_type: 'system'),
+                   dependency('librdmacm', include_type: 'system')],
     override_options: ['b_sanitize=none', 'optimization=1'],
 )
-interop_test = executable('interop_test', 'fixture.cpp', 'guest.cpp', 'host_end.cpp', 'rxe_test.cpp',
+interop_test = executable('interop_test',
+    'fixture.cpp', 'guest.cpp', 'host_end.cpp', 'cm_test.cpp', 'network_test.cpp', 'rc_test.cpp',
+    cpp_pch: test_pch,
     dependencies: [test_support_dep, rdmadev_dep],
+    override_options: ['optimization=0'],
 )
 test('interop', find_program('run'),
     args: [interop_test, verbs_peer],
+    env: get_option('examples') ? {'RDMADEV_RPING': example_rping.full_path()} : {},
+    depends: get_option('examples') ? example_rping : [],
     suite: 'interop',
     is_parallel: false,
     timeout: 900,

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Runs in the guest: an End on libibverbs, driven as control.hpp describes until its input ends.
 
+#include "command.hpp"
 #include "control.hpp"
+#include "verbs_cm.hpp"
 
 #include <endian.h>
 #include <infiniband/verbs.h>
@@ -9,15 +11,14 @@
 
 #include <bit>
 #include <cstdio>
+#include <list>
 #include <memory>
 #include <string_view>
-#include <system_error>
 
 namespace rdmadev::interop {
 namespace {
 
 constexpr uint8_t kPort = 1;
-constexpr uint8_t kIpv4GidIndex = 1;
 constexpr uint8_t kTimeoutCode = 15; // 134 ms
 constexpr uint8_t kRetryForEver = 7; // As rxe reads it.
 /// rxe hands over the kernel's IB_WC_WITH_INVALIDATE as it is, though IBV_WC_WITH_INV is another
@@ -26,46 +27,50 @@ constexpr unsigned kKernelWithInvalidate = 1U << 2U;
 constexpr unsigned kRemoteAccess =
     IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
 
-void check(int error, const char *call)
+/// The guest's only device, as librdmacm has opened it for all its connections.
+ibv_context *shared_context()
 {
-    if (error != 0) {
-        throw std::system_error(error < 0 ? errno : error, std::generic_category(), call);
-    }
-}
-
-template <class T> using Owned = std::unique_ptr<T, int (*)(T *)>;
-
-template <class T> Owned<T> own(T *object, int (*destroy)(T *), const char *call)
-{
-    check(object == nullptr ? -1 : 0, call);
-    return {object, destroy};
-}
-
-Owned<ibv_context> open_device()
-{
-    const std::unique_ptr<ibv_device *, void (*)(ibv_device **)> list(ibv_get_device_list(nullptr),
-                                                                      ibv_free_device_list);
+    const std::unique_ptr<ibv_context *, void (*)(ibv_context **)> list(rdma_get_devices(nullptr),
+                                                                        rdma_free_devices);
     if (!list || *list == nullptr) {
         throw std::runtime_error("the guest has no RDMA device");
     }
-    return own(ibv_open_device(*list), ibv_close_device, "ibv_open_device");
+    return *list;
+}
+
+uint8_t index_of(ibv_context *context, const Gid &gid)
+{
+    std::array<ibv_gid_entry, 32> table{};
+    const ssize_t count = ibv_query_gid_table(context, table.data(), table.size(), 0);
+    check(count < 0 ? static_cast<int>(-count) : 0, "ibv_query_gid_table");
+    for (const ibv_gid_entry &entry : std::span(table).first(count)) {
+        if (std::to_array(entry.gid.raw) == gid) {
+            return static_cast<uint8_t>(entry.gid_index);
+        }
+    }
+    throw std::runtime_error("the guest does not have that address");
 }
 
 class VerbsEnd final : public EndWithMemory {
 public:
-    VerbsEnd()
+    explicit VerbsEnd(const Setup &setup)
+        : type_(static_cast<ibv_qp_type>(setup.qp_type)), gid_(setup.gid)
     {
-        ibv_qp_attr attr{.qp_state = IBV_QPS_INIT, .qp_access_flags = kRemoteAccess};
-        attr.port_num = kPort;
-        modify(attr, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+        ibv_qp_attr attr{.qp_state = IBV_QPS_INIT,
+                         .qkey = RDMA_UDP_QKEY,
+                         .qp_access_flags = kRemoteAccess,
+                         .port_num = kPort};
+        modify(attr, IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+                         (type_ == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS));
+        if (type_ == IBV_QPT_UD) {
+            attr.qp_state = IBV_QPS_RTR;
+            modify(attr, 0);
+            attr.qp_state = IBV_QPS_RTS;
+            modify(attr, IBV_QP_SQ_PSN);
+        }
     }
 
-    Identity identity() override
-    {
-        ibv_gid gid{};
-        check(ibv_query_gid(context_.get(), kPort, kIpv4GidIndex, &gid), "ibv_query_gid");
-        return {std::to_array(gid.raw), qp_->qp_num, mr_->rkey, address_of(0)};
-    }
+    Identity identity() override { return {gid_, qp_->qp_num, mr_->rkey, address_of(0)}; }
 
     void connect(const Connection &connection) override
     {
@@ -76,8 +81,9 @@ public:
             .sq_psn = connection.send_psn,
             .dest_qp_num = connection.peer.qp_num,
             .ah_attr = {.grh = {.dgid = std::bit_cast<ibv_gid>(connection.peer.gid),
-                                .sgid_index = kIpv4GidIndex,
-                                .hop_limit = 64},
+                                .sgid_index = index_of(context_, gid_),
+                                .hop_limit = 64,
+                                .traffic_class = connection.traffic_class},
                         .is_global = 1,
                         .port_num = kPort},
             .max_rd_atomic = kReadsInFlight,
@@ -88,19 +94,61 @@ public:
             .rnr_retry = connection.rnr_retry,
         };
         // The kernel asks for the peer's MAC address here, and fails without an answer.
+        if (type_ == IBV_QPT_UD) {
+            aim({.ah_attr = attr.ah_attr, .qp_num = attr.dest_qp_num, .qkey = RDMA_UDP_QKEY});
+            return;
+        }
+        const bool reliable = type_ == IBV_QPT_RC;
         modify(attr, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                         IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+                         (reliable ? IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0));
         attr.qp_state = IBV_QPS_RTS;
-        modify(attr, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                         IBV_QP_MAX_QP_RD_ATOMIC);
+        modify(attr, IBV_QP_SQ_PSN | (reliable ? IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                         IBV_QP_MAX_QP_RD_ATOMIC : 0));
     }
 
-    uint32_t state() override
+    uint32_t state() override { return query().qp_state; }
+    uint32_t path_mtu() override { return 128U << query().path_mtu; }
+
+    void manage(const CmCall &call) override
     {
-        ibv_qp_attr attr{};
-        ibv_qp_init_attr init{};
-        check(ibv_query_qp(qp_.get(), &attr, IBV_QP_STATE, &init), "ibv_query_qp");
-        return attr.qp_state;
+        rdma_conn_param param{.private_data = call.data.bytes.data(),
+                              .private_data_len = call.data.length,
+                              .responder_resources = kReadsInFlight,
+                              .initiator_depth = kReadsInFlight,
+                              .retry_count = kRetryForEver,
+                              .rnr_retry_count = kRetryForEver,
+                              .qp_num = qp_->qp_num};
+        switch (call.action) {
+        case CmCall::Action::kListen:
+            cm_.listen(call.port);
+            break;
+        case CmCall::Action::kConnect:
+            cm_.resolve(call.peer, call.port);
+            give_qp_to_cm();
+            check(rdma_connect(cm_.id(), &param), "rdma_connect");
+            break;
+        case CmCall::Action::kAccept:
+            give_qp_to_cm();
+            check(rdma_accept(cm_.id(), &param), "rdma_accept");
+            break;
+        case CmCall::Action::kReject:
+            check(rdma_reject(cm_.id(), param.private_data, param.private_data_len), "rdma_reject");
+            break;
+        case CmCall::Action::kDisconnect:
+            check(rdma_disconnect(cm_.id()), "rdma_disconnect");
+            break;
+        }
+    }
+
+    std::optional<CmEvent> poll_cm() override
+    {
+        const auto event = cm_.poll();
+        if (!event) {
+            yield_to_rxe();
+        } else if (type_ == IBV_QPT_UD && event->type == CmEvent::Type::kEstablished) {
+            aim(cm_.looked_up());
+        }
+        return event;
     }
 
     void post_send(const Request &request) override
@@ -116,7 +164,9 @@ public:
         } else {
             wr.imm_data = htobe32(request.imm_or_key);
         }
-        if (wr.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || wr.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+        if (type_ == IBV_QPT_UD) {
+            wr.wr.ud = {ah_.get(), target_.qp_num, target_.qkey};
+        } else if (wr.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || wr.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
             wr.wr.atomic = {request.remote_addr, request.compare_add, request.swap, request.rkey};
         } else {
             wr.wr.rdma = {request.remote_addr, request.rkey};
@@ -157,29 +207,62 @@ public:
         const int count = ibv_poll_cq(cq_.get(), 1, &wc);
         check(count < 0 ? EIO : 0, "ibv_poll_cq");
         if (count == 0) {
-            usleep(1000); // The kernel's side of rxe needs the guest's only CPU.
+            yield_to_rxe();
             return std::nullopt;
         }
-        uint32_t flags = wc.wc_flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV);
+        // rxe claims a GRH for every receive, though only datagrams get one.
+        uint32_t flags = wc.wc_flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV | (type_ == IBV_QPT_UD ? IBV_WC_GRH : 0));
         if ((wc.wc_flags & kKernelWithInvalidate) != 0) {
             flags |= IBV_WC_WITH_INV;
         }
         return Completion{
             wc.wr_id,  wc.status,
             wc.opcode, wc.byte_len,
-            flags,     flags == IBV_WC_WITH_IMM ? be32toh(wc.imm_data) : wc.invalidated_rkey};
+            flags,     (flags & IBV_WC_WITH_IMM) != 0 ? be32toh(wc.imm_data) : wc.invalidated_rkey, wc.src_qp};
     }
 
 private:
-    Owned<ibv_qp> create_qp()
+    /// The kernel's side of rxe needs the guest's only CPU.
+    static void yield_to_rxe() { usleep(1000); }
+
+    ibv_qp_init_attr init_attr()
     {
-        ibv_qp_init_attr attr{
+        return {
             .send_cq = cq_.get(),
             .recv_cq = cq_.get(),
             .cap = {kQueueDepth, kQueueDepth, kMaxExtents, kMaxExtents, kMaxInline},
-            .qp_type = IBV_QPT_RC,
+            .qp_type = type_,
         };
+    }
+
+    Owned<ibv_qp> create_qp()
+    {
+        ibv_qp_init_attr attr = init_attr();
         return own(ibv_create_qp(pd_.get(), &attr), ibv_destroy_qp, "ibv_create_qp");
+    }
+
+    /// librdmacm moves only those QPs through their states that it has made.
+    void give_qp_to_cm()
+    {
+        if (type_ != IBV_QPT_UD) {
+            ibv_qp_init_attr attr = init_attr();
+            check(rdma_create_qp(cm_.id(), pd_.get(), &attr), "rdma_create_qp");
+            qp_.reset(cm_.id()->qp);
+        }
+    }
+
+    void aim(const rdma_ud_param &target)
+    {
+        target_ = target;
+        ah_ = own(ibv_create_ah(pd_.get(), &target_.ah_attr), ibv_destroy_ah, "ibv_create_ah");
+    }
+
+    ibv_qp_attr query()
+    {
+        ibv_qp_attr attr{};
+        ibv_qp_init_attr init{};
+        check(ibv_query_qp(qp_.get(), &attr, IBV_QP_STATE | IBV_QP_PATH_MTU, &init), "ibv_query_qp");
+        return attr;
     }
 
     void modify(ibv_qp_attr &attr, int mask)
@@ -193,22 +276,32 @@ private:
         check(ibv_post_send(qp_.get(), &wr, &bad), "ibv_post_send");
     }
 
-    Owned<ibv_context> context_ = open_device();
-    Owned<ibv_pd> pd_ = own(ibv_alloc_pd(context_.get()), ibv_dealloc_pd, "ibv_alloc_pd");
+    ibv_qp_type type_;
+    Gid gid_;
+    ibv_context *context_ = shared_context();
+    VerbsCm cm_{type_, gid_};
+    Owned<ibv_pd> pd_ = own(ibv_alloc_pd(context_), ibv_dealloc_pd, "ibv_alloc_pd");
     Owned<ibv_mr> mr_ = own(ibv_reg_mr(pd_.get(), memory().data(), memory().size(),
                                        IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND | kRemoteAccess),
                             ibv_dereg_mr, "ibv_reg_mr");
-    Owned<ibv_cq> cq_ = own(ibv_create_cq(context_.get(), 2 * kQueueDepth, nullptr, nullptr, 0),
+    Owned<ibv_cq> cq_ = own(ibv_create_cq(context_, 2 * kQueueDepth, nullptr, nullptr, 0),
                             ibv_destroy_cq, "ibv_create_cq");
+    Owned<ibv_ah> ah_{nullptr, ibv_destroy_ah};
+    rdma_ud_param target_{};
     Owned<ibv_qp> qp_ = create_qp();
     std::vector<Owned<ibv_mw>> windows_;
 };
 
-Bytes serve(std::optional<VerbsEnd> &end, const Header &header, const Bytes &body)
+template <class T> Bytes encode_if_any(const std::optional<T> &value)
+{
+    return value ? encode(*value) : Bytes{};
+}
+
+Bytes serve(std::optional<VerbsEnd> &end, std::list<Command> &commands, const Header &header, const Bytes &body)
 {
     switch (header.code) {
     case Code::kRenew:
-        end.emplace();
+        end.emplace(decode<Setup>(body));
         return {};
     case Code::kIdentity:
         return encode(end.value().identity());
@@ -217,6 +310,13 @@ Bytes serve(std::optional<VerbsEnd> &end, const Header &header, const Bytes &bod
         return {};
     case Code::kState:
         return encode(end.value().state());
+    case Code::kPathMtu:
+        return encode(end.value().path_mtu());
+    case Code::kManage:
+        end.value().manage(decode<CmCall>(body));
+        return {};
+    case Code::kPollCm:
+        return encode_if_any(end.value().poll_cm());
     case Code::kStore:
         end.value().store(header.offset, body);
         return {};
@@ -230,9 +330,16 @@ Bytes serve(std::optional<VerbsEnd> &end, const Header &header, const Bytes &bod
         return {};
     case Code::kPostBind:
         return encode(end.value().post_bind(decode<Binding>(body)));
-    case Code::kPoll: {
-        const auto completion = end.value().poll();
-        return completion ? encode(*completion) : Bytes{};
+    case Code::kPoll:
+        return encode_if_any(end.value().poll());
+    case Code::kStart:
+        commands.emplace_back(std::string(body.begin(), body.end()));
+        return {};
+    case Code::kFinish: {
+        std::list<Command> latest;
+        latest.splice(latest.end(), commands, std::prev(commands.end()));
+        const std::string output = latest.back().finish();
+        return {output.begin(), output.end()};
     }
     default:
         throw std::runtime_error("unknown command");
@@ -247,6 +354,7 @@ bool say(const Bytes &bytes)
 int serve_all()
 {
     std::optional<VerbsEnd> end;
+    std::list<Command> commands;
     Bytes answer = message(Code::kDone);
     Header header{};
     while (say(answer) && std::fread(&header, sizeof header, 1, stdin) == 1) {
@@ -255,7 +363,7 @@ int serve_all()
             return 1;
         }
         try {
-            answer = message(Code::kDone, serve(end, header, body));
+            answer = message(Code::kDone, serve(end, commands, header, body));
         } catch (const std::exception &error) {
             const std::string_view reason = error.what();
             answer = message(Code::kFailed, Bytes(reason.begin(), reason.end()));

@@ -21,11 +21,6 @@ constexpr Extent kRemoteWord{128, 8};
 
 const auto kDirections = testing::Values(kRdmadevToRxe, kRxeToRdmadev);
 
-std::string name_of(Direction direction)
-{
-    return direction == kRdmadevToRxe ? "RdmadevToRxe" : "RxeToRdmadev";
-}
-
 class Messages : public Interop,
                  public testing::WithParamInterface<std::tuple<Direction, uint32_t>> {
 protected:
@@ -399,34 +394,6 @@ TEST_F(FastRegistration, FencedInvalidateWaitsForAReadFromRxe)
 
     host().post_through(read, key);
     await(host(), read.id, RDMADEV_WC_LOC_PROT_ERR);
-}
-
-// Each of these takes an address that the guest has never met.
-using Arp = Interop;
-
-TEST_F(Arp, LinuxAnswersRdmadev)
-{
-    open({.direction = kRdmadevToRxe, .host_ip = "192.0.2.11"});
-    connect(host());
-    // rxe's QP is not connected yet, so Linux has no reason to ask, and only answers.
-    const Request first = request(RDMADEV_WR_RDMA_WRITE, {});
-    host().post_send(first);
-    wait_until("Linux's answer", [&] { return host().counter("arp_resolved") > 0; });
-    EXPECT_GT(host().counter("arp_requests_sent"), 0U);
-    EXPECT_EQ(host().counter("arp_replies_sent"), 0U);
-    connect(rxe());
-    await(host(), first.id);
-    transfer(RDMADEV_WR_SEND, 13);
-}
-
-TEST_F(Arp, RdmadevAnswersLinux)
-{
-    open({.direction = kRxeToRdmadev, .host_ip = "192.0.2.12"});
-    connect(rxe());
-    EXPECT_GT(host().counter("arp_replies_sent"), 0U);
-    EXPECT_EQ(host().counter("arp_requests_sent"), 0U);
-    connect(host());
-    transfer(RDMADEV_WR_SEND, 13);
 }
 
 } // namespace
