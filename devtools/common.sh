@@ -12,7 +12,7 @@
     # Linking DPDK statically takes libsystemd-dev, which its package does not ask for.
     test_packages=(iproute2 iputils-ping jq libgtest-dev libibverbs-dev libpcap-dev librdmacm-dev
         libsystemd-dev)
-    lint_packages=(clang-format-19 clang-tidy-19 shellcheck)
+    lint_packages=(clang-format-19 clang-tidy-19 libclang-19-dev llvm-19-dev shellcheck)
     vm_packages=(qemu-system-x86 busybox-static cpio ibverbs-providers kmod rdmacm-utils xz-utils)
 }
 
