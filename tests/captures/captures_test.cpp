@@ -38,7 +38,8 @@ std::vector<Bytes> read_frames(const fs::path &file)
     }
     bpf_program filter{};
     if (pcap_datalink(capture.get()) != DLT_EN10MB ||
-        pcap_compile(capture.get(), &filter, "udp dst port 4791 or (vlan and udp dst port 4791)", 1, 0) != 0) {
+        pcap_compile(capture.get(), &filter, "udp dst port 4791 or (vlan and udp dst port 4791)", 1,
+                     0) != 0) {
         throw std::runtime_error(file.string() + " is no Ethernet capture");
     }
     std::vector<Bytes> frames;

@@ -85,7 +85,8 @@ protected:
             rxe().manage({kDisconnect}); // Only then does Linux flush its QP and answer.
         }
         await(host(), kDisconnected);
-        EXPECT_EQ(host().cause(), &first == &host() ? RDMADEV_CM_CAUSE_LOCAL : RDMADEV_CM_CAUSE_PEER);
+        EXPECT_EQ(host().cause(),
+                  &first == &host() ? RDMADEV_CM_CAUSE_LOCAL : RDMADEV_CM_CAUSE_PEER);
         await(host(), receive.id, RDMADEV_WC_WR_FLUSH_ERR);
         await(rxe(), receive.id, RDMADEV_WC_WR_FLUSH_ERR);
     }
@@ -93,7 +94,8 @@ protected:
     /// One of the counters that Linux's connection manager keeps.
     unsigned long linux_counter(const char *name)
     {
-        return std::stoul(rxe().run(fmt::format("cat /sys/class/infiniband/rxe0/ports/1/{}", name)));
+        return std::stoul(
+            rxe().run(fmt::format("cat /sys/class/infiniband/rxe0/ports/1/{}", name)));
     }
 };
 
@@ -157,7 +159,10 @@ TEST_P(Cm, LooksUpAUdQp)
     const PrivateData answer = counting(RDMADEV_MAX_LOOKUP_ANSWER_DATA, 50);
     ask(RDMADEV_MAX_LOOKUP_DATA);
     responder().manage({kReject, answer});
-    EXPECT_EQ(await_refusal(RDMADEV_CM_CAUSE_REJECTED, RDMADEV_REJECTED_BY_APPLICATION, kLookupRejected).data, answer);
+    EXPECT_EQ(
+        await_refusal(RDMADEV_CM_CAUSE_REJECTED, RDMADEV_REJECTED_BY_APPLICATION, kLookupRejected)
+            .data,
+        answer);
 
     ask(RDMADEV_MAX_LOOKUP_DATA);
     responder().manage({kAccept, answer});

@@ -54,7 +54,8 @@ public:
         std::string text(lseek(output_, 0, SEEK_END), '\0');
         text.resize(pread(output_, text.data(), text.size(), 0));
         if (status != 0) {
-            throw std::runtime_error(line_ + " gave status " + std::to_string(status) + ":\n" + text);
+            throw std::runtime_error(line_ + " gave status " + std::to_string(status) + ":\n" +
+                                     text);
         }
         return text;
     }

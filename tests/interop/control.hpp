@@ -27,7 +27,7 @@ enum class Code : uint32_t {
     kPostSend,
     kPostReceive,
     kPostBind,
-    kPoll, ///< The result is empty if there is no completion.
+    kPoll,   ///< The result is empty if there is no completion.
     kStart,  ///< The body is a shell command, which runs beside the peer.
     kFinish, ///< Waits for the latest command. The result is what it printed.
 };

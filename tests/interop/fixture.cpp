@@ -66,7 +66,8 @@ const char *status_name(uint32_t status)
     return rdmadev_wc_status_name(static_cast<rdmadev_wc_status>(status));
 }
 
-void expect_received(const Completion &completion, const Request &request, uint32_t length, uint32_t flags = 0)
+void expect_received(const Completion &completion, const Request &request, uint32_t length,
+                     uint32_t flags = 0)
 {
     const bool write = request.opcode == RDMADEV_WR_RDMA_WRITE_WITH_IMM;
     const bool immediate = write || request.opcode == RDMADEV_WR_SEND_WITH_IMM;
@@ -98,7 +99,8 @@ void Interop::open(const Options &options)
     rdmadev_gid guest_gid{};
     check(rdmadev_gid_parse(options.network.guest_ip, &guest_gid));
     open_host();
-    rxe_.emplace(rig->guest, interop::Setup{options.type, std::to_array(guest_gid.raw)}, [this] { host().run(); });
+    rxe_.emplace(rig->guest, interop::Setup{options.type, std::to_array(guest_gid.raw)},
+                 [this] { host().run(); });
     responder_identity_ = responder().identity();
     host().run(); // Drops what is left on the wire from the guest's last QP.
 }
@@ -110,7 +112,8 @@ void Interop::connect(End &end)
                  .send_psn = requests ? options_.psn : kResponderPsn,
                  .receive_psn = requests ? kResponderPsn : options_.psn,
                  .mtu = options_.mtu,
-                 .rnr_retry = options_.rnr_retry, .traffic_class = options_.traffic_class});
+                 .rnr_retry = options_.rnr_retry,
+                 .traffic_class = options_.traffic_class});
 }
 
 void Interop::start(const Options &options)

@@ -29,7 +29,8 @@ rdmadev_conn_param patient_param()
 
 } // namespace
 
-HostEnd::HostEnd(const std::string &device, rte_mempool *packet_pool, rdmadev_qp_type type, bool with_srq)
+HostEnd::HostEnd(const std::string &device, rte_mempool *packet_pool, rdmadev_qp_type type,
+                 bool with_srq)
     : device_(device.c_str()), pd_(device_),
       mr_(pd_, std::as_writable_bytes(memory()), kEveryRight),
       worker_(device_, {.packet_pool = packet_pool, .socket_id = SOCKET_ID_ANY}),
@@ -39,7 +40,8 @@ HostEnd::HostEnd(const std::string &device, rte_mempool *packet_pool, rdmadev_qp
                     .send_cq = cq_,
                     .recv_cq = cq_,
                     .cap = {kQueueDepth, kQueueDepth, kMaxExtents, kMaxExtents, kMaxInline},
-                    .type = type, .srq = srq_})
+                    .type = type,
+                    .srq = srq_})
 {
     if (datagrams()) {
         qp_.enable();
@@ -69,9 +71,8 @@ void HostEnd::connect(const Connection &connection)
     rdmadev_endpoint local = qp_.endpoint();
     local.psn = connection.send_psn;
     local.max_rd_atomic = kReadsInFlight;
-    const rdmadev_endpoint remote{peer,
-                                  connection.peer.qp_num, connection.receive_psn, connection.mtu,
-                                  kReadsInFlight};
+    const rdmadev_endpoint remote{peer, connection.peer.qp_num, connection.receive_psn,
+                                  connection.mtu, kReadsInFlight};
     rdmadev_conn_param param = patient_param();
     param.rnr_retry = connection.rnr_retry;
     qp_.connect(local, remote, param);
@@ -206,7 +207,8 @@ std::optional<Completion> HostEnd::poll()
     if (cq_.poll({&wc, 1}).empty()) {
         return std::nullopt;
     }
-    return Completion{wc.wr_id, wc.status, wc.opcode, wc.byte_len, wc.flags, wc.imm_data, wc.src_qp};
+    return Completion{wc.wr_id, wc.status,   wc.opcode, wc.byte_len,
+                      wc.flags, wc.imm_data, wc.src_qp};
 }
 
 bool HostEnd::run()
@@ -238,14 +240,14 @@ void HostEnd::aim(const rdmadev_path &path, uint32_t qp_num, uint32_t qkey)
 void HostEnd::post(const Request &request, std::span<const rdmadev_sge> list)
 {
     rdmadev_send_wr wr{.wr_id = request.id,
-          .opcode = static_cast<rdmadev_wr_opcode>(request.opcode),
-          .flags = static_cast<uint16_t>(request.flags),
-          .num_sge = static_cast<uint16_t>(request.extent_count),
-          .sg_list = list.data(),
-          .remote_addr = request.remote_addr,
-          .rkey = request.rkey,
-          .imm_data = request.imm_or_key,
-          .atomic = {request.compare_add, request.swap}};
+                       .opcode = static_cast<rdmadev_wr_opcode>(request.opcode),
+                       .flags = static_cast<uint16_t>(request.flags),
+                       .num_sge = static_cast<uint16_t>(request.extent_count),
+                       .sg_list = list.data(),
+                       .remote_addr = request.remote_addr,
+                       .rkey = request.rkey,
+                       .imm_data = request.imm_or_key,
+                       .atomic = {request.compare_add, request.swap}};
     if (datagrams()) {
         wr.ud = target_;
     }

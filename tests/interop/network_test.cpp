@@ -232,20 +232,21 @@ TEST_P(Gateway, CarriesEveryTransport)
     use_every_transport();
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    , Gateway,
-    OnNetwork::each_way(Network{"Ipv4", kIpv4.host_ip, "203.0.113.2", "mtu=4096,gateway=192.0.2.2"},
-                        Network{"Ipv6", kIpv6.host_ip, "2001:db8:1::2",
-                                "mtu=4096,gateway=fe80::ff:fe00:2"}),
-    OnNetwork::name);
+INSTANTIATE_TEST_SUITE_P(, Gateway,
+                         OnNetwork::each_way(Network{"Ipv4", kIpv4.host_ip, "203.0.113.2",
+                                                     "mtu=4096,gateway=192.0.2.2"},
+                                             Network{"Ipv6", kIpv6.host_ip, "2001:db8:1::2",
+                                                     "mtu=4096,gateway=fe80::ff:fe00:2"}),
+                         OnNetwork::name);
 
 /// Notes the tags that pass the port. af_packet puts back those that the kernel has taken off.
 class Vlan : public Elsewhere {
 protected:
     using Tags = std::set<unsigned>;
 
-    ~Vlan() override
+    void TearDown() override
     {
+        Interop::TearDown();
         rte_eth_remove_rx_callback(0, 0, on_rx_);
         rte_eth_remove_tx_callback(0, 0, on_tx_);
         rte_free(const_cast<rte_eth_rxtx_callback *>(on_rx_));

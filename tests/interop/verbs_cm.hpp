@@ -100,12 +100,14 @@ private:
         return std::bit_cast<Gid>(std::array{0U, 0U, htonl(0xffff), ipv4});
     }
 
-    /// Only rdma_create_ep() can make an id for UC. It binds, or finds the route, before it returns.
+    /// Only rdma_create_ep() can make an id for UC. It binds, or finds the route, before it
+    /// returns.
     Owned<rdma_cm_id> create_id(uint16_t port, SocketAddress *destination)
     {
         SocketAddress source(gid_, port);
         const rdma_port_space unreliable = type_ == IBV_QPT_UC ? RDMA_PS_IB : RDMA_PS_UDP;
-        const socklen_t size = source.any.sa_family == AF_INET ? sizeof source.v4 : sizeof source.v6;
+        const socklen_t size =
+            source.any.sa_family == AF_INET ? sizeof source.v4 : sizeof source.v6;
         rdma_addrinfo info{.ai_flags = destination == nullptr ? RAI_PASSIVE : 0,
                            .ai_family = source.any.sa_family,
                            .ai_qp_type = type_,

@@ -102,8 +102,9 @@ public:
         modify(attr, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                          (reliable ? IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0));
         attr.qp_state = IBV_QPS_RTS;
-        modify(attr, IBV_QP_SQ_PSN | (reliable ? IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                         IBV_QP_MAX_QP_RD_ATOMIC : 0));
+        modify(attr, IBV_QP_SQ_PSN | (reliable ? IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+                                                     IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC
+                                               : 0));
     }
 
     uint32_t state() override { return query().qp_state; }
@@ -166,7 +167,8 @@ public:
         }
         if (type_ == IBV_QPT_UD) {
             wr.wr.ud = {ah_.get(), target_.qp_num, target_.qkey};
-        } else if (wr.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || wr.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+        } else if (wr.opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
+                   wr.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
             wr.wr.atomic = {request.remote_addr, request.compare_add, request.swap, request.rkey};
         } else {
             wr.wr.rdma = {request.remote_addr, request.rkey};
@@ -211,14 +213,16 @@ public:
             return std::nullopt;
         }
         // rxe claims a GRH for every receive, though only datagrams get one.
-        uint32_t flags = wc.wc_flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV | (type_ == IBV_QPT_UD ? IBV_WC_GRH : 0));
+        uint32_t flags = wc.wc_flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV |
+                                        (type_ == IBV_QPT_UD ? IBV_WC_GRH : 0));
         if ((wc.wc_flags & kKernelWithInvalidate) != 0) {
             flags |= IBV_WC_WITH_INV;
         }
         return Completion{
             wc.wr_id,  wc.status,
             wc.opcode, wc.byte_len,
-            flags,     (flags & IBV_WC_WITH_IMM) != 0 ? be32toh(wc.imm_data) : wc.invalidated_rkey, wc.src_qp};
+            flags,     (flags & IBV_WC_WITH_IMM) != 0 ? be32toh(wc.imm_data) : wc.invalidated_rkey,
+            wc.src_qp};
     }
 
 private:
@@ -261,7 +265,8 @@ private:
     {
         ibv_qp_attr attr{};
         ibv_qp_init_attr init{};
-        check(ibv_query_qp(qp_.get(), &attr, IBV_QP_STATE | IBV_QP_PATH_MTU, &init), "ibv_query_qp");
+        check(ibv_query_qp(qp_.get(), &attr, IBV_QP_STATE | IBV_QP_PATH_MTU, &init),
+              "ibv_query_qp");
         return attr;
     }
 
@@ -297,7 +302,8 @@ template <class T> Bytes encode_if_any(const std::optional<T> &value)
     return value ? encode(*value) : Bytes{};
 }
 
-Bytes serve(std::optional<VerbsEnd> &end, std::list<Command> &commands, const Header &header, const Bytes &body)
+Bytes serve(std::optional<VerbsEnd> &end, std::list<Command> &commands, const Header &header,
+            const Bytes &body)
 {
     switch (header.code) {
     case Code::kRenew:

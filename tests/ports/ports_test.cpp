@@ -52,7 +52,8 @@ class Tap : public testing::Test {
 protected:
     static void SetUpTestSuite()
     {
-        run("quiet=/proc/sys/net/ipv6/conf/default/disable_ipv6; [ ! -e $quiet ] || echo 1 >$quiet");
+        run("quiet=/proc/sys/net/ipv6/conf/default/disable_ipv6; [ ! -e $quiet ] || echo 1 "
+            ">$quiet");
     }
 
     void open(const std::string &tick_us)
