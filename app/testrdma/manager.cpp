@@ -55,12 +55,9 @@ std::string CmEvent::describe() const
 {
     char text[RDMADEV_CM_EVENT_STRLEN];
     const bool has_cause = event.cause != RDMADEV_CM_CAUSE_NONE;
-    std::string line = fmt::format(
+    const std::string line = fmt::format(
         "{}: {}{}{}: {}", subject, rdmadev_cm_event_name(event.type), has_cause ? " " : "",
         has_cause ? rdmadev_cm_cause_name(event.cause) : "", rdmadev_cm_event_format(&event, text));
-    if (event.type == RDMADEV_CM_RESOLVED) {
-        line += fmt::format(", qpn {:#x} qkey {:#x}", event.qp_num, event.qkey);
-    }
     return data().empty() ? line : line + ", data " + format_data(data());
 }
 
