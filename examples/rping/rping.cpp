@@ -15,10 +15,9 @@
 //     rping $eal,role=client -- --device roce,port=0,ip=192.0.2.2 -c -a 192.0.2.1 -C 3 -vV
 
 #include "options.hpp"
+#include "port.hpp"
 
 #include <rdmadev.hpp>
-
-#include <rte_ethdev.h>
 
 #include <atomic>
 #include <cctype>
@@ -333,14 +332,6 @@ bool converse(Host &host)
     return !failed;
 }
 
-void check_dpdk(int result, const std::string &action)
-{
-    if (result < 0) {
-        throw std::runtime_error("cannot " + action + ": " + rte_strerror(-result));
-    }
-}
-
-/// EAL, the pool and the port are the application's, as in any DPDK program.
 bool run(Options &options)
 {
     const int argc = static_cast<int>(options.eal.size());
@@ -348,25 +339,15 @@ bool run(Options &options)
 
     const rdmadev_device_info info = rdmadev::Device{options.device}.info();
     const auto port = static_cast<uint16_t>(info.port_id);
-    const auto socket = static_cast<unsigned>(rte_eth_dev_socket_id(port));
-    const auto room = static_cast<uint16_t>(std::max<uint32_t>(
-        RTE_MBUF_DEFAULT_BUF_SIZE, RTE_PKTMBUF_HEADROOM + info.mtu + RDMADEV_FRAME_OVERHEAD));
-    rte_mempool *const pool = rte_pktmbuf_pool_create("mbufs", 4095, 0, 0, room, SOCKET_ID_ANY);
-    check_dpdk(pool != nullptr ? 0 : -rte_errno, "create a pool");
-    const rte_eth_conf conf{};
-    check_dpdk(rte_eth_dev_configure(port, 1, 1, &conf), "configure the port");
-    check_dpdk(rte_eth_rx_queue_setup(port, 0, 512, socket, nullptr, pool), "set up RX");
-    check_dpdk(rte_eth_tx_queue_setup(port, 0, 512, socket, nullptr), "set up TX");
-    check_dpdk(rte_eth_dev_start(port), "start the port");
+    rte_mempool *const pool = create_pool(port, info.mtu);
+    start_port(port, pool);
 
     const bool succeeded = [&] {
         Host host{options, pool};
         return converse(host);
     }();
 
-    rte_eth_dev_info port_info{};
-    check_dpdk(rte_eth_dev_info_get(port, &port_info), "query the port");
-    const bool memif = port_info.driver_name == std::string_view{"net_memif"};
+    const bool memif = driver_of(port) == "net_memif";
     check_dpdk(rte_eth_dev_stop(port), "stop the port");
     check_dpdk(rte_eth_dev_close(port), "close the port");
     rte_mempool_free(pool);
