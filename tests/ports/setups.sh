@@ -30,7 +30,7 @@ awk -v heading="## $heading" '/^## / { inside = $0 == heading }
     inside && code' "$page" >commands
 
 # After a failure a server may still be waiting for its client.
-bash -ec 'trap "jobs -p | xargs -r kill" EXIT; set -x; source commands' | tee output
+bash -eo pipefail -c 'trap "jobs -p | xargs -r kill" EXIT; set -x; source commands' | tee output
 grep -q '^write_bw ' output
 grep -q '^ping data: rdma-ping-2: ' output
 [[ ! $(ip netns list) ]] # It has cleaned up.
