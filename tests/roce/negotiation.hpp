@@ -14,7 +14,7 @@ inline constexpr uint64_t kPeerGuid = 0x1112131415161718;
 inline constexpr uint64_t kPeerTransaction = 0x2122232425262728;
 
 inline constexpr Nanos kCmTimeout = 5s;
-inline constexpr Nanos kTimewait = 5s;
+inline constexpr Nanos kTimewait = 60s;
 
 /// How far the device has come.
 enum class Stage : uint8_t {
