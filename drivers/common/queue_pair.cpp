@@ -100,9 +100,15 @@ uint32_t QueuePair::post_recv(std::span<const rdmadev_recv_wr> requests) noexcep
 
 inline void QueuePair::wake() noexcept
 {
-    // Acquire: the engine is done with next_rung_ by the time that it clears the flag.
-    if (!active_.load(std::memory_order_relaxed) &&
-        !active_.exchange(true, std::memory_order_acquire)) {
+    if (active_.load(std::memory_order_relaxed)) {
+        return;
+    }
+    if (!engine_.threaded()) { // This thread can answer its own doorbell.
+        posting_counters().doorbells.add();
+        active_.store(true, std::memory_order_relaxed);
+        answer_doorbell();
+    } else if (!active_.exchange(true, std::memory_order_acquire)) {
+        // Acquire: the engine is done with next_rung_ by the time that it clears the flag.
         posting_counters().doorbells.add();
         engine_.ring_doorbell(*this);
     }

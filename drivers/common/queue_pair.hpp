@@ -149,6 +149,11 @@ private:
     void change_state(const rdmadev_qp_attr &attr, uint32_t mask);
     uint32_t post_datagrams(std::span<const rdmadev_send_wr> requests) noexcept;
     void wake() noexcept;
+    void answer_doorbell() noexcept
+    {
+        watched_ = true;
+        schedule();
+    }
     void clean_cqs() noexcept;
 
     bool borrow_receive() noexcept;

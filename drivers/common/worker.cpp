@@ -9,16 +9,16 @@ namespace {
 
 /// How many QPs of each list a step visits at most.
 constexpr size_t kQpsPerStep = 64;
-/// Looking at a few empty queues costs less than their doorbells would. Looking at many does not.
+/// From another core, looking at a few empty queues costs less than their doorbells would. Looking
+/// at many does not.
 constexpr uint32_t kMaxLingering = 4;
 
 } // namespace
 
-Worker::Worker(Device &device, std::pmr::memory_resource &memory)
+Worker::Worker(Device &device, std::pmr::memory_resource &memory, bool threaded)
     : core::Worker(device), memory_(&memory), grace_(&device.keys().grace()),
-      scratch_(device.info().max_sge, &memory), engine_(grace_->join()),
-      max_lingering_(kMaxLingering), link_changes_seen_(device.link_changes()),
-      link_changes_told_(link_changes_seen_)
+      scratch_(device.info().max_sge, &memory), engine_(grace_->join()), threaded_(threaded),
+      link_changes_seen_(device.link_changes()), link_changes_told_(link_changes_seen_)
 {
     if (engine_ == nullptr) {
         core::fail(ENOSPC, "the device has its limit of {} worker(s)", device.info().max_workers);
@@ -35,9 +35,8 @@ Device &Worker::soft_device() const noexcept
     return static_cast<Device &>(device());
 }
 
-void Worker::start_engine(bool on_service_core)
+void Worker::start_engine()
 {
-    threaded_ = on_service_core;
     if (threaded_) {
         service_.emplace([this] { return step().work != 0; });
     }
@@ -121,8 +120,7 @@ void Worker::collect_rung() noexcept
         qp = std::exchange(qp->next_rung_, std::exchange(oldest, qp));
     }
     for (QueuePair *qp = oldest; qp != nullptr; qp = qp->next_rung_) {
-        qp->watched_ = true;
-        qp->schedule();
+        qp->answer_doorbell();
     }
 }
 
@@ -154,7 +152,8 @@ void Worker::serve_ready(uint32_t budget) noexcept
             qp.schedule();
             break;
         case Turn::Ending::empty:
-            if ((qp.may_linger() && ++lingering <= max_lingering_) || !qp.try_to_idle()) {
+            if ((threaded_ && qp.may_linger() && ++lingering <= kMaxLingering) ||
+                !qp.try_to_idle()) {
                 qp.schedule();
             }
             break;

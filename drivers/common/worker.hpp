@@ -64,10 +64,12 @@ private:
 /// polls, and the engine plays the adapter. A transport derives from it and supplies step().
 class Worker : public core::Worker, public Placed {
 public:
-    Worker(Device &device, std::pmr::memory_resource &memory);
+    /// @p threaded: its two sides may run at the same time.
+    Worker(Device &device, std::pmr::memory_resource &memory, bool threaded);
     ~Worker() override;
 
     [[nodiscard]] Device &soft_device() const noexcept;
+    [[nodiscard]] bool threaded() const noexcept { return threaded_; }
     /// Among the device's workers.
     [[nodiscard]] uint32_t index() const noexcept { return grace_->index_of(*engine_); }
 
@@ -153,9 +155,8 @@ protected:
     virtual void start_command() noexcept {}
 
     /// The transport calls these last in its constructor and first in its destructor.
-    void start_engine(bool on_service_core);
+    void start_engine();
     void stop_engine() noexcept;
-    [[nodiscard]] bool threaded() const noexcept { return threaded_; }
 
     /// For an owner that polls again: others need not signal it any more.
     void disarm() noexcept { armed_.store(false, std::memory_order_relaxed); }
@@ -202,7 +203,7 @@ private:
     std::pmr::vector<rdmadev_sge> scratch_;
     Grace::Engine *engine_;
     uint64_t qp_serials_ = 0;
-    bool threaded_ = false;
+    const bool threaded_;
     bool commanding_ = false; ///< Inside on_engine().
     std::optional<Service> service_;
     std::optional<Waiter> waiter_;
@@ -222,7 +223,7 @@ private:
     List<QueuePair> starved_;    ///< Those that found no room in theirs, and go first.
     List<QueuePair> completing_; ///< Those with completions to deliver.
     List<QueuePair> stalled_;    ///< Those whose completions found a CQ full.
-    uint32_t max_lingering_;
+
     TimerQueue timers_;
 
     List<QueuePair> eventful_;

@@ -101,12 +101,7 @@ void Worker::arm()
     waiter.clear();
     armed_.store(true, std::memory_order_release);
     std::atomic_thread_fence(std::memory_order_seq_cst);
-    Time delay = kNever;
-    if (!threaded_) {
-        const uint32_t lingering = std::exchange(max_lingering_, 0);
-        delay = prepare_to_sleep();
-        max_lingering_ = lingering;
-    }
+    const Time delay = threaded_ ? kNever : prepare_to_sleep();
     const bool fresh_events = events_.take_fresh();
     if (cm_events_.take_fresh() || fresh_events || delay <= Time{} ||
         rings_.any_of([](const CompletionRing &ring) { return !ring.empty(); })) {

@@ -68,6 +68,7 @@ void ConnectedQp::disconnect() noexcept
 {
     requester_.disconnect();
     responder_.disconnect();
+    owing_hook_.unlink();
     close();
     set_receiving(false);
 }

@@ -30,12 +30,21 @@ public:
         return is_response ? requester_.receive(packets) : responder_.receive(packets);
     }
 
-    /// Joins the list of QPs that have something to say once the burst has been read.
-    void join_if_owing(soft::List<ConnectedQp> &list) noexcept
+    /// Joins the QPs that have something to say once the burst has been read, or later.
+    void join_if_owing(soft::List<ConnectedQp> &now, soft::List<ConnectedQp> &later) noexcept
     {
         if (responder_.owes_anything()) {
-            list.push_back(owing_hook_);
+            owing_hook_.unlink();
+            now.push_back(owing_hook_);
+        } else if (responder_.holds_ack()) {
+            later.push_back(owing_hook_);
         }
+    }
+
+    void release_ack() noexcept
+    {
+        responder_.release_ack();
+        answer_burst();
     }
 
     /// An ACK leaves at once, so that it never waits behind other QPs' data. Responses take turns.

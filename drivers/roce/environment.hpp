@@ -24,6 +24,17 @@ public:
         }
         return now_;
     }
+    /// These two need the exact time only for a moment that is near.
+    bool has_come(soft::Time moment) noexcept
+    {
+        return moment != soft::kNever && moment <= link_.latest() && moment <= now();
+    }
+    soft::Time no_sooner_than(soft::Time delay) noexcept
+    {
+        constexpr soft::Time kLongDelay = std::chrono::milliseconds{50};
+        return (delay >= kLongDelay && now_ == soft::kNever ? link_.latest() : now()) + delay;
+    }
+
     /// Each step and each command starts with this.
     void forget_time() noexcept { now_ = soft::kNever; }
 

@@ -10,6 +10,7 @@
 #include <rte_ethdev.h>
 #include <rte_malloc.h>
 
+#include <ctime>
 #include <map>
 #include <mutex>
 #include <set>
@@ -26,6 +27,7 @@ public:
 private:
     void *do_allocate(size_t size, size_t alignment) override
     {
+        const std::scoped_lock lock{mutex};
         void *memory =
             rte_malloc_socket("rdmadev", size, static_cast<unsigned>(alignment), socket_id_);
         if (memory == nullptr) {
@@ -39,6 +41,7 @@ private:
 
     void do_deallocate(void *memory, size_t /*size*/, size_t /*alignment*/) override
     {
+        const std::scoped_lock lock{mutex};
         rte_free(memory);
     }
     [[nodiscard]] bool do_is_equal(const memory_resource &other) const noexcept override
@@ -46,6 +49,8 @@ private:
         return this == &other;
     }
 
+    /// DPDK's heap has a lock of its own, which ThreadSanitizer cannot see.
+    static inline std::mutex mutex;
     int socket_id_;
 };
 
@@ -97,8 +102,11 @@ public:
     LinkWatch &operator=(const LinkWatch &) = delete;
     ~LinkWatch()
     {
+        std::unique_lock lock{mutex};
+        stopping_ = true;
+        lock.unlock();
         rte_eal_alarm_cancel(look, this); // It waits for one that is running.
-        const std::scoped_lock lock{mutex};
+        lock.lock();
     }
 
 private:
@@ -107,7 +115,7 @@ private:
         constexpr uint64_t kPeriodUs = 100'000;
         const std::scoped_lock lock{mutex};
         auto &self = *static_cast<LinkWatch *>(argument);
-        if (rte_eth_link link{}; rte_eth_dev_is_valid_port(self.port_) != 0) {
+        if (rte_eth_link link{}; !self.stopping_ && rte_eth_dev_is_valid_port(self.port_) != 0) {
             // A driver that cannot tell counts as up.
             self.report_(rte_eth_link_get_nowait(self.port_, &link) != 0 ||
                          link.link_status == RTE_ETH_LINK_UP);
@@ -119,7 +127,15 @@ private:
     static inline std::mutex mutex;
     uint16_t port_;
     std::function<void(bool)> report_;
+    bool stopping_ = false;
 };
+
+std::chrono::nanoseconds kernel_tick() noexcept
+{
+    timespec resolution{};
+    clock_getres(CLOCK_MONOTONIC_COARSE, &resolution);
+    return std::chrono::nanoseconds{resolution.tv_nsec};
+}
 
 class EthdevLink final : public Link {
 public:
@@ -167,6 +183,19 @@ public:
         return std::chrono::nanoseconds{static_cast<int64_t>(scaled >> kFractionBits)};
     }
 
+    /// Reading the TSC takes some CPUs 40 ns, so it is read only when the kernel's clock has
+    /// ticked.
+    std::chrono::nanoseconds latest() noexcept override
+    {
+        timespec coarse{};
+        clock_gettime(CLOCK_MONOTONIC_COARSE, &coarse);
+        if (coarse.tv_nsec != coarse_.tv_nsec || coarse.tv_sec != coarse_.tv_sec) [[unlikely]] {
+            coarse_ = coarse;
+            next_tick_ = now() + tick_;
+        }
+        return next_tick_;
+    }
+
     [[nodiscard]] bool takes_one_pool() const noexcept override { return fast_free_; }
     [[nodiscard]] int interrupt_fd() const noexcept override { return interrupt_fd_; }
 
@@ -189,6 +218,9 @@ private:
     uint16_t rx_queue_;
     uint16_t tx_queue_;
     uint64_t ns_per_cycle_;
+    timespec coarse_{};
+    std::chrono::nanoseconds tick_ = kernel_tick();
+    std::chrono::nanoseconds next_tick_{};
     int interrupt_fd_ = -1;
     bool fast_free_;
 };

@@ -31,6 +31,8 @@ public:
     virtual void reclaim() noexcept = 0;
     /// Since any fixed moment. It never goes back.
     virtual std::chrono::nanoseconds now() noexcept = 0;
+    /// The same or up to 10 ms later, if that is quicker to tell.
+    virtual std::chrono::nanoseconds latest() noexcept { return now(); }
 
     /// Whether all that it transmits must come from one pool, as with fast free.
     [[nodiscard]] virtual bool takes_one_pool() const noexcept { return false; }

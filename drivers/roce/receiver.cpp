@@ -236,7 +236,7 @@ rdmadev_roce_packet *Receiver::dispatch(rdmadev_roce_packet *end) noexcept
             auto &connected = static_cast<ConnectedQp &>(*qp);
             taken = connected.receive(packets, info.is_response()) - packets.data();
             qp->counters().rx_packets.add(taken);
-            connected.join_if_owing(owing_);
+            connected.join_if_owing(owing_, holding_);
         } else if (qp != nullptr) {
             take_datagram(*qp, first);
         }

@@ -21,6 +21,15 @@ public:
     /// freed if that is null.
     void read(std::span<rte_mbuf *> frames, rte_mbuf **&others) noexcept;
 
+    [[nodiscard]] bool holds_acks() const noexcept { return !holding_.empty(); }
+    /// Sends the lazy ACKs.
+    void release_acks() noexcept
+    {
+        while (holds_acks()) {
+            holding_.pop_front()->release_ack();
+        }
+    }
+
     /// Whether it is RoCE for this device.
     [[nodiscard]] bool is_roce(const rte_mbuf &mbuf) noexcept;
 
@@ -57,6 +66,8 @@ private:
     const Config &config_;
     Worker &worker_;
     const bool is_ipv6_;
+
+    soft::List<ConnectedQp> holding_; ///< Those with lazy ACKs.
 
     // For the burst that is being read.
     bool has_gaps_ = false;

@@ -58,7 +58,8 @@ void Requester::on_resolved() noexcept
 
 void Requester::restart_timer() noexcept
 {
-    start(timeout_code_ == 0 ? soft::kNever : path_.environment.now() + ack_timeout(timeout_code_));
+    start(timeout_code_ == 0 ? soft::kNever
+                             : path_.environment.no_sooner_than(ack_timeout(timeout_code_)));
 }
 
 void Requester::rewind() noexcept
@@ -220,7 +221,7 @@ Requester::place_fetched(const Packet &packet, uint32_t payload_size) noexcept
         return RDMADEV_WC_BAD_RESP_ERR;
     }
     const uint64_t original = kAtomic ? packet.original_value() : 0;
-    const std::byte *data = kAtomic ? reinterpret_cast<const std::byte *>(&original)
+    const std::byte *data = kAtomic ? std::launder(reinterpret_cast<const std::byte *>(&original))
                                     : packet.payload(describe(kOpcode));
     if (!qp_.memory().scatter(request.segments(), scattered_, offset, data, size)) [[unlikely]] {
         return RDMADEV_WC_LOC_PROT_ERR;

@@ -30,6 +30,10 @@ public:
         return owes_responses() || reply_ != Reply::none;
     }
 
+    /// With lazy ACKs: whether one has been asked for and is not owed yet.
+    [[nodiscard]] bool holds_ack() const noexcept { return held_ != 0; }
+    void release_ack() noexcept { owe(holds_ack() ? Reply::ack : Reply::none); }
+
     /// Sends up to @p quantum packets of what it owes, and returns how many.
     uint32_t transmit(uint32_t quantum) noexcept;
 
@@ -109,6 +113,8 @@ private:
     Psn refused_; ///< The PSN of an RNR or fatal NAK.
     soft::Fault fault_ = soft::Fault::none;
     bool fault_uses_receive_ = false;
+    uint8_t held_ = 0; ///< Packets that wait for a lazy ACK.
+    uint8_t max_held_ = 0;
 };
 
 } // namespace rdmadev::roce

@@ -178,7 +178,11 @@ template <Opcode kOpcode>
         return;
     }
     acknowledged_ = expected_ - 1;
-    owe(ack_requested && reliable_ ? Reply::ack : Reply::none);
+    if (ack_requested && held_ + executed <= max_held_) {
+        held_ = static_cast<uint8_t>(held_ + executed);
+    } else if (ack_requested && reliable_) {
+        owe(Reply::ack);
+    }
     if (info.last) {
         msn_ += executed;
         if (info.operation == Operation::write) {

@@ -11,6 +11,7 @@ namespace {
 
 using soft::Fault;
 
+constexpr uint8_t kPacketsPerLazyAck = 16;
 constexpr MessageOpcodes kReadResponses{Operation::read_response};
 
 Syndrome nak_for(Fault fault) noexcept
@@ -67,12 +68,14 @@ void Responder::configure(const rdmadev_qp_attr &attr, uint32_t mask) noexcept
         max_fetches_ = attr.max_dest_rd_atomic;
     }
     rnr_timer_ = attr.min_rnr_timer;
+    max_held_ = attr.lazy_acks ? kPacketsPerLazyAck - 1 : 0;
 }
 
 void Responder::disconnect() noexcept
 {
     answered_ = accepted_;
     reply_ = Reply::none;
+    held_ = 0;
 }
 
 [[gnu::always_inline]] inline void Responder::acknowledge(Outbox::Batch &batch, Psn psn,
@@ -135,6 +138,7 @@ void Responder::disconnect() noexcept
 [[gnu::always_inline]] inline void Responder::reply(Outbox::Batch &batch) noexcept
 {
     const Reply reply = std::exchange(reply_, Reply::none);
+    held_ = 0;
     // Later packets of the burst may have made a NAK needless.
     if (reply == Reply::fatal_nak) {
         acknowledge(batch, refused_, nak_for(fault_));

@@ -15,6 +15,7 @@ constexpr soft::Time kStallLimit = std::chrono::milliseconds{100};
 
 /// The first QP numbers are for management, and 0xffffff is for multicast.
 constexpr uint32_t kReservedNumbers = 0x10;
+constexpr uint32_t kStepsPerLazyAck = 1000;
 constexpr uint32_t kMaxHandles = 1U << 20U;
 
 rte_mempool *checked_pool(rte_mempool *pool, uint32_t mtu, const Link &link)
@@ -41,8 +42,8 @@ rte_mempool *checked_pool(rte_mempool *pool, uint32_t mtu, const Link &link)
 
 Worker::Worker(soft::Device &device, const Config &config, Port &port, Switchboard &switchboard,
                const rdmadev_worker_attr &attr)
-    : soft::Worker(device, port.memory(attr.socket_id)), switchboard_(switchboard),
-      link_(without_queues(port.attach(attr), attr, *this, switchboard)),
+    : soft::Worker(device, port.memory(attr.socket_id), config.service_engine),
+      switchboard_(switchboard), link_(without_queues(port.attach(attr), attr, *this, switchboard)),
       extension_(*this, attr.tx_queue != RDMADEV_NO_QUEUE),
       qps_(index() * config.numbers_per_worker() + kReservedNumbers,
            config.numbers_per_worker() - kReservedNumbers - 1, config.max_qps(), "QPs"),
@@ -53,7 +54,7 @@ Worker::Worker(soft::Device &device, const Config &config, Port &port, Switchboa
       connections_(*this, management_), receiver_(*this, environment_, qps_)
 {
     on_link_up();
-    start_engine(config.service_engine);
+    start_engine();
     switchboard_.connect(extension_);
 }
 
@@ -115,6 +116,25 @@ void Worker::spread(const IpHost::Sighting &sighting) noexcept
     }
 }
 
+void Worker::start_command() noexcept
+{
+    environment_.forget_time();
+    if (receiver_.holds_acks()) {
+        release_acks(); // The command may take their QPs away.
+    }
+}
+
+void Worker::release_acks() noexcept
+{
+    steps_holding_acks_ = 0;
+    {
+        const InsideStep inside{*this};
+        receiver_.release_acks();
+    }
+    seal(environment_.to_port);
+    seal(environment_.to_self);
+}
+
 uint32_t Worker::poll() noexcept
 {
     if (threaded()) {
@@ -148,6 +168,7 @@ soft::Time Worker::prepare_to_sleep() noexcept
     const soft::Time tick = environment_.config.tick;
     const bool interrupts = link_->set_interrupts(true); // Then the step finds what came before.
     asleep_ = true;
+    release_acks();
     const soft::Step done = step(nullptr);
     deadline_ = done.deadline;
     if (done.work != 0 || (busy() && !held_up())) {
@@ -174,9 +195,12 @@ soft::Step Worker::step(Fed *fed) noexcept
     if (!extension_.relay.empty()) [[unlikely]] {
         work += take_relayed();
     }
+    if (receiver_.holds_acks() && ++steps_holding_acks_ >= kStepsPerLazyAck) [[unlikely]] {
+        release_acks();
+    }
     const std::span<rte_mbuf *> frames = receive(fed);
     work += static_cast<uint32_t>(frames.size());
-    const bool timer_due = timers().next() != soft::kNever && timers().next() <= environment_.now();
+    const bool timer_due = environment_.has_come(timers().next());
     if (!frames.empty() || timer_due || has_queued_work() || connections_.has_output()) {
         const InsideStep inside{*this};
         if (rte_mbuf **none = nullptr; !frames.empty()) {
@@ -192,7 +216,8 @@ soft::Step Worker::step(Fed *fed) noexcept
         work += deliver();
     }
     work += transmit();
-    return {work, busy() || has_output() ? soft::Time{} : timers().next()};
+    return {work,
+            busy() || has_output() || receiver_.holds_acks() ? soft::Time{} : timers().next()};
 }
 
 uint32_t Worker::take_relayed() noexcept

@@ -57,7 +57,9 @@ private:
 
     soft::Step step() noexcept override { return step(nullptr); }
     soft::Step step(Fed *fed) noexcept;
-    void start_command() noexcept override { environment_.forget_time(); }
+    void start_command() noexcept override;
+    /// Between steps, or at the start of one.
+    [[gnu::noinline]] void release_acks() noexcept;
     [[nodiscard]] int arrival_descriptor() const noexcept override { return link_->interrupt_fd(); }
     soft::Time prepare_to_sleep() noexcept override;
     [[gnu::cold]] void wake_up() noexcept;
@@ -84,6 +86,7 @@ private:
     HandleTable handles_;
     soft::Time deadline_{};
     soft::Time refusing_since_ = soft::kNever; ///< The port has taken nothing since then.
+    uint32_t steps_holding_acks_ = 0;
     bool asleep_ = false;
     bool relayed_first_ = false;
     rdmadev_loss loss_{};

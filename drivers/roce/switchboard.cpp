@@ -52,6 +52,7 @@ public:
     }
 
     std::chrono::nanoseconds now() noexcept override { return port_->now(); }
+    std::chrono::nanoseconds latest() noexcept override { return port_->latest(); }
     [[nodiscard]] bool takes_one_pool() const noexcept override
     {
         return transmits_ && port_->takes_one_pool();
@@ -84,7 +85,7 @@ FrameRing::FrameRing(uint32_t capacity, std::pmr::memory_resource &memory)
       ring_(reinterpret_cast<rte_ring *>(memory_.data()))
 {
     static_assert(alignof(rte_ring) <= alignof(Line));
-    rte_ring_init(ring_, "rdmadev", capacity, RING_F_SC_DEQ | RING_F_EXACT_SZ);
+    rte_ring_init(ring_, "rdmadev", capacity, RING_F_SP_ENQ | RING_F_SC_DEQ | RING_F_EXACT_SZ);
 }
 
 FrameRing::~FrameRing()
@@ -96,8 +97,14 @@ FrameRing::~FrameRing()
 
 uint32_t FrameRing::put(std::span<rte_mbuf *> frames) noexcept
 {
-    return rte_ring_mp_enqueue_burst(ring_, reinterpret_cast<void **>(frames.data()),
-                                     static_cast<unsigned>(frames.size()), nullptr);
+    while (putting_.test_and_set(std::memory_order_acquire)) {
+        rte_pause();
+    }
+    const uint32_t count =
+        rte_ring_sp_enqueue_burst(ring_, reinterpret_cast<void **>(frames.data()),
+                                  static_cast<unsigned>(frames.size()), nullptr);
+    putting_.clear(std::memory_order_release);
+    return count;
 }
 
 std::span<rte_mbuf *> FrameRing::take(std::span<rte_mbuf *> room) noexcept

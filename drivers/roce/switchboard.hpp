@@ -37,6 +37,9 @@ private:
     std::pmr::vector<Line> memory_;
     rte_ring *ring_;
     uint32_t taken_ = 0;
+    /// The ring's own mode for many producers makes them wait in turn too, but does not order one's
+    /// entries before the next one's tail.
+    alignas(soft::kCacheLine) std::atomic_flag putting_;
 };
 
 /// What a worker offers to the others.

@@ -319,8 +319,8 @@ private:
     alignas(64) PostingCounters posting_counters_;
     rdmadev_qp_type type_;
     rdmadev_qp_attr attr_;
-    Tally tally_;
     QpCounters counters_;
+    Tally tally_; // Last: from its construction on, other threads may read the counters.
 };
 
 struct Driver {

@@ -30,14 +30,15 @@ constexpr uint32_t kToRtr = RDMADEV_QP_PATH | RDMADEV_QP_PATH_MTU | RDMADEV_QP_D
 constexpr uint32_t kRequesterLimits =
     RDMADEV_QP_TIMEOUT | RDMADEV_QP_RETRY_CNT | RDMADEV_QP_RNR_RETRY | RDMADEV_QP_MAX_RD_ATOMIC;
 constexpr uint32_t kToRts = RDMADEV_QP_SQ_PSN | kRequesterLimits;
-constexpr uint32_t kInRts = RDMADEV_QP_CUR_STATE | kRights | RDMADEV_QP_MIN_RNR_TIMER;
-constexpr uint32_t kInSqd = RDMADEV_QP_PATH | kRequesterLimits | RDMADEV_QP_MAX_DEST_RD_ATOMIC |
-                            kRights | RDMADEV_QP_MIN_RNR_TIMER;
+constexpr uint32_t kAnswering = RDMADEV_QP_MIN_RNR_TIMER | RDMADEV_QP_LAZY_ACKS;
+constexpr uint32_t kInRts = RDMADEV_QP_CUR_STATE | kRights | kAnswering;
+constexpr uint32_t kInSqd =
+    RDMADEV_QP_PATH | kRequesterLimits | RDMADEV_QP_MAX_DEST_RD_ATOMIC | kRights | kAnswering;
 
 constexpr std::array kMoves{
     Move{RDMADEV_QPS_RESET, RDMADEV_QPS_INIT, kToInit, 0},
     Move{RDMADEV_QPS_INIT, RDMADEV_QPS_INIT, 0, kRights},
-    Move{RDMADEV_QPS_INIT, RDMADEV_QPS_RTR, kToRtr, kRights},
+    Move{RDMADEV_QPS_INIT, RDMADEV_QPS_RTR, kToRtr, kRights | kAnswering},
     Move{RDMADEV_QPS_RTR, RDMADEV_QPS_RTS, kToRts, kInRts},
     Move{RDMADEV_QPS_RTS, RDMADEV_QPS_RTS, 0, kInRts},
     Move{RDMADEV_QPS_RTS, RDMADEV_QPS_SQD, 0, RDMADEV_QP_NOTIFY_SQ_DRAINED},
@@ -55,8 +56,7 @@ constexpr uint32_t attributes_of(rdmadev_qp_type type) noexcept
                                     RDMADEV_QP_RQ_PSN;
     switch (type) {
     case RDMADEV_QPT_RC:
-        return kConnected | kRequesterLimits | RDMADEV_QP_MAX_DEST_RD_ATOMIC |
-               RDMADEV_QP_MIN_RNR_TIMER;
+        return kConnected | kRequesterLimits | RDMADEV_QP_MAX_DEST_RD_ATOMIC | kAnswering;
     case RDMADEV_QPT_UC:
         return kConnected;
     case RDMADEV_QPT_UD:
@@ -100,6 +100,7 @@ template <class Visit> void for_each_attribute(const rdmadev_device_info &device
     visit(RDMADEV_QP_MAX_DEST_RD_ATOMIC, "MAX_DEST_RD_ATOMIC", &Attr::max_dest_rd_atomic,
           device.max_rd_atomic);
     visit(RDMADEV_QP_DEST_QP_NUM, "DEST_QP_NUM", &Attr::dest_qp_num, kMax24Bits);
+    visit(RDMADEV_QP_LAZY_ACKS, "LAZY_ACKS", &Attr::lazy_acks);
 }
 
 std::string attribute_names(const rdmadev_device_info &device, uint32_t mask)
@@ -241,6 +242,7 @@ void Qp::modify(const rdmadev_qp_attr &attr, uint32_t mask)
     rdmadev_qp_attr next = with_changes(device, attr_, attr, mask);
     next.cur_state = from;
     next.state = move.to;
+    next.lazy_acks = next.lazy_acks && move.to != RDMADEV_QPS_RESET; // No move has to set it.
     apply(next, mask);
     attr_ = next;
 }
@@ -252,6 +254,7 @@ rdmadev_qp_attr with_param(rdmadev_qp_attr attr, const rdmadev_conn_param &param
     attr.retry_cnt = param.retry_cnt;
     attr.rnr_retry = param.rnr_retry;
     attr.min_rnr_timer = param.min_rnr_timer;
+    attr.lazy_acks = param.lazy_acks;
     return attr;
 }
 
@@ -269,7 +272,7 @@ void bring_up(Qp &qp, const rdmadev_qp_attr &attr)
     const rdmadev_qp_state from = qp.query_state();
     initialise(qp);
     try {
-        move_to(qp, RDMADEV_QPS_RTR, attr, kToInit | kToRtr);
+        move_to(qp, RDMADEV_QPS_RTR, attr, kToInit | kToRtr | kAnswering);
     } catch (...) { // The driver may refuse the path.
         move_to(qp, from);
         throw;

@@ -62,10 +62,11 @@ private:
     SinkDevice &device_;
 };
 
+/// It behaves as if its engine were on another core, but steps only when it is polled.
 class SinkWorker final : public soft::Worker {
 public:
     explicit SinkWorker(SinkDevice &device)
-        : Worker(device, *std::pmr::new_delete_resource()), device_(device)
+        : Worker(device, *std::pmr::new_delete_resource(), true), device_(device)
     {}
 
     uint32_t poll() noexcept override { return step().work; }

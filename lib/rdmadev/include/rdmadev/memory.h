@@ -9,7 +9,8 @@
  * No remote key ever covers a header of an mbuf or of another mempool object. A registration that
  * would is refused with -EACCES; a bind or fast registration completes with RDMADEV_WC_MW_BIND_ERR.
  * The pools that count are those that exist at registration, so do not free registered memory or
- * build a pool inside it.
+ * build a pool inside it. Registration looks through them all, so no other thread may be creating
+ * or freeing one meanwhile.
  */
 
 #include <rdmadev/base.h>

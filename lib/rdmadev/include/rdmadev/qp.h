@@ -98,6 +98,13 @@ struct rdmadev_conn_param {
     uint8_t rnr_retry;
     /** How long the peer waits between those: from 1 (10 us) to 31 (492 ms), or 0 (655 ms). */
     uint8_t min_rnr_timer;
+    /**
+     * Lets replies leave without an ACK in their way: this end holds its ACK until it covers 16
+     * packets, the worker has been polled 1,000 times or is armed, or a control call is made on one
+     * of its QPs. The peer's sends complete that much later. Choose it only for a worker that is
+     * polled without a pause, or a message that has arrived may time out at its sender.
+     */
+    bool lazy_acks;
 };
 
 /** Every operation, a timeout of 67 ms, 7 retries, and unlimited RNR retries 80 us apart. */
@@ -132,7 +139,8 @@ struct rdmadev_qp_attr {
     uint8_t rnr_retry;
     uint8_t min_rnr_timer;
     struct rdmadev_qp_cap cap; /**< Only read. */
-    uint32_t qkey;             /**< For UD: datagrams must carry it. */
+    bool lazy_acks;
+    uint32_t qkey; /**< For UD: datagrams must carry it. */
 };
 
 /** Which fields of rdmadev_qp_attr to apply. */
@@ -153,6 +161,7 @@ RDMADEV_ENUM(rdmadev_qp_attr_mask) {
     RDMADEV_QP_SQ_PSN = 1U << 16U,
     RDMADEV_QP_MAX_DEST_RD_ATOMIC = 1U << 17U,
     RDMADEV_QP_DEST_QP_NUM = 1U << 20U,
+    RDMADEV_QP_LAZY_ACKS = 1U << 30U, /**< Not in verbs. */
 };
 
 /**
@@ -174,8 +183,9 @@ RDMADEV_ENUM(rdmadev_qp_attr_mask) {
  *     any to RESET
  *     any but RESET to ERR
  *
- * That is for RC. UC leaves out TIMEOUT, RETRY_CNT, RNR_RETRY, MIN_RNR_TIMER and the RD_ATOMICs. UD
- * has QKEY in place of ACCESS, and beside it only SQ_PSN, CUR_STATE and NOTIFY_SQ_DRAINED.
+ * That is for RC, where LAZY_ACKS may be set with MIN_RNR_TIMER. UC leaves out both, TIMEOUT,
+ * RETRY_CNT, RNR_RETRY and the RD_ATOMICs. UD has QKEY in place of ACCESS, and beside it only
+ * SQ_PSN, CUR_STATE and NOTIFY_SQ_DRAINED.
  *
  * @retval -EINVAL Anything else. The message names the move or the attribute.
  * @retval -EBUSY  SQE to RTS, while flushed sends still wait for room in the CQ.
