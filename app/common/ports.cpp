@@ -52,8 +52,8 @@ rte_eth_dev_info info_of(uint16_t port_id)
 
 uint16_t limit_queues(const rte_eth_dev_info &info, unsigned wanted)
 {
-    return static_cast<uint16_t>(
-        std::min<unsigned>({wanted, info.max_rx_queues, info.max_tx_queues}));
+    const unsigned offered = std::min(info.max_rx_queues, info.max_tx_queues);
+    return static_cast<uint16_t>(std::min(wanted, offered));
 }
 
 bool has_driver(uint16_t port_id, std::string_view driver) noexcept

@@ -44,9 +44,9 @@ Station::Station(std::string spec, Device device, rte_mempool *pool, unsigned lc
             std::min<unsigned>(queues.value_or(app::queues_for(id, lcores)), lcores);
         port_.emplace(id, pool, app::PortOptions{.queues = static_cast<uint16_t>(wanted)});
     }
-    for (uint16_t index = 0; index < lcores; ++index) {
-        const uint16_t queue =
-            port_ && index < port_->queues() ? index : uint16_t{RDMADEV_NO_QUEUE};
+    for (unsigned index = 0; index < lcores; ++index) {
+        const auto queue =
+            static_cast<uint16_t>(port_ && index < port_->queues() ? index : RDMADEV_NO_QUEUE);
         workers_.emplace_back(device_, rdmadev_worker_attr{.packet_pool = pool,
                                                            .rx_queue = queue,
                                                            .tx_queue = queue,

@@ -15,6 +15,8 @@ trap 'kill -KILL "${pids[@]}" 2>/dev/null || true; rm -rf "$work"' EXIT
 # start NAME ARGUMENT...: runs the program in the background, with NAME.out and NAME.err.
 start() {
     echo "+ $perf ${*:2} &"
+    # Emptied here, or awaits could read the last run's before the new process has opened them.
+    : >"$work/$1.out" 2>"$work/$1.err"
     "$perf" "${@:2}" >"$work/$1.out" 2>"$work/$1.err" &
     pids[$1]=$!
 }
@@ -41,7 +43,9 @@ awaits() {
     fail "no '$2' in $1"
 }
 
+# stop_listener RUNS: once it has served so many.
 stop_listener() {
+    awaits listener.err '^Listening' $(($1 + 1))
     kill -TERM "${pids[listener]}"
     ends listener 130
 }
@@ -67,7 +71,7 @@ test_tests() {
     run write_bw "${client[@]}" -s 8 -q 10000 -t 16 -n 16 --no-bare
     each '.messages == 160000 and .connect_seconds > 0 and .bytes_per_qp > 0'
 
-    stop_listener
+    stop_listener 8
     jq -se 'length == 9 and all(has("error") | not) and all(.buffers_returned)' "$work/out" >/dev/null ||
         fail "the listener did not report each run"
 }
@@ -106,7 +110,7 @@ test_lcores() {
     verified write_bw "${client[@]}" -b -s 8 -n 50
     each '.qps == 3 and .lcores == 1 and .messages == 300'
     verified bare "${client[@]}" -s 8 -n 50
-    stop_listener
+    stop_listener 3
 
     listen "${two[@]}" "$memif,role=server" -- --device $device,ip=192.0.2.1 --queues 2
     run "${two[@]}" "$memif,role=client" -- write_bw,send_bw "${client[@]}" -s 8 -D 0.02 \
@@ -166,7 +170,7 @@ test_kills() {
     listen --forever
     kill_during client write_bw -s 8
     verified write_bw "${client[@]}" -s 8 -n 100
-    stop_listener
+    stop_listener 2
     jq -se '[.[] | has("error")] == [true, false, false] and all(.buffers_returned)' "$work/out" >/dev/null ||
         fail "the listener did not report a failed run and then a good one"
 }

@@ -118,6 +118,43 @@ TEST(PerfWire, VerifyFailsEveryTestWhoseDataChangesUnderAValidIcrc)
     }
 }
 
+/// Connects a QP of its own to a server, with this private data, and returns how that ended.
+rdmadev_cm_event knock(Testbed &testbed, Server &server, std::span<const std::byte> data)
+{
+    const Station &station = testbed.station(Role::kClient);
+    const Cq cq(station.worker(0), 1);
+    Qp qp(station.worker(0), {.pd = station.pd(), .send_cq = cq, .recv_cq = cq});
+    qp.connect(
+        {testbed.station(Role::kServer).info().gid, kDefaultPort},
+        {.private_data = data.data(), .private_data_len = static_cast<uint32_t>(data.size())});
+    rdmadev_cm_event event{};
+    while (rdmadev_cm_poll(station.worker(0), &event, 1) == 0) {
+        station.poll(1);
+        server.step();
+    }
+    return event;
+}
+
+TEST(PerfWire, AListenerRefusesWhatIsNotAGreetingAndListensOn)
+{
+    const Options options;
+    Testbed testbed(options);
+    Server server(testbed, options, {});
+    const std::vector<std::pair<std::vector<std::byte>, const char *>> wrong{
+        {{}, "not from this version"},
+        {message::encode(message::Hello{.lcores = 0, .mtu = 1024, .timeout = 14}), "out of range"},
+        {message::encode(message::Lane{}), "not running"},
+        {message::encode(message::Goodbye{}), "out of turn"},
+    };
+    for (const auto &[data, why] : wrong) {
+        const auto refusal =
+            message::expect<message::Refusal>(private_message(knock(testbed, server, data)));
+        EXPECT_NE(refusal.why.find(why), std::string::npos) << refusal.why;
+    }
+    const auto hello = message::encode(message::Hello{.lcores = 1, .mtu = 1024, .timeout = 14});
+    EXPECT_EQ(knock(testbed, server, hello).type, RDMADEV_CM_ESTABLISHED);
+}
+
 TEST(PerfWire, BareChecksTheIcrc)
 {
     const Result result = measure_tapped({.tests = parse_tests("bare"), .sizes = {8}}, damage);
