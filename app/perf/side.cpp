@@ -137,8 +137,7 @@ Ending Side::give_up(bool peer_is_apart)
             channel.send(
                 message::Failed{ending.error.empty() ? "it was interrupted" : ending.error});
             linger(kLastWordsSeconds, [this] { return !channel.is_quiet(); });
-        } catch (
-            const std::runtime_error &) { // NOLINT(bugprone-empty-catch): the first cause stands.
+        } catch (const std::runtime_error &) { // NOLINT(bugprone-empty-catch): the first stands.
         }
     }
     if (end) {
