@@ -272,8 +272,8 @@ TEST_P(CmParams, TheEndsAgreeOnTheSmallerReadDepthAndTheClientsMtu)
         uint32_t agreed;
         uint32_t mtu;
     };
-    for (const Case &each :
-         {Case{4, 0, 4, 256}, Case{0, 1, 1, 512}, Case{64, 0, 32, 1024}, Case{64, 100, 64, 2048}}) {
+    for (const Case &each : {Case{4, 0, 4, 256}, Case{0, 1, 1, 512}, Case{64, 0, 32, 1024},
+                             Case{255, 200, 128, 2048}}) {
         establish({.max_rd_atomic = each.of_client, .mtu = each.mtu},
                   {.max_rd_atomic = each.of_server});
         for (const Side *side : {&client, &server}) {

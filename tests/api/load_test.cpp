@@ -281,6 +281,7 @@ INSTANTIATE_TEST_SUITE_P(, LoadThreads, testing::Values("port", "internal"),
 TEST_P(LoadThreads, FourWorkersCarryEveryTransportWhileMemoryIsRegisteredAndDeregistered)
 {
     const GuardedPool packets(2047);
+    const GuardedPool spare(7);
     const LoopedPort port(packets);
     World world(fmt::format("roce,port={},ip=192.0.2.1,mtu={},tick_us=100,loopback={}", port.name,
                             kMtu, GetParam()));
@@ -298,7 +299,6 @@ TEST_P(LoadThreads, FourWorkersCarryEveryTransportWhileMemoryIsRegisteredAndDere
             node.run();
         }));
     }
-    const GuardedPool spare(7);
     for (auto &thread : threads) {
         while (thread.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready) {
             const PoolRegistration registration(world.pd, spare, 0);

@@ -222,6 +222,17 @@ TEST(RoceRoutes, AStaticNeighbourIsNotAskedAndAGatewayReachesBeyondTheSubnet)
     EXPECT_EQ(counter(side.host.worker, "arp_requests_sent"), 0U);
 }
 
+TEST(RoceRoutes, APathThatNamesItsNextHopNeedsNoAnswerFromIt)
+{
+    RoceTestbed testbed;
+    Pair pair(testbed.near(), testbed.far(), RDMADEV_QPT_UD);
+    const Ah direct(pair.a.host.worker, pair.a.host.pd,
+                    {.gid = testbed.absent_host(), .mac = {2, 0, 0, 0, 0, 77}});
+    pair.a.complete(wr::send({}).to(direct, 0x10));
+    await_count(testbed.far(), testbed.far().worker.get(), "rx_not_for_us");
+    EXPECT_EQ(counter(pair.a.qp, "tx_packets"), 1U);
+}
+
 /// The far port is read by a pipeline, which feeds a worker that shares its TX queue.
 class Fed : public testing::TestWithParam<bool> {
 protected:
@@ -237,7 +248,7 @@ protected:
 
     void turn()
     {
-        std::array<rte_mbuf *, 8> arrived{};
+        std::array<rte_mbuf *, 128> arrived{};
         std::vector<rte_mbuf *> burst;
         const uint16_t count = rte_eth_rx_burst(port(), 0, arrived.data(), arrived.size());
         for (rte_mbuf *frame : std::span(arrived).first(count)) {

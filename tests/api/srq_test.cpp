@@ -353,10 +353,9 @@ TEST_P(Srqs, AReceiveThatIsTooSmallFailsOneQpOrIsKeptFromADatagram)
     datagrams.a.complete(datagrams.send(datagrams.a.memory.sge(0, kSlot)));
     await_count(far, datagrams.b.qp, "rx_discarded");
     EXPECT_EQ(victim.a.run(wr::send(victim.a.memory.sge())).status, RDMADEV_WC_REM_INV_REQ_ERR);
-    const auto failed = victim.b.next_recv();
-    EXPECT_EQ(failed.status, RDMADEV_WC_LOC_LEN_ERR);
+    EXPECT_TRUE(completed(victim.b.next_recv(), 0, RDMADEV_WC_LOC_LEN_ERR));
     expect_last_wqe(victim.b);
-    EXPECT_TRUE(completed(deliver(datagrams), 1 - failed.wr_id));
+    EXPECT_TRUE(completed(deliver(datagrams), 1));
 }
 
 TEST_P(Srqs, AUcQpKeepsTheReceiveOfABrokenMessageForItsNext)
