@@ -4,6 +4,7 @@
 #include "negotiation.hpp"
 
 #include <fmt/core.h>
+#include <netinet/in.h>
 #include <pcap/pcap.h>
 
 #include <algorithm>

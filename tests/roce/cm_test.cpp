@@ -437,7 +437,7 @@ TEST(CmTimewait, ALateReqMakesNoSecondRequest)
 /// Linux repeats a REQ after the response timeout that it names and two packet lifetimes.
 TEST(CmTimewait, OutlastsTheClientsOwnRetryInterval)
 {
-    for (const auto &[response, lifetime] : {std::pair{20, 16}, {20, 18}, {22, 18}}) {
+    for (const auto &[response, lifetime] : {std::pair{20, 16}, {21, 17}, {23, 16}}) {
         Negotiation n(kListening);
         const Mad request = n.message(kReq)
                                 .set(req::kRemoteCmTimeout, response)

@@ -3,6 +3,8 @@
 #include "icmp.hpp"
 #include "negotiation.hpp"
 
+#include <netinet/in.h>
+
 #include <algorithm>
 
 namespace rdmadev::test {

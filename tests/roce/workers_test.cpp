@@ -31,7 +31,7 @@ TEST(HandOff, APacketReachesItsQpFromAnyQueueAndIsAnsweredOnThatQpsOwn)
     Network net;
     Node node(net, kOwn, ",workers=5");
     const std::array hosts{&node.host, &node.add_worker({1, 1}), &node.add_worker({kNone, 2})};
-    for (uint16_t owner = 0; owner < hosts.size(); ++owner) {
+    for (size_t owner = 0; owner < hosts.size(); ++owner) {
         Side side(*hosts.at(owner));
         connect_to(side, kPeer, kPeerQp, {});
         for (uint16_t queue = 0; queue < 2; ++queue) {
@@ -231,7 +231,7 @@ protected:
         connect_to(side, kPeer, kPeerQp, {.timeout = 0});
         net.settle();
     }
-    ~Interrupts() override { close(node.station.interrupt_fd); }
+    void TearDown() override { close(node.station.interrupt_fd); }
 
     Host &add_worker()
     {
