@@ -178,6 +178,8 @@ private:
             .retry_cnt = static_cast<uint8_t>(harsh ? dice_.pick({7U, dice_.between(0, 7)}) : 7),
             .rnr_retry = static_cast<uint8_t>(harsh ? dice_.pick({7U, dice_.between(0, 7)}) : 7),
             .min_rnr_timer = static_cast<uint8_t>(dice_.between(1, 14)),
+            // A thousand idle polls take longer than the timeout here, so packets are resent.
+            .lazy_acks = weather_ != Weather::kClean && dice_.chance(0.2),
             .arp = dice_.chance(0.2)};
         Script script{.requests = dice_.between(1, 40),
                       .mtu = settings.mtu,

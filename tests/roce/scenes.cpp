@@ -71,6 +71,7 @@ void connect_to(Side &side, const Address &peer, uint32_t peer_qp, const Setting
                          .retry_cnt = settings.retry_cnt,
                          .rnr_retry = settings.rnr_retry,
                          .min_rnr_timer = settings.min_rnr_timer,
+                         .lazy_acks = settings.lazy_acks,
                          .qkey = RDMADEV_DEFAULT_QKEY};
     const Transport transport = transport_of(side);
     const auto move = [&](rdmadev_qp_state state, uint32_t ud, uint32_t uc, uint32_t rc_too) {
@@ -81,7 +82,7 @@ void connect_to(Side &side, const Address &peer, uint32_t peer_qp, const Setting
     move(RDMADEV_QPS_INIT, RDMADEV_QP_QKEY, RDMADEV_QP_ACCESS, 0);
     move(RDMADEV_QPS_RTR, 0,
          RDMADEV_QP_PATH | RDMADEV_QP_PATH_MTU | RDMADEV_QP_DEST_QP_NUM | RDMADEV_QP_RQ_PSN,
-         RDMADEV_QP_MAX_DEST_RD_ATOMIC | RDMADEV_QP_MIN_RNR_TIMER);
+         RDMADEV_QP_MAX_DEST_RD_ATOMIC | RDMADEV_QP_MIN_RNR_TIMER | RDMADEV_QP_LAZY_ACKS);
     if (goal == RDMADEV_QPS_RTR) {
         return;
     }

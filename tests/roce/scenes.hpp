@@ -65,6 +65,7 @@ struct Settings {
     uint8_t retry_cnt = 7;
     uint8_t rnr_retry = 7;
     uint8_t min_rnr_timer = 1;
+    bool lazy_acks = false;
     uint8_t traffic_class = 0;
     uint8_t hop_limit = 64;
     uint8_t priority = 0;
