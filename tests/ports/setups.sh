@@ -25,6 +25,9 @@ fi
 
 cd /run
 ln -s "$build" build
+# net_af_xdp never frees this handle.
+echo leak:xsk_umem__create >known-leaks
+export LSAN_OPTIONS=${LSAN_OPTIONS-}:suppressions=/run/known-leaks
 awk -v heading="## $heading" '/^## / { inside = $0 == heading }
     /^```/ { code = $0 == "```sh"; next }
     inside && code' "$page" >commands
