@@ -4,6 +4,7 @@
 #include <rdmadev.h>
 
 #include <fmt/core.h>
+#include <rte_alarm.h>
 #include <rte_devargs.h>
 #include <rte_errno.h>
 #include <rte_eth_ring.h>
@@ -12,6 +13,7 @@
 #include <rte_mbuf_pool_ops.h>
 
 #include <algorithm>
+#include <atomic>
 #include <ranges>
 #include <stdexcept>
 #include <string>
@@ -106,6 +108,28 @@ private:
     int type_ = rte_log_register("pmd.net.memif");
     int level_ = rte_log_get_level(type_);
 };
+
+/// A memif frees its rings when it is stopped, and on EAL's interrupt thread when its peer leaves.
+/// The two at once would free them twice, so it is stopped on that thread.
+void stop_port(uint16_t port_id) noexcept
+{
+    struct Errand {
+        std::atomic<uint16_t> port_id;
+        std::atomic<bool> done;
+    } errand{};
+    errand.port_id.store(port_id, std::memory_order_release);
+    const auto stop = [](void *argument) {
+        auto &own = *static_cast<Errand *>(argument);
+        rte_eth_dev_stop(own.port_id.load(std::memory_order_acquire));
+        own.done.store(true, std::memory_order_release);
+    };
+    if (!is_memif(port_id) || rte_eal_alarm_set(1, stop, &errand) < 0) {
+        stop(&errand);
+    }
+    while (!errand.done.load(std::memory_order_acquire)) {
+        std::this_thread::sleep_for(std::chrono::milliseconds{1});
+    }
+}
 
 bool is_memif_client(uint16_t port_id)
 {
@@ -230,7 +254,7 @@ void StartedPort::start(std::chrono::milliseconds patience) const
             return;
         } else {
             // A server that has not started, or has a client, hangs up. Nothing tells us that.
-            rte_eth_dev_stop(id_);
+            stop_port(id_);
             handshake *= 2;
         }
         result = rte_eth_dev_start(id_);
@@ -244,7 +268,7 @@ void StartedPort::start(std::chrono::milliseconds patience) const
 
 StartedPort::~StartedPort()
 {
-    rte_eth_dev_stop(id_);
+    stop_port(id_);
 }
 
 RingPair::RingPair(unsigned slots, uint16_t queues)
