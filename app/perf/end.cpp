@@ -38,6 +38,7 @@ End::End(Station &station, Crew &crew, const Case &c, Role role, uint32_t mtu)
       conn_(rdmadev_conn_param_default()), links_(c.connections())
 {
     conn_.timeout = c.timeout;
+    conn_.lazy_acks = c.lazy_acks;
     if (c.initiates(role)) {
         local_.emplace(station.pd(), c);
     }

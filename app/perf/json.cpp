@@ -42,6 +42,9 @@ Json result_object(const Result &result, Role role)
         object["connect_seconds"] = figures.connect_seconds;
         object["bytes_per_qp"] = result.bytes_per_qp;
     }
+    if (!c.is_bare() && c.is_reliable()) {
+        object["acks"] = c.lazy_acks ? "lazy" : "eager";
+    }
     object["bidirectional"] = c.bidirectional;
     object["srq"] = c.srq;
     object["lcores"] = std::min(c.lcores(role), c.busy_qps);

@@ -256,6 +256,7 @@ Case make_case(const Test &test, uint32_t size, const Options &options, const Te
            .transport = test.verb == Verb::kNone ? RDMADEV_QPT_RC : options.transport,
            .srq = options.srq && test.verb != Verb::kNone,
            .bidirectional = options.bidirectional,
+           .lazy_acks = options.lazy_acks && test.verb != Verb::kNone,
            .verify = options.verify};
     if (c.transport == RDMADEV_QPT_UD && size > terms.mtu) {
         throw std::invalid_argument(fmt::format(
@@ -351,6 +352,9 @@ std::vector<uint32_t> parse_sizes(std::string_view text)
 
 std::vector<Case> make_plan(const Options &options, const Terms &terms)
 {
+    if (options.lazy_acks && options.transport != RDMADEV_QPT_RC) {
+        throw std::invalid_argument("--acks lazy is for RC, since UC and UD have no ACKs");
+    }
     const std::vector<Test> tests = tests_for(options, terms);
     const bool only_atomics =
         std::ranges::all_of(tests, [](const Test &test) { return test.verb == Verb::kAtomic; });

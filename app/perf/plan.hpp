@@ -74,6 +74,7 @@ struct Options {
     rdmadev_qp_type transport = RDMADEV_QPT_RC;
     bool srq = false;
     bool bidirectional = false;
+    bool lazy_acks = false;
     std::optional<uint32_t> depth;
     std::optional<uint32_t> burst;
     std::optional<uint32_t> signal_every;
@@ -113,6 +114,7 @@ struct Case {
     rdmadev_qp_type transport;
     bool srq;
     bool bidirectional;
+    bool lazy_acks;
     uint32_t qps;
     /// The first so many carry the traffic.
     uint32_t busy_qps;

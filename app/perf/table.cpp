@@ -76,10 +76,11 @@ std::string describe_ends(const Setup &setup)
 std::string describe_qps(const Result &result)
 {
     const Case &c = result.settings;
-    return fmt::format("Connected {} {} QP{}{} in {} ms, with {} bytes of memory each.{}\n", c.qps,
-                       rdmadev_qp_type_name(c.transport), c.qps == 1 ? "" : "s",
+    return fmt::format("Connected {} {} QP{}{} in {} ms, with {} bytes of memory each.{}{}\n",
+                       c.qps, rdmadev_qp_type_name(c.transport), c.qps == 1 ? "" : "s",
                        c.srq ? " with shared receives" : "",
                        figure(1e3 * result.figures.connect_seconds), result.bytes_per_qp,
+                       c.lazy_acks ? " ACKs are lazy." : "",
                        c.bidirectional ? " Rates are the sum of both directions." : "");
 }
 

@@ -48,6 +48,9 @@ test_transports() {
     verified "bare,$bandwidth" -b -s 7,5000 -q 2 -n 100
     each '.bidirectional and .messages == 400'
 
+    verified "$verbs" --acks Lazy -s 7,5000 -q 2 -n 40
+    each '.acks == "lazy" and .messages == 80'
+
     # What is lost is counted apart, and a lost ping is given up.
     local type
     for type in UC UD; do
@@ -207,6 +210,7 @@ test_arguments() {
     refuses 2 '--qps times --depth' write_bw --qps 4k --depth 4k
     refuses 2 'read_bw cannot run over UC' read_bw -c UC
     refuses 2 'write_lat cannot run over UD' write_lat -c UD
+    refuses 2 '--acks lazy is for RC' send_bw -c UC --acks lazy
     refuses 2 'not one of: rc, uc, ud' -c XRC
     refuses 2 'more than the MTU, 4096' send_bw -c UD -s 4097
     refuses 2 'more than the MTU, 1024' send_bw -c UD -s 1025 -m 1024
