@@ -26,7 +26,7 @@ struct Attribute {
     const char *name;
 };
 
-constexpr std::array<Attribute, 15> kAttributes{{
+constexpr std::array<Attribute, 16> kAttributes{{
     {RDMADEV_QP_CUR_STATE, "CUR_STATE"},
     {RDMADEV_QP_NOTIFY_SQ_DRAINED, "NOTIFY_SQ_DRAINED"},
     {RDMADEV_QP_ACCESS, "ACCESS"},
@@ -42,6 +42,7 @@ constexpr std::array<Attribute, 15> kAttributes{{
     {RDMADEV_QP_SQ_PSN, "SQ_PSN"},
     {RDMADEV_QP_MAX_DEST_RD_ATOMIC, "MAX_DEST_RD_ATOMIC"},
     {RDMADEV_QP_DEST_QP_NUM, "DEST_QP_NUM"},
+    {RDMADEV_QP_LAZY_ACKS, "LAZY_ACKS"},
 }};
 
 struct Move {
@@ -104,6 +105,10 @@ std::vector<Move> legal_moves(rdmadev_qp_type type)
         }
     }
     for (auto &move : moves) {
+        if (type == RDMADEV_QPT_RC &&
+            ((move.needs | move.may_set) & RDMADEV_QP_MIN_RNR_TIMER) != 0) {
+            move.may_set |= RDMADEV_QP_LAZY_ACKS;
+        }
         move.needs = for_type(type, move.needs);
         move.may_set = for_type(type, move.may_set);
     }
@@ -187,7 +192,7 @@ protected:
                 EXPECT_TRUE(refused(result, EINVAL, name));
             }
         }
-        EXPECT_TRUE(refused(attempt(side, move, least | (1U << 30U)), EINVAL));
+        EXPECT_TRUE(refused(attempt(side, move, least | (1U << 29U)), EINVAL));
     }
 };
 RUN_ON(States, set_ups());
