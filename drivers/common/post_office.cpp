@@ -5,15 +5,15 @@
 
 namespace rdmadev::soft {
 
-bool PostOffice::Box::put(const Letter &letter)
+PostOffice::Result PostOffice::Box::put(const Letter &letter)
 {
     constexpr size_t kMaxLetters = 1U << 15U;
     if (worker == nullptr || letters.size() == kMaxLetters) {
-        return false;
+        return worker == nullptr ? Result::absent : Result::full;
     }
     letters.push_back(letter);
     worker->alert();
-    return true;
+    return Result::sent;
 }
 
 void PostOffice::open(Worker &worker)
@@ -28,10 +28,10 @@ void PostOffice::close(const Worker &worker)
     boxes_[worker.index()] = {};
 }
 
-bool PostOffice::send(uint32_t index, const Letter &letter)
+PostOffice::Result PostOffice::send(uint32_t index, const Letter &letter)
 {
     const std::scoped_lock lock{mutex_};
-    return index < boxes_.size() && boxes_[index].put(letter);
+    return index < boxes_.size() ? boxes_[index].put(letter) : Result::absent;
 }
 
 void PostOffice::send_to_all(const Letter &letter, const Worker *but)

@@ -24,8 +24,8 @@ public:
     /// Its letters are lost.
     void close(const Worker &worker);
 
-    /// False if that worker is absent, or has too many waiting.
-    bool send(uint32_t index, const Letter &letter);
+    enum class Result : uint8_t { sent, absent, full };
+    Result send(uint32_t index, const Letter &letter);
     void send_to_all(const Letter &letter, const Worker *but = nullptr);
 
     /// Has every engine look for news, as a letter does. It cannot fail.
@@ -35,7 +35,7 @@ public:
 
 private:
     struct Box {
-        bool put(const Letter &letter);
+        Result put(const Letter &letter);
 
         Worker *worker = nullptr;
         std::vector<Letter> letters;

@@ -300,7 +300,7 @@ void QueuePair::fail_request(Fault fault, bool uses_receive) noexcept
     enter_error();
 }
 
-void QueuePair::establish() noexcept
+void QueuePair::note_first_request() noexcept
 {
     established_ = true;
     if (state() == RDMADEV_QPS_RTR) {

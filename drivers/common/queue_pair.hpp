@@ -112,13 +112,8 @@ public:
         return fault;
     }
 
-    /// Call for each request from the peer.
-    void note_request() noexcept
-    {
-        if (!established_) [[unlikely]] {
-            establish();
-        }
-    }
+    [[nodiscard]] bool has_had_request() const noexcept { return established_; }
+    void note_first_request() noexcept;
 
     /// The number of its connection, if the connection manager has it, and otherwise 0.
     [[nodiscard]] uint32_t connection() const noexcept { return connection_; }
@@ -159,7 +154,7 @@ private:
     bool borrow_receive() noexcept;
     void enter_reset() noexcept;
     void leave_sqe();
-    void establish() noexcept;
+
     void raise(rdmadev_event_type type) noexcept;
     rdmadev_event take_event() noexcept;
     Delivery deliver() noexcept;

@@ -73,8 +73,9 @@ void ConnectedQp::disconnect() noexcept
     set_receiving(false);
 }
 
-void ConnectedQp::answer_burst() noexcept
+void ConnectedQp::answer() noexcept
 {
+    responder_.release_ack();
     if (responder_.owes_anything() && !responder_.owes_responses()) {
         responder_.transmit(1);
     }

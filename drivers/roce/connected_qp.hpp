@@ -41,14 +41,9 @@ public:
         }
     }
 
-    void release_ack() noexcept
-    {
-        responder_.release_ack();
-        answer_burst();
-    }
-
-    /// An ACK leaves at once, so that it never waits behind other QPs' data. Responses take turns.
-    void answer_burst() noexcept;
+    /// An ACK, a lazy one too, leaves at once, so that it never waits behind other QPs' data.
+    /// Responses take turns.
+    void answer() noexcept;
 
 private:
     ConnectedQp(Worker &worker, const rdmadev_qp_init_attr &attr, soft::Arena arena);

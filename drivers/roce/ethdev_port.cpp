@@ -5,6 +5,7 @@
 #include "options.hpp"
 
 #include <fmt/format.h>
+#include <poll.h>
 #include <rte_alarm.h>
 #include <rte_cycles.h>
 #include <rte_ethdev.h>
@@ -206,7 +207,10 @@ public:
         }
         const int result = on ? rte_eth_dev_rx_intr_enable(port_, rx_queue_)
                               : rte_eth_dev_rx_intr_disable(port_, rx_queue_);
-        return result == 0 || result == -ENOTSUP; // Those of net_tap are always on.
+        // Those of net_tap are always on. It may hold back a packet whose edge has passed, until a
+        // signal has been handled, and then only the tick will do.
+        pollfd pending{.fd = interrupt_fd_, .events = POLLIN};
+        return result == 0 || (on && result == -ENOTSUP && poll(&pending, 1, 0) == 0);
     }
 
 private:

@@ -30,11 +30,11 @@ void Neighbours::Entry::tell_users() const noexcept
 
 void Neighbours::Entry::on_timer() noexcept
 {
-    if (users.empty()) {
+    const soft::Time now = table.environment_.now();
+    if (users.empty() && (mac || now >= last_used + kRefreshInterval)) {
         table.entries_.erase(IpAddress{ip});
         return;
     }
-    const soft::Time now = table.environment_.now();
     silent_from = std::min(silent_from, now + kPatience);
     if (watched && !mac && now >= silent_from && !std::exchange(silent, true)) {
         tell_users();
@@ -116,9 +116,15 @@ void NeighbourUser::join(Neighbours::Entry &entry) noexcept
 void NeighbourUser::leave() noexcept
 {
     hook_.unlink();
-    // A watched one stays until its timer is due, for a server that makes a handle for each reply.
-    if (Neighbours::Entry *entry = std::exchange(entry_, nullptr);
-        entry != nullptr && entry->users.empty() && !(entry->watched && entry->mac)) {
+    Neighbours::Entry *entry = std::exchange(entry_, nullptr);
+    if (entry == nullptr || !entry->users.empty()) {
+        return;
+    }
+    // What a watched one has found out is kept for a while, for a server that makes a handle for
+    // each reply.
+    if (entry->watched && (entry->mac || entry->silent)) {
+        entry->last_used = entry->table.environment_.now();
+    } else {
         entry->table.entries_.erase(IpAddress{entry->ip});
     }
 }

@@ -25,6 +25,7 @@ public:
         soft::List<NeighbourUser> users;
         soft::Time interval; ///< Until the next request, while there is no answer.
         soft::Time quiet_until{};
+        soft::Time last_used{};
         soft::Time silent_from = soft::kNever;
         /// An unreliable sender uses it. That gets no timeouts, so the table itself must find out
         /// that a host is absent or has changed.

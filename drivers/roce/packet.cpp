@@ -74,7 +74,13 @@ FrameFilter::Verdict FrameFilter::classify_as(const Frame &frame,
 {
     constexpr Offsets kAt = kIpv6 ? kOverIpv6 : kOverIpv4;
     const auto ip = frame.network;
-    if (ip.size() < kAt.udp + 4 || load16(&ip[kAt.udp + 2]) != kUdpPort ||
+    if (ip.size() < kAt.udp) {
+        return Verdict::other;
+    }
+    // IPv4 options move the UDP header, and only a first fragment has one.
+    const size_t udp = kIpv6 ? kAt.udp : std::to_integer<size_t>(ip[0] & std::byte{0xf}) * 4;
+    if (ip.size() < udp + 4 || load16(&ip[udp + 2]) != kUdpPort ||
+        (!kIpv6 && (load16(&ip[6]) & RTE_IPV4_HDR_OFFSET_MASK) != 0) ||
         ip[kAt.protocol] != std::byte{IPPROTO_UDP} ||
         !std::ranges::equal(ip.subspan(kAt.destination, kAt.udp - kAt.destination),
                             self_.ip.bytes())) {

@@ -28,7 +28,7 @@ void Receiver::read(std::span<rte_mbuf *> frames, rte_mbuf **&others) noexcept
     }
     soft::free_mbufs(has_gaps_ ? hand_off(frames) : frames);
     while (!owing_.empty()) {
-        owing_.pop_front()->answer_burst();
+        owing_.pop_front()->answer();
     }
 }
 
@@ -98,17 +98,20 @@ rdmadev_roce_packet *Receiver::take_unusual(rte_mbuf *&mbuf, rdmadev_roce_packet
         take_other(mbuf, frame);
         return next;
     }
-    const uint32_t qp_num = peek(*next, is_ipv6_).dest_qp();
-    if (qp_num == kManagementQp) {
-        const rdmadev_roce_packet raw = *next;
-        next = dispatch(next); // A disconnection must not overtake the data before it.
-        take_management(*frame, raw);
-        return next;
-    }
-    if (Extension *owner = worker_.switchboard().find(qp_num / config_.numbers_per_worker());
+    const Packet packet = peek(*next, is_ipv6_);
+    const bool for_manager = packet.dest_qp() == kManagementQp;
+    if (Extension *owner = for_manager ? owner_of_message(packet)
+                                       : worker_.switchboard().find(packet.dest_qp() /
+                                                                    config_.numbers_per_worker());
         owner != nullptr && &owner->worker != &worker_) {
         misplaced_[misplaced_count_++] = {std::exchange(mbuf, nullptr), owner};
         has_gaps_ = true;
+        return next;
+    }
+    if (for_manager) {
+        const rdmadev_roce_packet raw = *next;
+        next = dispatch(next); // A disconnection must not overtake the data before it.
+        take_management(*frame, raw);
         return next;
     }
     return mbuf->nb_segs != 1 || next->length >= kLongPacket ? dispatch(next + 1) : next + 1;
@@ -129,6 +132,14 @@ void Receiver::take_other(rte_mbuf *&mbuf, const std::optional<Frame> &frame) no
     }
 }
 
+Extension *Receiver::owner_of_message(const Packet &packet) const noexcept
+{
+    const auto datagram = Datagram::parse(packet);
+    const auto index =
+        datagram ? worker_.connection_manager().follows_data_to(datagram->payload) : std::nullopt;
+    return index ? worker_.switchboard().find(*index) : nullptr;
+}
+
 void Receiver::take_management(const Frame &frame, rdmadev_roce_packet raw) noexcept
 {
     rdmadev_roce_icrc(&raw, 1);
@@ -140,10 +151,14 @@ void Receiver::take_management(const Frame &frame, rdmadev_roce_packet raw) noex
     const Packet packet{raw};
     const auto datagram = Datagram::parse(packet);
     const IpAddress sender{origin.gid};
+    // The answer goes back to both addresses, and one for our own IP address stays in the device.
+    const bool answerable = sender == config_.self.ip
+                                ? rte_is_same_ether_addr(&frame.from, &config_.self.mac) != 0
+                                : sender.is_unicast() && sender.is_ipv4() != is_ipv6_ &&
+                                      rte_is_valid_assigned_ether_addr(&frame.from) != 0;
     if (packet.icrc() != raw.icrc) {
         counters_.rx_icrc_errors.add();
-    } else if (!datagram || packet.qkey() != kManagementQkey || !sender.is_unicast() ||
-               sender.is_ipv4() == is_ipv6_ || rte_is_valid_assigned_ether_addr(&frame.from) == 0) {
+    } else if (!datagram || packet.qkey() != kManagementQkey || !answerable) {
         counters_.cm_rx_dropped.add();
     } else {
         worker_.connection_manager().receive(origin, datagram->payload);

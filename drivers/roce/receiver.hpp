@@ -26,7 +26,7 @@ public:
     void release_acks() noexcept
     {
         while (holds_acks()) {
-            holding_.pop_front()->release_ack();
+            holding_.pop_front()->answer();
         }
     }
 
@@ -49,6 +49,8 @@ private:
     /// It lasts until the next call.
     std::optional<Frame> open_frame(const rte_mbuf &mbuf) noexcept;
     void take_other(rte_mbuf *&mbuf, const std::optional<Frame> &frame) noexcept;
+    /// Null if the connection manager can route it for itself.
+    [[nodiscard]] Extension *owner_of_message(const Packet &packet) const noexcept;
     void take_management(const Frame &frame, rdmadev_roce_packet raw) noexcept;
     [[gnu::cold]] std::span<rte_mbuf *> hand_off(std::span<rte_mbuf *> frames) noexcept;
 

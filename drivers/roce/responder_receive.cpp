@@ -257,7 +257,11 @@ const rdmadev_roce_packet *Responder::receive(Packets packets) noexcept
     if (reply_ == Reply::fatal_nak || qp_.state() == RDMADEV_QPS_ERR) [[unlikely]] {
         return packets.data() + 1;
     }
-    qp_.note_request();
+    // A late packet of an earlier connection is no sign that this one is up.
+    if (!qp_.has_had_request() && (Packet{packets.front()}.psn() == expected_ || !reliable_))
+        [[unlikely]] {
+        qp_.note_first_request();
+    }
     return (this->*kHandlers[static_cast<size_t>(opcode)])(reliable_ ? packets
                                                                      : resynchronise(packets));
 }

@@ -96,7 +96,7 @@ void Worker::inject_loss(const rdmadev_loss &loss)
 void Worker::on_link_up() noexcept
 {
     neighbours_.ask_again();
-    if (index() == 0) {
+    if (index() == 0 || switchboard_.find(0) == nullptr) {
         host_.join_group();
     }
 }

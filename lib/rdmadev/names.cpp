@@ -54,10 +54,10 @@ constexpr StatusText describe(rdmadev_wc_status status)
                 "The peer could not carry out a valid request: check the lkey, bounds "
                 "and rights of its receive buffer."};
     case RDMADEV_WC_RETRY_EXC_ERR:
-        return {
-            "RETRY_EXC_ERR",
-            "The peer did not answer: check that it is connected and being polled, its address, "
-            "QP number and PSN, the link and its MTU, and the arp_ and rx_ counters."};
+        return {"RETRY_EXC_ERR",
+                "The peer did not answer: check that it is still running, connected and being "
+                "polled, its address, "
+                "QP number and PSN, the link and its MTU, and the arp_ and rx_ counters."};
     case RDMADEV_WC_RNR_RETRY_EXC_ERR:
         return {"RNR_RETRY_EXC_ERR",
                 "The peer had no receive posted: check that it posts them ahead "

@@ -53,13 +53,13 @@ Directory::History Directory::recall(const PeerNumber &id, std::optional<uint32_
     if (const auto found = attempts_.find(id); found != attempts_.end()) {
         const Attempt &attempt = found->second;
         if (attempt.forget_at != kNever || attempt.withdrawn) {
-            return {Stage::over, 0, attempt.answer ? std::optional{*attempt.answer} : std::nullopt};
+            return {Stage::over, attempt.answer ? std::optional{*attempt.answer} : std::nullopt};
         }
-        return {attempt.request ? Stage::unanswered : Stage::accepted, attempt.connection};
+        return {attempt.request ? Stage::unanswered : Stage::accepted};
     }
     const auto bound = qp_num ? remote_qps_.find({id.peer, *qp_num}) : remote_qps_.end();
     return bound != remote_qps_.end() && bound->second.remote_id == id.number
-               ? History{Stage::accepted, bound->second.connection}
+               ? History{Stage::accepted}
                : History{};
 }
 
@@ -104,15 +104,29 @@ void Directory::establish(const PeerNumber &id, uint32_t qp_num) noexcept
     const auto attempt = attempts_.find(id);
     const auto bound = remote_qps_.find({id.peer, qp_num});
     if (attempt != attempts_.end() && attempt->second.forget_at == kNever &&
-        bound != remote_qps_.end() && bound->second.remote_id == id.number) {
+        bound != remote_qps_.end() && bound->second.connection == attempt->second.connection) {
         attempts_.erase(attempt);
     }
 }
 
-void Directory::finish(const PeerNumber &id, const Message *answer, Time now) noexcept
+void Directory::finish(const Request &request, const Message *answer, Time now) noexcept
 {
     const std::scoped_lock lock{mutex_};
-    start_timewait(id, answer, now);
+    const PeerNumber id = request.id();
+    if (const auto found = attempts_.find(id);
+        found == attempts_.end() || found->second.request.get() == &request) {
+        start_timewait(id, answer, now);
+    }
+}
+
+void Directory::finish(const PeerNumber &id, uint32_t connection, const Message *answer,
+                       Time now) noexcept
+{
+    const std::scoped_lock lock{mutex_};
+    if (const auto found = attempts_.find(id);
+        found == attempts_.end() || found->second.connection == connection) {
+        start_timewait(id, answer, now);
+    }
 }
 
 void Directory::start_timewait(const PeerNumber &id, const Message *answer, Time now) noexcept

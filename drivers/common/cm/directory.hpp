@@ -42,7 +42,7 @@ public:
     struct History {
         enum class Stage : uint8_t { unknown, unanswered, accepted, over };
         Stage stage = Stage::unknown;
-        uint32_t connection = 0;       ///< If it was accepted.
+
         std::optional<Message> answer; ///< To be repeated, if it is over.
     };
 
@@ -70,8 +70,11 @@ public:
     bool accept(const PeerNumber &id, uint32_t connection) noexcept;
     /// From now on, copies of the request are known by their QP number.
     void establish(const PeerNumber &id, uint32_t qp_num) noexcept;
-    /// Starts its timewait, and frees the request if it is still there.
-    void finish(const PeerNumber &id, const Message *answer, Time now) noexcept;
+    /// These start the timewait of a request, which is freed if it was kept, and of a connection.
+    /// If the peer has used the id again meanwhile, that later request is left alone.
+    void finish(const Request &request, const Message *answer, Time now) noexcept;
+    void finish(const PeerNumber &id, uint32_t connection, const Message *answer,
+                Time now) noexcept;
 
     /// Notes whose peer a remote QP is. Gives the connection that it was before, or 0.
     uint32_t bind(const PeerNumber &qp, uint32_t remote_id, uint32_t connection) noexcept;

@@ -274,7 +274,8 @@ void Manager::give_up(Connection &connection, Reason reason, rdmadev_cm_cause ca
         refusal.set(reject::kGuid, guid_);
     }
     if (stage == Stage::accepting) {
-        directory_.finish(connection.peer(connection.remote_id), &refusal, transport_.now());
+        directory_.finish(connection.peer(connection.remote_id), connection.number, &refusal,
+                          transport_.now());
     }
     if (stage != Stage::looking_up && (stage != Stage::requesting || connection.exchange->sent)) {
         send(connection.path, refusal);
@@ -296,7 +297,8 @@ void Manager::close(Connection &connection, rdmadev_cm_cause cause, const Messag
         connection.qp->enter_error();
     }
     if (connection.is_server) {
-        directory_.finish(connection.peer(connection.remote_id), nullptr, transport_.now());
+        directory_.finish(connection.peer(connection.remote_id), connection.number, nullptr,
+                          transport_.now());
     }
     directory_.unbind(connection.peer(connection.remote_qp_num), connection.number);
     connection.exchange.reset();

@@ -41,6 +41,11 @@ public:
     /// @p origin leads back to the sender, by the MAC address that the message came from.
     void receive(const rdmadev_path &origin, std::span<const std::byte> bytes) noexcept;
 
+    /// For a message that must not overtake its connection's data: the index of the worker that it
+    /// is for.
+    [[nodiscard]] std::optional<uint32_t>
+    follows_data_to(std::span<const std::byte> bytes) const noexcept;
+
     [[nodiscard]] bool has_output() const noexcept { return !answers_.empty() || !due_.empty(); }
     /// Sends up to @p limit messages.
     void transmit(uint32_t limit) noexcept;
@@ -151,7 +156,7 @@ private:
 
     // In manager_receive.cpp.
     void route(const rdmadev_path &origin, const Message &message) noexcept;
-    /// False if @p worker is this one, or is gone.
+    /// False if @p worker is this one, or is gone. If it has too many letters, the message is lost.
     bool forward(uint32_t worker, const rdmadev_path &origin, const Message &message);
     void on_request(const rdmadev_path &origin, const Message &message);
     /// Deals with a copy of an earlier one, and says whether it was.

@@ -14,11 +14,16 @@ constexpr uint32_t kHopLimit = 64;
 constexpr uint32_t kMaxCmRetries = 15;
 /// 4.096 us * 2^20, as Linux asks for. A passive peer repeats its reply at this interval.
 constexpr uint32_t kLongestCmTimeout = 20;
-constexpr uint32_t kNoFailover = 1;
 
-rdmadev_path path_to(const rdmadev_address &peer, const core::CmParam &param) noexcept
+/// With a flow label, both ends' data and messages take one way through switches and RSS, so that
+/// a DREQ stays behind the data.
+rdmadev_path path_to(const rdmadev_address &peer, const core::CmParam &param)
 {
-    return {.gid = peer.gid, .traffic_class = param.traffic_class, .priority = param.priority};
+    constexpr uint32_t kFlowLabels = 0xfffff;
+    return {.gid = peer.gid,
+            .traffic_class = param.traffic_class,
+            .priority = param.priority,
+            .flow_label = core::unpredictable() % kFlowLabels + 1};
 }
 
 /// What this end would like, before it has heard the peer.
@@ -145,6 +150,7 @@ void Manager::connect(core::Qp &qp, const rdmadev_address &peer, const core::CmP
         message.set(request::kLocalGid, std::as_bytes(std::span{worker_.device().info().gid.raw}));
         message.set(request::kRemoteGid, std::as_bytes(std::span{peer.gid.raw}));
         const rdmadev_path whole = transport_.with_defaults(connection->path);
+        message.set(request::kFlowLabel, whole.flow_label);
         message.set(request::kTrafficClass, whole.traffic_class);
         message.set(request::kServiceLevel, whole.priority);
         message.set(request::kHopLimit, kHopLimit);
@@ -207,7 +213,7 @@ void Manager::accept_connection(const Request &request, QueuePair &qp, const cor
     connection->remote_qp_num = attr.dest_qp_num;
     Message reply = asked.answer(Kind::reply, directory_.disguise(connection->number));
     make_offer(reply, reply::kOffer, qp, attr);
-    reply.set(reply::kFailover, kNoFailover);
+
     reply.set_private_data(param.private_data);
     begin_exchange(*connection, reply);
     core::bring_up(qp, attr);
@@ -253,7 +259,7 @@ bool Manager::settle(const Notice &notice) noexcept
         const auto &request = static_cast<const Request &>(*notice.event.request);
         const bool withdrawn = directory_.is_withdrawn(request);
         if (withdrawn) {
-            directory_.finish(request.id(), nullptr, transport_.now());
+            directory_.finish(request, nullptr, transport_.now());
         }
         return !withdrawn;
     }

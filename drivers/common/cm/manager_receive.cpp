@@ -23,14 +23,28 @@ void Manager::receive(const rdmadev_path &origin, std::span<const std::byte> byt
     }
 }
 
+std::optional<uint32_t> Manager::follows_data_to(std::span<const std::byte> bytes) const noexcept
+{
+    const auto message = Message::parse(bytes);
+    return message && message->kind() == Kind::disconnect
+               ? std::optional{directory_.disguise(message->get(kRemoteId)) >>
+                               Directory::kWorkerShift}
+               : std::nullopt;
+}
+
 // NOLINTBEGIN(misc-no-recursion): a letter runs later, on another worker.
 
 bool Manager::forward(uint32_t worker, const rdmadev_path &origin, const Message &message)
 {
-    return worker != worker_.index() &&
-           worker_.soft_device().post_office().send(worker, [origin, message](Worker &other) {
-               static_cast<Manager &>(other.connection_manager()).route(origin, message);
-           });
+    if (worker == worker_.index()) {
+        return false;
+    }
+    const PostOffice::Result result =
+        worker_.soft_device().post_office().send(worker, [origin, message](Worker &other) {
+            static_cast<Manager &>(other.connection_manager()).route(origin, message);
+        });
+    worker_.counters().cm_rx_dropped.add(result == PostOffice::Result::full ? 1 : 0);
+    return result != PostOffice::Result::absent;
 }
 
 void Manager::route(const rdmadev_path &origin, const Message &message) noexcept
@@ -99,7 +113,7 @@ bool Manager::is_repeated(const Request &request)
 void Manager::conclude(const Request &request, const Message &answer) noexcept
 {
     send(request.origin, answer);
-    directory_.finish(request.id(), &answer, transport_.now());
+    directory_.finish(request, &answer, transport_.now());
 }
 
 void Manager::on_request(const rdmadev_path &origin, const Message &message)

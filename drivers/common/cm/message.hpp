@@ -76,7 +76,7 @@ inline constexpr Field kAckTimeout{95, 5};
 
 namespace reply {
 inline constexpr Offer kOffer{{28, 64}, {12, 24}, {20, 24}, {24, 8}, {25, 8}, {27, 3}, {27, 1, 3}};
-inline constexpr Field kFailover{26, 2, 5};
+
 } // namespace reply
 
 namespace reject {

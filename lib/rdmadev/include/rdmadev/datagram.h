@@ -7,9 +7,9 @@
  * Unreliable datagrams (UD), and the address handles that they are sent to.
  *
  * A send succeeds once its packet is built, and has left when rdmadev_worker_poll() returns 0 or
- * the worker is armed, unless the port is refusing packets. A datagram is dropped and counted if it
- * finds no receive, does not fit the next one, or has the wrong Q_Key, so no sender can harm a UD
- * QP.
+ * the worker is armed, unless the port is refusing packets or another worker has to send it. A
+ * datagram is dropped and counted if it finds no receive, does not fit the next one, or has the
+ * wrong Q_Key, so no sender can harm a UD QP.
  */
 
 #include <rdmadev/device.h>
