@@ -16,6 +16,8 @@ namespace {
 
 /// Packets on their way. Any port's queues hold this many, so none is lost.
 constexpr uint32_t kWindow = 512;
+/// Enough for the headers of IPv4 without a tag.
+constexpr size_t kShortHeaders = 72;
 constexpr uint32_t kPacketsPerCredit = kWindow / 4;
 
 // Numbers that no worker gives out, since its first is 0x10.
@@ -316,7 +318,11 @@ template <bool Verify> void Bare::build(std::span<rte_mbuf *> frames)
         mbuf->pkt_len = mbuf->data_len = static_cast<uint16_t>(shape.length());
         *input++ = {.ip = frame + ip, .length = shape.icrc_offset - ip};
         // The payload overwrites what is not header, and the RETH where there is none.
-        std::memcpy(frame, shape.headers.data(), shape.headers.size());
+        std::memcpy(frame, shape.headers.data(), kShortHeaders);
+        if (unlikely(bth + sizeof(Bth) + sizeof(Reth) > kShortHeaders)) {
+            std::memcpy(frame + kShortHeaders, &shape.headers[kShortHeaders],
+                        shape.headers.size() - kShortHeaders);
+        }
         reinterpret_cast<Bth *>(frame + bth)->psn = rte_cpu_to_be_32(at.psn & kPsnMask);
         reinterpret_cast<Reth *>(frame + bth + sizeof(Bth))->address =
             rte_cpu_to_be_64(sources[at.buffer].address());

@@ -22,6 +22,13 @@ template <class Word> [[gnu::always_inline]] inline void store(std::byte *to, Wo
     std::memcpy(to, &word, sizeof word);
 }
 
+/// Keeps the branch that this is in from becoming a conditional move, which would make all that
+/// depends on its result wait for its condition.
+[[gnu::always_inline]] inline void keep_as_branch() noexcept
+{
+    asm volatile(""); // NOLINT(hicpp-no-assembler)
+}
+
 /// Past this the C library uses "rep movsb", which is slow on some CPUs when its ends are as
 /// differently aligned as a payload and its buffer are.
 inline constexpr size_t kLongestLibcCopy = 2048;

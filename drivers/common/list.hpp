@@ -47,6 +47,17 @@ public:
     [[nodiscard]] T *front() const noexcept { return ends_.next_->owner_; }
     [[nodiscard]] T *back() const noexcept { return ends_.previous_->owner_; }
 
+    /// Null if there is none. It is worked out from @p first, the front's hook, and so costs no
+    /// look at that object.
+    [[nodiscard]] T *second(const ListHook<T> &first) const noexcept
+    {
+        const ptrdiff_t offset = reinterpret_cast<const std::byte *>(&first) -
+                                 reinterpret_cast<const std::byte *>(first.owner_);
+        return first.next_ == &ends_
+                   ? nullptr
+                   : reinterpret_cast<T *>(reinterpret_cast<std::byte *>(first.next_) - offset);
+    }
+
     void push_back(ListHook<T> &hook) noexcept { hook.link_before(ends_); }
     void push_front(ListHook<T> &hook) noexcept { hook.link_before(*ends_.next_); }
 

@@ -10,6 +10,13 @@
 
 namespace rdmadev::soft {
 
+/// Whether freeing it is no more than putting it back into @p pool.
+inline bool is_plain(const rte_mbuf &mbuf, const rte_mempool *pool) noexcept
+{
+    return mbuf.pool == pool && mbuf.nb_segs == 1 && rte_mbuf_refcnt_read(&mbuf) == 1 &&
+           RTE_MBUF_DIRECT(&mbuf);
+}
+
 /// rte_pktmbuf_free_bulk(), at a third of the cost when all are plain mbufs of one pool.
 inline void free_mbufs(std::span<rte_mbuf *> mbufs) noexcept
 {
@@ -17,11 +24,8 @@ inline void free_mbufs(std::span<rte_mbuf *> mbufs) noexcept
         return;
     }
     rte_mempool *pool = mbufs.front()->pool;
-    const auto is_plain = [pool](const rte_mbuf *mbuf) {
-        return mbuf->pool == pool && mbuf->nb_segs == 1 && rte_mbuf_refcnt_read(mbuf) == 1 &&
-               RTE_MBUF_DIRECT(mbuf);
-    };
-    if (std::ranges::all_of(mbufs, is_plain)) {
+    if (std::ranges::all_of(mbufs,
+                            [pool](const rte_mbuf *mbuf) { return is_plain(*mbuf, pool); })) {
         rte_mempool_put_bulk(pool, reinterpret_cast<void **>(mbufs.data()),
                              static_cast<unsigned>(mbufs.size()));
     } else {

@@ -32,6 +32,13 @@ struct PlainCopy {
     }
 };
 
+/// The plain region that a run of like packets last wrote to. Such a region stays as it is until
+/// the step ends, so for the same key and right only the bounds need checking again.
+struct LastRegion {
+    uint64_t key = UINT64_MAX;
+    core::AddressRange range;
+};
+
 enum class KeyChange : uint8_t {
     done,
     refused, ///< Nothing has changed. The status is MW_BIND_ERR.
@@ -68,9 +75,13 @@ public:
 
     /// Checks all of @p range and copies into its first @p size bytes.
     [[gnu::always_inline]] bool write(KeyedRange range, uint32_t right, const std::byte *from,
-                                      uint32_t size) const noexcept
+                                      uint32_t size, LastRegion &last) const noexcept
     {
-        if (is_plain(range, right)) [[likely]] {
+        if (range.key != last.key) [[unlikely]] {
+            const Region *region = find_plain(range.key, right);
+            last = region != nullptr ? LastRegion{range.key, region->range} : LastRegion{};
+        }
+        if (range.key == last.key && last.range.contains(range.address, range.length)) [[likely]] {
             copy_bytes(core::bytes_at(range.address), from, size);
             return true;
         }
@@ -96,15 +107,17 @@ public:
 
     template <class SegmentAt>
     [[gnu::always_inline]] bool scatter(SegmentAt segment_at, SegmentCursor &cursor,
-                                        uint32_t offset, const std::byte *from,
-                                        uint32_t size) const noexcept
+                                        uint32_t offset, const std::byte *from, uint32_t size,
+                                        LastRegion &last) const noexcept
     {
         if (const auto range = within_first(segment_at, offset, size)) [[likely]] {
-            return write(*range, RDMADEV_ACCESS_LOCAL_WRITE, from, size);
+            return write(*range, RDMADEV_ACCESS_LOCAL_WRITE, from, size, last);
         }
         return for_each_part(segment_at, cursor, offset, size,
                              [this, from](KeyedRange range, uint32_t done, uint32_t part) {
-                                 return write(range, RDMADEV_ACCESS_LOCAL_WRITE, from + done, part);
+                                 LastRegion none;
+                                 return write(range, RDMADEV_ACCESS_LOCAL_WRITE, from + done, part,
+                                              none);
                              });
     }
 
@@ -131,11 +144,20 @@ public:
     [[nodiscard]] bool invalidate(uint32_t key) const noexcept;
 
 private:
+    [[nodiscard, gnu::always_inline]] const Region *find_plain(uint32_t key,
+                                                               uint32_t right) const noexcept
+    {
+        const Region *region = keys_.find(key);
+        return region != nullptr && region->plain_identity == (domain_identity_ | key) &&
+                       (region->rights & right) != 0
+                   ? region
+                   : nullptr;
+    }
+
     [[nodiscard, gnu::always_inline]] bool is_plain(KeyedRange range, uint32_t right) const noexcept
     {
-        const Region *region = keys_.find(range.key);
-        return region != nullptr && region->plain_identity == (domain_identity_ | range.key) &&
-               (region->rights & right) != 0 && region->range.contains(range.address, range.length);
+        const Region *region = find_plain(range.key, right);
+        return region != nullptr && region->range.contains(range.address, range.length);
     }
 
     /// The rest of the first segment, if these bytes lie within it. An empty message has no

@@ -22,9 +22,13 @@ public:
 
     [[nodiscard]] T *find(uint32_t num) const noexcept
     {
-        T *object = slots_[num & (slots_.size() - 1)];
+        T *object = guess(num);
         return object != nullptr && object->num() == num ? object : nullptr;
     }
+
+    /// What find() would check, which costs no look at the object.
+    [[nodiscard]] T *guess(uint32_t num) const noexcept { return slots_[num & mask_]; }
+    [[nodiscard]] uint32_t size() const noexcept { return count_; }
 
     /// Returns the number that the object's num() must give from now on.
     uint32_t insert(T &object)
@@ -61,12 +65,13 @@ public:
     }
 
 private:
-    T *&slot(uint32_t num) noexcept { return slots_[num & (slots_.size() - 1)]; }
+    T *&slot(uint32_t num) noexcept { return slots_[num & mask_]; }
 
     /// Numbers that differ in their low bits still do with one bit more.
     void grow()
     {
         const std::vector<T *> old = std::exchange(slots_, std::vector<T *>(slots_.size() * 2));
+        mask_ = mask_ * 2 + 1;
         for (T *object : old) {
             if (object != nullptr) {
                 slot(object->num()) = object;
@@ -74,7 +79,8 @@ private:
         }
     }
 
-    std::vector<T *> slots_ = std::vector<T *>(16);
+    uint32_t mask_ = 15;
+    std::vector<T *> slots_ = std::vector<T *>(mask_ + 1);
     uint32_t first_;
     uint32_t range_;
     uint32_t limit_;

@@ -83,9 +83,9 @@ SendQueue::write(SendRingWriter<> &writer, const rdmadev_send_wr &wr, uint32_t f
 }
 
 template <SendQueue::Layout kLayout, class Source>
-[[gnu::noinline]] const rdmadev_send_wr *SendQueue::post_run(const rdmadev_send_wr *wr,
-                                                             const rdmadev_send_wr *end,
-                                                             const Source &initial) noexcept
+[[gnu::always_inline]] inline const rdmadev_send_wr *
+SendQueue::post_alike(const rdmadev_send_wr *wr, const rdmadev_send_wr *end,
+                      const Source &initial) noexcept
 {
     Source source = initial; // Here, stores to the ring cannot alias it.
     const uint64_t form = core::form_of(*wr);
@@ -103,6 +103,23 @@ template <SendQueue::Layout kLayout, class Source>
     } while (++wr != end && core::form_of(*wr) == form && Source::suits(*wr));
     owner_.position = writer.position();
     return wr;
+}
+
+template <SendQueue::Layout kLayout, class Source>
+[[gnu::noinline]] const rdmadev_send_wr *SendQueue::post_many(const rdmadev_send_wr *wr,
+                                                              const rdmadev_send_wr *end,
+                                                              const Source &source) noexcept
+{
+    return post_alike<kLayout>(wr, end, source);
+}
+
+template <SendQueue::Layout kLayout, class Source>
+[[gnu::always_inline]] inline const rdmadev_send_wr *
+SendQueue::post_run(const rdmadev_send_wr *wr, const rdmadev_send_wr *end,
+                    const Source &source) noexcept
+{
+    return wr + 1 == end ? post_alike<kLayout>(wr, wr + 1, source)
+                         : post_many<kLayout>(wr, end, source);
 }
 
 bool SendQueue::post_one(const core::Qp &qp, const rdmadev_send_wr &wr,

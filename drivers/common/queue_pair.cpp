@@ -51,7 +51,7 @@ uint32_t QueuePair::post_send(std::span<const rdmadev_send_wr> requests) noexcep
     if (count != 0) {
         posting_counters().send_requests.add(count);
         engine_.order_with_other_side();
-        wake();
+        wake(count == 1);
     }
     return count;
 }
@@ -98,7 +98,7 @@ uint32_t QueuePair::post_recv(std::span<const rdmadev_recv_wr> requests) noexcep
     return count;
 }
 
-inline void QueuePair::wake() noexcept
+inline void QueuePair::wake(bool alone) noexcept
 {
     if (active_.load(std::memory_order_relaxed)) {
         return;
@@ -106,6 +106,7 @@ inline void QueuePair::wake() noexcept
     if (!engine_.threaded()) { // This thread can answer its own doorbell.
         posting_counters().doorbells.add();
         active_.store(true, std::memory_order_relaxed);
+        engine_.urgent_ = alone && engine_.ready_.empty();
         answer_doorbell();
     } else if (!active_.exchange(true, std::memory_order_acquire)) {
         // Acquire: the engine is done with next_rung_ by the time that it clears the flag.
@@ -120,7 +121,7 @@ bool QueuePair::borrow_receive() noexcept
         return false;
     }
     if (receives_.full()) {
-        receives_.deliver({recv_ring_, this, num(), counters().resp_cqe_error}, false);
+        deliver_receives(false);
         schedule_delivery(); // Which tells an owner that sleeps.
     }
     return !receives_.full() && static_cast<SharedQueue *>(srq())->lend_to(receives_);
@@ -154,9 +155,7 @@ Delivery QueuePair::deliver() noexcept
     const rdmadev_qp_state now = state();
     const bool flush = now == RDMADEV_QPS_ERR;
     const Delivery received =
-        flush || receives_.has_finished()
-            ? receives_.deliver({recv_ring_, this, num(), counters().resp_cqe_error}, flush)
-            : Delivery{};
+        flush || receives_.has_finished() ? deliver_receives(flush) : Delivery{};
     const Delivery sent =
         flushes_sends() || sends_.has_finished()
             ? sends_.deliver({send_ring_, this, num(), counters().req_cqe_error}, flushes_sends())

@@ -71,6 +71,24 @@ public:
 
     [[nodiscard]] bool flushes_sends() const noexcept { return state() >= RDMADEV_QPS_SQE; }
 
+    /// Starts to fetch the object into the cache, with half as much again for a transport's part.
+    void prefetch() const noexcept
+    {
+        for (size_t offset = 0; offset < sizeof(QueuePair) * 3 / 2 + kCacheLine;
+             offset += kCacheLine) {
+            __builtin_prefetch(reinterpret_cast<const std::byte *>(this) + offset);
+        }
+    }
+    void prefetch_requests() const noexcept
+    {
+        constexpr uint32_t kBlocks = 16;
+        const SendRing ring = sends_.ring();
+        for (uint32_t count = 0, position = sends_.started(); count < kBlocks; ++count) {
+            __builtin_prefetch(&ring[position]);
+            position = ring.after(position, 1);
+        }
+    }
+
     /// Asks for a turn.
     void schedule() noexcept
     {
@@ -83,6 +101,14 @@ public:
 
     /// Call after finishing requests in either queue.
     void schedule_delivery() noexcept { engine_.completing_.push_back(completing_hook_); }
+
+    /// The same for receives. An inline engine writes their completions at once.
+    void complete_receives() noexcept
+    {
+        if (engine_.threaded() || completing_hook_.linked() || deliver_receives(false).cq_full) {
+            schedule_delivery();
+        }
+    }
 
     /// Whether a request with a fence may start. @p fetching: a READ or an atomic is under way.
     [[nodiscard]] bool fence_is_open(const Request &request, bool fetching) const noexcept
@@ -143,7 +169,8 @@ private:
     void apply(const rdmadev_qp_attr &attr, uint32_t mask) final;
     void change_state(const rdmadev_qp_attr &attr, uint32_t mask);
     uint32_t post_datagrams(std::span<const rdmadev_send_wr> requests) noexcept;
-    void wake() noexcept;
+    /// @p alone: there is just one request to send.
+    void wake(bool alone = false) noexcept;
     void answer_doorbell() noexcept
     {
         watched_ = true;
@@ -158,6 +185,10 @@ private:
     void raise(rdmadev_event_type type) noexcept;
     rdmadev_event take_event() noexcept;
     Delivery deliver() noexcept;
+    [[gnu::always_inline]] Delivery deliver_receives(bool flush) noexcept
+    {
+        return receives_.deliver({recv_ring_, this, num(), counters().resp_cqe_error}, flush);
+    }
     bool may_linger() noexcept;
     /// False if more work has come meanwhile.
     bool try_to_idle() noexcept;

@@ -88,8 +88,9 @@ uint32_t RecvQueue::post(const core::Pd &pd, std::span<const rdmadev_recv_wr> re
     return count;
 }
 
-Delivery RecvQueue::deliver(Completer completer, bool flush) noexcept
+Delivery RecvQueue::deliver(const Completer &to, bool flush) noexcept
 {
+    const Completer completer{to.ring, to.qp, to.qp_num, to.errors}; // Where no store can alias it.
     const Slots slots = slots_;
     const uint32_t first = retired_.load(std::memory_order_relaxed);
     uint32_t count = first;

@@ -17,8 +17,8 @@ public:
     struct Message {
         uint32_t length;
         uint32_t immediate;
-        uint8_t opcode; ///< An rdmadev_wc_opcode.
-        uint8_t flags;  ///< Those of rdmadev_wc_flags.
+        uint16_t opcode; ///< An rdmadev_wc_opcode.
+        uint16_t flags;  ///< Those of rdmadev_wc_flags.
         uint32_t src_qp;
     };
 
@@ -71,7 +71,8 @@ public:
         [[nodiscard]] uint32_t capacity() const noexcept { return units_[1].segment.length; }
 
         [[gnu::always_inline]] Fault place(const MemoryAccess &memory, uint32_t offset,
-                                           const std::byte *from, uint32_t size) const noexcept
+                                           const std::byte *from, uint32_t size,
+                                           LastRegion &last) const noexcept
         {
             if (offset + size > capacity()) [[unlikely]] {
                 return Fault::receive_too_small;
@@ -80,19 +81,17 @@ public:
                 [units = units_ + queue_.slots_.first_segment](size_t number) -> const Segment & {
                 return units[number].segment;
             };
-            return memory.scatter(segment_at, queue_.cursor_, offset, from, size)
+            return memory.scatter(segment_at, queue_.cursor_, offset, from, size, last)
                        ? Fault::none
                        : Fault::receive_key;
         }
 
         [[gnu::always_inline]] void finish(const Message &message) const noexcept
         {
-            Message &kept = units_[1].message; // Field by field, so as to need no temporary.
-            kept.length = message.length;
-            kept.immediate = message.immediate;
-            kept.opcode = message.opcode;
-            kept.flags = message.flags;
-            kept.src_qp = message.src_qp;
+            // In two words, from which its completion can be read at once.
+            const auto words = std::bit_cast<std::array<uint64_t, 2>>(message);
+            store(reinterpret_cast<std::byte *>(&units_[1]), words[0]);
+            store(reinterpret_cast<std::byte *>(&units_[1]) + sizeof words[0], words[1]);
             ++queue_.finished_;
         }
 
@@ -113,7 +112,7 @@ public:
     void fail(rdmadev_wc_status status) noexcept { next_status_ = status; }
 
     /// Completes what has finished and, if @p flush, all the rest.
-    Delivery deliver(Completer completer, bool flush) noexcept;
+    Delivery deliver(const Completer &to, bool flush) noexcept;
     [[nodiscard]] bool has_finished() const noexcept
     {
         return finished_ != retired_.load(std::memory_order_relaxed);

@@ -81,8 +81,16 @@ private:
     /// Posts like requests of one buffer each, whose form is checked only once. Returns the first
     /// that it did not post.
     template <Layout kLayout, class Source>
+    const rdmadev_send_wr *post_alike(const rdmadev_send_wr *wr, const rdmadev_send_wr *end,
+                                      const Source &initial) noexcept;
+    /// The same, as a loop with the registers to itself.
+    template <Layout kLayout, class Source>
+    const rdmadev_send_wr *post_many(const rdmadev_send_wr *wr, const rdmadev_send_wr *end,
+                                     const Source &source) noexcept;
+    /// The same, which for a run of one is no loop at all.
+    template <Layout kLayout, class Source>
     const rdmadev_send_wr *post_run(const rdmadev_send_wr *wr, const rdmadev_send_wr *end,
-                                    const Source &initial) noexcept;
+                                    const Source &source) noexcept;
     /// Does one or the other, with the same result.
     const rdmadev_send_wr *post_some(const core::Qp &qp, const rdmadev_send_wr *wr,
                                      const rdmadev_send_wr *end,

@@ -7,8 +7,6 @@
 
 #include <rdmadev.h>
 
-#include <rte_atomic.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -149,7 +147,7 @@ public:
                                                      uint32_t blocks) const noexcept
     {
         if (index(position) + blocks >= size_) [[unlikely]] {
-            rte_compiler_barrier(); // As a branch, it is not in the way of the next address.
+            keep_as_branch();
             position += mask_ + 1 - size_;
         }
         return position + blocks;
@@ -345,12 +343,10 @@ struct Request {
     /// The position of the next request.
     [[nodiscard]] uint32_t end() const noexcept
     {
-        // As a branch that the compiler cannot fold away, a walk need not wait for each control
-        // word.
         if (control.blocks() == 1) [[likely]] {
             return ring.after(position, 1);
         }
-        rte_compiler_barrier();
+        keep_as_branch();
         return ring.after(position, control.blocks());
     }
 

@@ -38,7 +38,7 @@ Device &Worker::soft_device() const noexcept
 void Worker::start_engine()
 {
     if (threaded_) {
-        service_.emplace([this] { return step().work != 0; });
+        service_.emplace([this] { return step() != 0; });
     }
     soft_device().post_office().open(*this);
     alert(); // The link may have changed meanwhile.
@@ -124,13 +124,27 @@ void Worker::collect_rung() noexcept
     }
 }
 
-void Worker::serve_ready(uint32_t budget) noexcept
+/// With many QPs, each has left the cache by its next turn. The object of the next but one is
+/// fetched now, so that the next one's can say where its requests are.
+void Worker::prefetch_turns() const noexcept
+{
+    const QueuePair &next = *ready_.front();
+    next.prefetch_requests();
+    if (const QueuePair *after = ready_.second(next.ready_hook_)) {
+        after->prefetch();
+    }
+}
+
+uint32_t Worker::give_turns(uint32_t budget) noexcept
 {
     uint32_t sent = 0;
     uint32_t lingering = 0;
     bool from_starved = true;
     bool wants_more = false;
     const auto give_turn = [&](QueuePair &qp) {
+        if (crowded() && !ready_.empty()) {
+            prefetch_turns();
+        }
         const Turn turn = qp.take_turn();
         sent += turn.sent;
         if (turn.sent != 0) {
@@ -169,9 +183,10 @@ void Worker::serve_ready(uint32_t budget) noexcept
     for (wants_more = true; sent < budget && std::exchange(wants_more, false);) {
         ready_.take_each(kQpsPerStep, give_turn);
     }
+    return sent;
 }
 
-uint32_t Worker::deliver() noexcept
+uint32_t Worker::write_completions() noexcept
 {
     const bool any_new = !completing_.empty();
     uint32_t retired = 0;

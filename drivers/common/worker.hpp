@@ -20,12 +20,6 @@ class Device;
 class QueuePair;
 class SharedQueue;
 
-struct Step {
-    uint32_t work; ///< Packets and completions.
-    /// When the engine must step again if nothing arrives: Time{} if at once, or kNever.
-    Time deadline;
-};
-
 /// What the connection manager must hear from QPs, by the number of their connection.
 class ConnectionWatcher {
 public:
@@ -70,6 +64,8 @@ public:
 
     [[nodiscard]] Device &soft_device() const noexcept;
     [[nodiscard]] bool threaded() const noexcept { return threaded_; }
+    /// Whether it has more QPs than are likely to stay in the cache.
+    [[nodiscard]] bool crowded() const noexcept { return users() > 256; }
     /// Among the device's workers.
     [[nodiscard]] uint32_t index() const noexcept { return grace_->index_of(*engine_); }
 
@@ -143,8 +139,9 @@ public:
     };
 
 protected:
-    /// Does a bounded amount of everything that the engine has to do.
-    virtual Step step() noexcept = 0;
+    /// Does a bounded amount of everything that the engine has to do. Returns how much, in packets
+    /// and completions.
+    virtual uint32_t step() noexcept = 0;
 
     /// For an inline engine: a descriptor on which arrivals make an edge, or -1.
     [[nodiscard]] virtual int arrival_descriptor() const noexcept { return -1; }
@@ -185,15 +182,28 @@ protected:
     /// Whether some QP found no room to send.
     [[nodiscard]] bool held_up() const noexcept { return !starved_.empty(); }
 
-    /// Gives QPs their turns, round robin, until @p budget units have been sent.
-    void serve_ready(uint32_t budget) noexcept;
+    /// Whether, since this was last asked, a lone request has woken a QP of an inline engine.
+    bool take_urgent() noexcept { return urgent_ && std::exchange(urgent_, false); }
+
+    /// Gives QPs their turns, round robin, until @p budget units have been sent. Returns how many
+    /// were.
+    uint32_t serve_ready(uint32_t budget) noexcept
+    {
+        return ready_.empty() && starved_.empty() ? 0 : give_turns(budget);
+    }
     /// Writes completions, and returns how many requests retired.
-    uint32_t deliver() noexcept;
+    uint32_t deliver() noexcept
+    {
+        return completing_.empty() && stalled_.empty() ? 0 : write_completions();
+    }
 
 private:
     friend QueuePair;
 
     void collect_rung() noexcept;
+    void prefetch_turns() const noexcept;
+    uint32_t give_turns(uint32_t budget) noexcept;
+    uint32_t write_completions() noexcept;
     [[gnu::cold]] uint32_t collect_news() noexcept;
     std::optional<rdmadev_event> take_event() noexcept;
     void wake_owner() noexcept;
@@ -224,6 +234,7 @@ private:
     List<QueuePair> completing_; ///< Those with completions to deliver.
     List<QueuePair> stalled_;    ///< Those whose completions found a CQ full.
 
+    bool urgent_ = false;
     TimerQueue timers_;
 
     List<QueuePair> eventful_;

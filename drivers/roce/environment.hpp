@@ -7,6 +7,16 @@
 
 namespace rdmadev::roce {
 
+/// A way to the port that does not wait for the end of the step.
+class Express {
+public:
+    /// With no batch open.
+    virtual void flush() noexcept = 0;
+
+protected:
+    ~Express() = default;
+};
+
 /// What the parts of one engine share: its clock, its timers and its ways out.
 class Environment {
 public:
@@ -38,6 +48,14 @@ public:
     /// Each step and each command starts with this.
     void forget_time() noexcept { now_ = soft::kNever; }
 
+    /// For a QP that has built all that it has to send.
+    void hurry() noexcept
+    {
+        if (express != nullptr) {
+            std::exchange(express, nullptr)->flush();
+        }
+    }
+
     Outbox &outbox_for(const IpAddress &peer) noexcept
     {
         return config.is_internal(peer) ? to_self : to_port;
@@ -46,6 +64,8 @@ public:
     const Config &config;
     soft::TimerQueue &timers;
     core::WorkerCounters &counters;
+    /// Set while a lone request is served, whose packet is to leave before the bookkeeping is done.
+    Express *express = nullptr;
     Outbox to_port;
     Outbox to_self; ///< For the device's own address: a switch does not send a frame back.
 

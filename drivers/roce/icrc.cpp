@@ -8,7 +8,6 @@
 #include "wire.hpp"
 
 #include <isa-l/crc.h>
-#include <rte_atomic.h>
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -46,8 +45,8 @@ constexpr Variant kIpv6Variant{kIpv6Extra, {1, 2, 3, 7}};
 
 inline const Variant &variant_of(const uint8_t *ip) noexcept
 {
-    if (*ip >> 4U == 6) [[unlikely]] {
-        rte_compiler_barrier(); // As a branch, it keeps the masks from waiting for the packet.
+    if (*ip >= 0x60) [[unlikely]] {
+        soft::keep_as_branch();
         return kIpv6Variant;
     }
     return kIpv4Variant;
@@ -184,10 +183,10 @@ struct CopiedPiece {
     }
 };
 
-RDMADEV_WIDE inline __m256i sum_of_start(const uint8_t *ip, uint32_t end,
+RDMADEV_WIDE inline __m256i sum_of_start(const uint8_t *ip, const Variant &variant, uint32_t end,
                                          uint32_t following) noexcept
 {
-    const MaskedPiece piece{ip, variant_of(ip).bits.data()};
+    const MaskedPiece piece{ip, variant.bits.data()};
     // The CRC's state after the prefix is added to the first bytes.
     const __m256i first =
         piece(0) ^ _mm256_setr_epi32(static_cast<int>(~kPrefixCrc), 0, 0, 0, 0, 0, 0, 0);
@@ -196,7 +195,9 @@ RDMADEV_WIDE inline __m256i sum_of_start(const uint8_t *ip, uint32_t end,
 
 RDMADEV_WIDE inline uint32_t short_icrc(const uint8_t *ip, uint32_t length) noexcept
 {
-    return reduce(sum_of_start(ip, length, 0));
+    // Compiled for each, so that a loop keeps the masks in registers.
+    return &variant_of(ip) == &kIpv4Variant ? reduce(sum_of_start(ip, kIpv4Variant, length, 0))
+                                            : reduce(sum_of_start(ip, kIpv6Variant, length, 0));
 }
 
 /// Folds the whole strides of the @p size bytes from @p offset, which @p piece supplies. The bytes
@@ -209,7 +210,8 @@ RDMADEV_WIDE inline uint32_t fold(const uint8_t *ip, uint32_t length, uint32_t o
     const __m256i by_stride =
         _mm256_permute2x128_si256(load(&kWeights[(kStride - 8) / 4]), __m256i{}, 0x11);
     // What comes before is aimed at the first 16 bytes, and added to them.
-    __m256i a = piece(offset) ^ _mm256_zextsi128_si256(add_halves(sum_of_start(ip, offset, 8)));
+    __m256i a = piece(offset) ^
+                _mm256_zextsi128_si256(add_halves(sum_of_start(ip, variant_of(ip), offset, 8)));
     __m256i b = piece(offset + 32);
     __m256i c = piece(offset + 64);
     __m256i d = piece(offset + 96);

@@ -76,7 +76,7 @@ public:
 rdmadev_device *open_on(std::unique_ptr<Port> port, std::string_view options);
 
 /// When an inline engine next has something to do if no packet arrives and nothing is posted or
-/// polled, as of its last step: zero if it is busy, and the maximum if there is nothing to wait
+/// polled: zero if it is busy, and the maximum if there is nothing to wait
 /// for.
 std::chrono::nanoseconds next_deadline(const rdmadev_worker *worker);
 

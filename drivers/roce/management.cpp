@@ -55,8 +55,8 @@ bool Management::send(const rdmadev_path &path, const soft::cm::Message &message
     const HeaderTemplate headers{environment_.config.self,
                                  with_defaults(path),
                                  {RDMADEV_QPT_UD, kManagementQp, kManagementQp}};
-    Outbox::Batch batch = outbox.open(1);
-    batch.start(headers);
+    Outbox::Batch batch = outbox.open(1, headers);
+    batch.start();
     std::ranges::copy(message.bytes(),
                       batch.address(kManagementQp, kManagementQkey, kManagementQp));
     batch.describe(Opcode::send_only, psn_, kDethSize + soft::cm::Message::kSize);

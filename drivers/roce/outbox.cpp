@@ -33,8 +33,7 @@ inline void store_icrc(const rdmadev_roce_packet &packet) noexcept
 } // namespace
 
 HeaderTemplate::HeaderTemplate(const Station &self, const rdmadev_path &path, Ends ends) noexcept
-    : ack_request_bit_(ends.type == RDMADEV_QPT_RC ? kAckRequestBit : 0),
-      lead_(static_cast<uint8_t>(self.link_header_size() + self.ip_header_size() - kEthernetSize -
+    : lead_(static_cast<uint8_t>(self.link_header_size() + self.ip_header_size() - kEthernetSize -
                                  kIpv4Size)),
       transport_(transport_of(ends.type))
 {
@@ -53,6 +52,7 @@ HeaderTemplate::HeaderTemplate(const Station &self, const rdmadev_path &path, En
 Outbox::~Outbox()
 {
     seal();
+    free_spare();
     rte_pktmbuf_free_bulk(frames_.data(), sealed_);
 }
 

@@ -3,6 +3,7 @@
 
 #include "counters.hpp"
 #include "link.hpp"
+#include "mbufs.hpp"
 #include "packet.hpp"
 
 #include <rte_mbuf.h>
@@ -48,8 +49,8 @@ private:
 
     [[nodiscard]] bool is_ipv4() const noexcept { return lead_ < kIpv6Extra; }
 
-    std::array<std::byte, 80> bytes_{};
-    uint32_t ack_request_bit_ = 0; ///< Only RC asks for ACKs.
+    std::array<std::byte, kLongestLead + kEthernetSize + kExtensionOffset> bytes_{};
+
     uint8_t lead_ = 0;
     Transport transport_{};
 };
@@ -62,7 +63,8 @@ class Outbox {
 public:
     static constexpr uint32_t kCapacity = 256;
 
-    /// Room for a few packets, to be built one after another. It keeps its place in registers.
+    /// Room for a few packets, to be built one after another. It keeps its place, and their
+    /// headers, in registers.
     class Batch {
     public:
         Batch(const Batch &) = delete;
@@ -74,13 +76,14 @@ public:
 
         /// Starts the next packet, and returns where its extension headers go. It need not be
         /// finished.
-        [[gnu::always_inline]] std::byte *start(const HeaderTemplate &headers) noexcept
+        [[gnu::always_inline]] std::byte *start() noexcept
         {
-            constexpr size_t kLead = HeaderTemplate::kLongestLead;
-            headers_ = &headers;
             mbuf_ = *frame_;
-            ip_ = static_cast<std::byte *>(mbuf_->buf_addr) + RTE_PKTMBUF_HEADROOM + kEthernetSize;
-            std::memcpy(ip_ - kEthernetSize, &headers.bytes_[kLead], headers.bytes_.size() - kLead);
+            std::byte *frame = static_cast<std::byte *>(mbuf_->buf_addr) + RTE_PKTMBUF_HEADROOM;
+            soft::store(frame, first_);
+            soft::store(frame + sizeof(Vector), second_);
+            soft::store(frame + 2 * sizeof(Vector), third_);
+            ip_ = frame + kEthernetSize;
             return ip_ + kExtensionOffset;
         }
 
@@ -88,7 +91,7 @@ public:
         [[gnu::always_inline]] std::byte *address(uint32_t dest_qp, uint32_t qkey,
                                                   uint32_t source_qp) noexcept
         {
-            store32(ip_ + kBthOffset + 4, dest_qp);
+            dest_qp_ = rte_cpu_to_be_32(dest_qp);
             store32(ip_ + kExtensionOffset, qkey);
             store32(ip_ + kExtensionOffset + 4, source_qp);
             return ip_ + kExtensionOffset + kDethSize;
@@ -106,16 +109,16 @@ public:
             // The ID is the complement of the length, so the template's checksum holds.
             store32(ip_ + 2, (ip_length << 16U) + 0xffff - ip_length);
             store16(ip_ + kUdpOffset + 4, static_cast<uint16_t>(ip_length - kUdpOffset));
-            ip_[kBthOffset] =
-                static_cast<std::byte>(opcode) | static_cast<std::byte>(headers_->transport_);
-            ip_[kBthOffset + 1] = static_cast<std::byte>(flags | kMigrationBit | pad << kPadShift);
-            store32(ip_ + kBthOffset + 8,
-                    psn.value() | (ack_request ? headers_->ack_request_bit_ : 0));
+            soft::store(ip_ + kBthOffset, rte_cpu_to_le_16(static_cast<uint16_t>(
+                                              static_cast<uint32_t>(opcode) |
+                                              (flags | kMigrationBit | pad << kPadShift) << 8U)));
+            soft::store(ip_ + kBthOffset + 4, dest_qp_);
+            store32(ip_ + kBthOffset + 8, psn.value() | (ack_request ? kAckRequestBit : 0));
             packet_->ip = ip_;
             packet_->length = length;
             prepare(*mbuf_, kEthernetSize + ip_length);
-            if (headers_->lead_ != 0) [[unlikely]] {
-                add_lead();
+            if (!is_usual_) [[unlikely]] {
+                amend();
             }
         }
 
@@ -142,16 +145,32 @@ public:
 
     private:
         friend Outbox;
-        Batch(Outbox &outbox, uint32_t room) noexcept
+        using Vector [[gnu::vector_size(16)]] = uint64_t;
+        static constexpr size_t kLead = HeaderTemplate::kLongestLead;
+
+        [[gnu::always_inline]] Batch(Outbox &outbox, uint32_t room,
+                                     const HeaderTemplate &headers) noexcept
             : outbox_(outbox), frame_(outbox.frames_.data() + outbox.built_), end_(frame_ + room),
-              packet_(outbox.packets_.data() + outbox.built_)
+              packet_(outbox.packets_.data() + outbox.built_), headers_(&headers),
+              first_(soft::load<Vector>(&headers.bytes_[kLead])),
+              second_(soft::load<Vector>(&headers.bytes_[kLead + sizeof(Vector)])),
+              third_(soft::load<Vector>(&headers.bytes_[kLead + 2 * sizeof(Vector)])),
+              dest_qp_(
+                  soft::load<rte_be32_t>(&headers.bytes_[kLead + kEthernetSize + kBthOffset + 4])),
+              is_usual_(headers.lead_ == 0 && headers.transport_ == Transport::rc)
         {}
 
-        /// Puts right what describe() did for IPv4 without a tag.
-        [[gnu::always_inline]] void add_lead() noexcept
+        /// Puts right what describe() did for RC over IPv4 without a tag.
+        [[gnu::always_inline]] void amend() noexcept
         {
-            constexpr size_t kLead = HeaderTemplate::kLongestLead;
+            if (headers_->transport_ != Transport::rc) {
+                ip_[kBthOffset] |= static_cast<std::byte>(headers_->transport_);
+                ip_[kBthOffset + 8] = std::byte{}; // Only RC asks for ACKs.
+            }
             const uint32_t lead = headers_->lead_;
+            if (lead == 0) {
+                return;
+            }
             if (headers_->is_ipv4()) {
                 std::memcpy(ip_ - kEthernetSize - kVlanTagSize,
                             &headers_->bytes_[kLead - kVlanTagSize], kVlanTagSize);
@@ -177,8 +196,13 @@ public:
         rte_mbuf **frame_;
         rte_mbuf **end_;
         rdmadev_roce_packet *packet_;
+        const HeaderTemplate *headers_;
+        Vector first_;
+        Vector second_;
+        Vector third_;
+        rte_be32_t dest_qp_;
+        bool is_usual_;
         // Of the packet that has been started.
-        const HeaderTemplate *headers_ = nullptr;
         rte_mbuf *mbuf_ = nullptr;
         std::byte *ip_ = nullptr; ///< Where an IPv4 header starts.
     };
@@ -194,13 +218,35 @@ public:
     uint32_t reserve(uint32_t wanted) noexcept
     {
         if (reserved() < wanted) {
+            if (wanted == 1 && spare_ != nullptr && stocked_ != kCapacity) {
+                frames_[stocked_++] = std::exchange(spare_, nullptr);
+                return 1;
+            }
             stock(wanted);
         }
         return std::min(wanted, reserved());
     }
 
+    /// Keeps a received mbuf, if it will do, for the lone packet that may answer it. That saves
+    /// both a trip to the pool.
+    bool recycle(rte_mbuf &mbuf) noexcept
+    {
+        const bool kept = spare_ == nullptr && soft::is_plain(mbuf, pool_);
+        spare_ = kept ? &mbuf : spare_;
+        return kept;
+    }
+    void free_spare() noexcept
+    {
+        if (spare_ != nullptr) {
+            rte_mempool_put(pool_, std::exchange(spare_, nullptr));
+        }
+    }
+
     /// @p room must have been reserved.
-    [[gnu::always_inline]] Batch open(uint32_t room) noexcept { return {*this, room}; }
+    [[gnu::always_inline]] Batch open(uint32_t room, const HeaderTemplate &headers) noexcept
+    {
+        return {*this, room, headers};
+    }
 
     /// Goes up by one for each packet that is built, until the step ends.
     [[nodiscard]] uint32_t built() const noexcept { return built_; }
@@ -244,6 +290,7 @@ private:
     uint32_t checked_ = 0; ///< Those before it have their ICRC, or need none.
     uint32_t built_ = 0;
     uint32_t stocked_ = 0;
+    rte_mbuf *spare_ = nullptr;
     rte_mempool *pool_;
     Link *link_;
     core::WorkerCounters *counters_;

@@ -176,6 +176,10 @@ public:
         return soft::load<uint64_t>(ip_ + kBthOffset);
     }
 
+    [[nodiscard]] bool is_too_short() const noexcept
+    {
+        return length_ < kHeaderSizes[static_cast<size_t>(opcode())] + pad();
+    }
     /// Negative if the packet is too short for its opcode.
     [[nodiscard]] int32_t payload_size(OpcodeInfo info) const noexcept
     {

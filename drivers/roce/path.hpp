@@ -39,6 +39,12 @@ public:
         return outbox != nullptr ? outbox->reserve(wanted) : 0;
     }
 
+    /// @p room must have been reserved.
+    [[nodiscard, gnu::always_inline]] Outbox::Batch open_batch(uint32_t room) const noexcept
+    {
+        return outbox->open(room, headers);
+    }
+
     Environment &environment;
     /// Null until the next hop's MAC address is known.
     Outbox *outbox = nullptr;

@@ -26,7 +26,10 @@ void Receiver::read(std::span<rte_mbuf *> frames, rte_mbuf **&others) noexcept
     } else {
         read_as<false>(frames);
     }
-    soft::free_mbufs(has_gaps_ ? hand_off(frames) : frames);
+    const std::span<rte_mbuf *> spent = has_gaps_ ? hand_off(frames) : frames;
+    if (spent.size() != 1 || !outbox_.recycle(*spent.front())) {
+        soft::free_mbufs(spent);
+    }
     while (!owing_.empty()) {
         owing_.pop_front()->answer();
     }
@@ -42,6 +45,9 @@ void Receiver::read(std::span<rte_mbuf *> frames, rte_mbuf **&others) noexcept
         return false;
     }
     last = packet.raw_dest_qp();
+    if (const Qp *qp = worker_.crowded() ? qps_.guess(packet.dest_qp()) : nullptr) {
+        qp->prefetch(); // It arrives while the burst's ICRCs are computed.
+    }
     return true;
 }
 
@@ -193,30 +199,33 @@ std::span<rte_mbuf *> Receiver::hand_off(std::span<rte_mbuf *> frames) noexcept
     return {frames.begin(), std::ranges::remove(frames, nullptr).begin()};
 }
 
-rdmadev_roce_packet *Receiver::dispatch(rdmadev_roce_packet *end) noexcept
+inline rdmadev_roce_packet *Receiver::dispatch(rdmadev_roce_packet *end) noexcept
 {
     std::span packets{packets_.data(), end};
     rdmadev_roce_icrc(packets.data(), static_cast<uint32_t>(packets.size()));
-    if (is_ipv6_) {
-        std::ranges::for_each(packets, align_with_ipv4);
-    }
-    while (!packets.empty()) {
-        auto stop = packets.end();
-        if (is_ipv6_) {
-            const auto source = Packet{packets.front()}.ipv6_source();
-            stop = std::ranges::find_if(packets, [source](const rdmadev_roce_packet &each) {
-                return std::memcmp(Packet{each}.ipv6_source().data(), source.data(),
-                                   source.size()) != 0;
-            });
-        }
-        dispatch_runs({packets.begin(), stop});
-        packets = {stop, packets.end()};
+    if (is_ipv6_) [[unlikely]] {
+        dispatch_by_sender(packets);
+    } else {
+        dispatch_runs(packets);
     }
     return packets_.data();
 }
 
-[[gnu::always_inline]] inline Qp *Receiver::admit(const rdmadev_roce_packet &raw,
-                                                  OpcodeInfo info) noexcept
+void Receiver::dispatch_by_sender(std::span<rdmadev_roce_packet> packets) noexcept
+{
+    std::ranges::for_each(packets, align_with_ipv4);
+    while (!packets.empty()) {
+        const auto source = Packet{packets.front()}.ipv6_source();
+        const auto stop = std::ranges::find_if(packets, [source](const rdmadev_roce_packet &each) {
+            return std::memcmp(Packet{each}.ipv6_source().data(), source.data(), source.size()) !=
+                   0;
+        });
+        dispatch_runs({packets.begin(), stop});
+        packets = {stop, packets.end()};
+    }
+}
+
+[[gnu::always_inline]] inline Qp *Receiver::admit(const rdmadev_roce_packet &raw) noexcept
 {
     const Packet packet{raw};
     const Transport transport = packet.transport();
@@ -225,7 +234,7 @@ rdmadev_roce_packet *Receiver::dispatch(rdmadev_roce_packet *end) noexcept
         counters_.rx_icrc_errors.add();
     } else if (transport > Transport::uc && transport != Transport::ud) [[unlikely]] {
         counters_.rx_not_for_us.add();
-    } else if (packet.payload_size(info) < 0 ||
+    } else if (packet.is_too_short() ||
                (transport != Transport::rc && packet.opcode() > Opcode::write_only_immediate))
         [[unlikely]] {
         counters_.rx_malformed.add();
@@ -244,12 +253,13 @@ rdmadev_roce_packet *Receiver::dispatch(rdmadev_roce_packet *end) noexcept
 {
     while (!packets.empty()) {
         const Packet first{packets.front()};
-        const OpcodeInfo info = describe(first.opcode());
+
         size_t taken = 1;
-        Qp *qp = admit(packets.front(), info);
+        Qp *qp = admit(packets.front());
         if (qp != nullptr && first.transport() != Transport::ud) [[likely]] {
             auto &connected = static_cast<ConnectedQp &>(*qp);
-            taken = connected.receive(packets, info.is_response()) - packets.data();
+            taken =
+                connected.receive(packets, describe(first.opcode()).is_response()) - packets.data();
             qp->counters().rx_packets.add(taken);
             connected.join_if_owing(owing_, holding_);
         } else if (qp != nullptr) {

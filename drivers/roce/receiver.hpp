@@ -14,7 +14,8 @@ public:
 
     Receiver(Worker &worker, Environment &environment, const QpTable &qps) noexcept
         : filter_(environment.config.self), qps_(qps), counters_(environment.counters),
-          config_(environment.config), worker_(worker), is_ipv6_(!config_.self.ip.is_ipv4())
+          config_(environment.config), outbox_(environment.to_port), worker_(worker),
+          is_ipv6_(!config_.self.ip.is_ipv4())
     {}
 
     /// Inside a step. Frames that are not the device's are put at @p others, which moves on, or are
@@ -57,15 +58,18 @@ private:
     /// Checks the ICRCs of the packets before @p end and takes them to their QPs. Returns where the
     /// next ones go.
     rdmadev_roce_packet *dispatch(rdmadev_roce_packet *end) noexcept;
+    /// For IPv6, whose senders a run does not compare.
+    [[gnu::noinline]] void dispatch_by_sender(std::span<rdmadev_roce_packet> packets) noexcept;
     void dispatch_runs(Packets packets) noexcept;
     /// The QP that a packet is for. Null, with the reason counted, if it must be dropped.
-    Qp *admit(const rdmadev_roce_packet &raw, OpcodeInfo info) noexcept;
+    Qp *admit(const rdmadev_roce_packet &raw) noexcept;
     void take_datagram(Qp &qp, const Packet &packet) noexcept;
 
     FrameFilter filter_;
     const QpTable &qps_;
     core::WorkerCounters &counters_;
     const Config &config_;
+    Outbox &outbox_;
     Worker &worker_;
     const bool is_ipv6_;
 

@@ -76,7 +76,8 @@ private:
     template <Opcode kOpcode> const rdmadev_roce_packet *receive_fetched(Packets packets) noexcept;
     /// Takes the response that is next.
     template <Opcode kOpcode>
-    rdmadev_wc_status place_fetched(const Packet &packet, uint32_t payload_size) noexcept;
+    rdmadev_wc_status place_fetched(const Packet &packet, uint32_t payload_size,
+                                    soft::LastRegion &region) noexcept;
     void on_acknowledge(const Packet &packet) noexcept;
     void on_rnr(uint8_t timer_code) noexcept;
     void on_timer() noexcept override;

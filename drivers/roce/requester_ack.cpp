@@ -207,7 +207,8 @@ void Requester::on_acknowledge(const Packet &packet) noexcept
 /// the answer to a repeated request starts with a First packet.
 template <Opcode kOpcode>
 [[gnu::always_inline]] inline rdmadev_wc_status
-Requester::place_fetched(const Packet &packet, uint32_t payload_size) noexcept
+Requester::place_fetched(const Packet &packet, uint32_t payload_size,
+                         soft::LastRegion &region) noexcept
 {
     constexpr bool kAtomic = kOpcode == Opcode::atomic_acknowledge;
     soft::SendQueue &sends = qp_.sends();
@@ -223,7 +224,8 @@ Requester::place_fetched(const Packet &packet, uint32_t payload_size) noexcept
     const uint64_t original = kAtomic ? packet.original_value() : 0;
     const std::byte *data = kAtomic ? std::launder(reinterpret_cast<const std::byte *>(&original))
                                     : packet.payload(describe(kOpcode));
-    if (!qp_.memory().scatter(request.segments(), scattered_, offset, data, size)) [[unlikely]] {
+    if (!qp_.memory().scatter(request.segments(), scattered_, offset, data, size, region))
+        [[unlikely]] {
         return RDMADEV_WC_LOC_PROT_ERR;
     }
     ++unacked_;
@@ -251,11 +253,12 @@ const rdmadev_roce_packet *Requester::receive_fetched(Packets packets) noexcept
     const Psn before = unacked_;
     rdmadev_wc_status status = RDMADEV_WC_SUCCESS;
     bool taken = true;
+    soft::LastRegion region;
     do {
         const Packet packet = run.packet();
         if (outstanding(packet.psn())) [[likely]] {
             taken = !is_nak(packet) && (packet.psn() == unacked_ || acknowledge(packet.psn()));
-            status = taken ? place_fetched<kOpcode>(packet, run.payload_size()) : status;
+            status = taken ? place_fetched<kOpcode>(packet, run.payload_size(), region) : status;
         }
     } while (taken && status == RDMADEV_WC_SUCCESS && run.next());
 

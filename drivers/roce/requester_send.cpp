@@ -32,11 +32,11 @@ constexpr core::Opcodes kWithTrailer{RDMADEV_WR_RDMA_WRITE_WITH_IMM, RDMADEV_WR_
 }
 
 template <rdmadev_wr_opcode kOpcode>
-[[gnu::always_inline]] inline void
-write_fetch(const Request &request, uint32_t offset, uint32_t size, Psn psn,
-            const HeaderTemplate &headers, Outbox::Batch &batch) noexcept
+[[gnu::always_inline]] inline void write_fetch(const Request &request, uint32_t offset,
+                                               uint32_t size, Psn psn,
+                                               Outbox::Batch &batch) noexcept
 {
-    std::byte *const at = batch.start(headers);
+    std::byte *const at = batch.start();
     write_target(at, request.header(), offset);
     if constexpr (kOpcode == RDMADEV_WR_RDMA_READ) {
         store32(at + 12, size);
@@ -75,7 +75,7 @@ bool buffers_are_readable(const soft::MemoryAccess &memory, Request request) noe
 {
     const soft::Header &header = request.header();
     const bool first = piece.offset == 0;
-    std::byte *const start = batch.start(path_.headers);
+    std::byte *const start = batch.start();
     std::byte *at = start;
     if (first && kWrites.has(opcode)) {
         write_target(at, header, 0);
@@ -100,7 +100,7 @@ bool buffers_are_readable(const soft::MemoryAccess &memory, Request request) noe
 template <rdmadev_wr_opcode kOpcode>
 [[gnu::noinline]] Requester::Attempt Requester::push_short(uint32_t room, bool alone) noexcept
 {
-    Outbox::Batch batch = path_.outbox->open(alone ? 1 : room);
+    Outbox::Batch batch = path_.open_batch(alone ? 1 : room);
     Request request{qp_.sends().ring(), cursor_.position};
     Attempt attempt = Attempt::sent;
     do {
@@ -125,7 +125,7 @@ template <rdmadev_wr_opcode kOpcode>
         return Attempt::bad_buffer;
     }
     const uint32_t mtu = path_.mtu.bytes();
-    for (Outbox::Batch batch = path_.outbox->open(room); !batch.full();) {
+    for (Outbox::Batch batch = path_.open_batch(room); !batch.full();) {
         const uint32_t left = request.header().length - cursor_.offset;
         const Piece piece{cursor_.offset, std::min(left, mtu), left <= mtu};
         if (!push_packet(request, request.opcode(), cursor_.psn, piece, batch)) [[unlikely]] {
@@ -147,7 +147,7 @@ template <rdmadev_wr_opcode kOpcode>
     constexpr bool kRead = kOpcode == RDMADEV_WR_RDMA_READ;
 
     Request request{qp_.sends().ring(), cursor_.position};
-    Outbox::Batch batch = path_.outbox->open(alone ? 1 : room);
+    Outbox::Batch batch = path_.open_batch(alone ? 1 : room);
     do {
         const soft::Header &header = request.header();
         if (!kRead && header.length != kAtomicSize) [[unlikely]] {
@@ -171,7 +171,7 @@ template <rdmadev_wr_opcode kOpcode>
             return Attempt::waiting;
         }
 
-        write_fetch<kOpcode>(request, offset, size, psn, path_.headers, batch);
+        write_fetch<kOpcode>(request, offset, size, psn, batch);
         ++fetches_sent_;
         if (size != left) {
             cursor_ = {request.position, offset + size, psn + packets};
@@ -342,6 +342,9 @@ soft::Turn Requester::transmit(uint32_t quantum) noexcept
             const uint32_t before = path_.outbox->built();
             attempt = send_run(request, std::min(room - sent, window_end - cursor_.psn), draining);
             sent += path_.outbox->built() - before;
+            if (lone) {
+                path_.environment.hurry();
+            }
             note_started();
         }
     }

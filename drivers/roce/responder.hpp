@@ -59,11 +59,14 @@ private:
 
     // In responder_receive.cpp.
     template <Opcode kOpcode> const rdmadev_roce_packet *receive_run(Packets packets) noexcept;
-    template <Opcode kOpcode> soft::Fault execute(const Packet &packet, uint32_t size) noexcept;
     template <Opcode kOpcode>
-    soft::Fault execute_send(const Packet &packet, uint32_t size) noexcept;
+    soft::Fault execute(const Packet &packet, uint32_t size, soft::LastRegion &region) noexcept;
     template <Opcode kOpcode>
-    soft::Fault execute_write(const Packet &packet, uint32_t size) noexcept;
+    soft::Fault execute_send(const Packet &packet, uint32_t size,
+                             soft::LastRegion &region) noexcept;
+    template <Opcode kOpcode>
+    soft::Fault execute_write(const Packet &packet, uint32_t size,
+                              soft::LastRegion &region) noexcept;
     template <Opcode kOpcode> soft::Fault accept_fetch(const Packet &packet) noexcept;
     /// What is done once for a whole run.
     void end_fetches(OpcodeInfo info, uint32_t accepted) noexcept;

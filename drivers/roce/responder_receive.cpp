@@ -14,8 +14,8 @@ static_assert(Mtu{}.packets_for(soft::kMaxMessageSize) < 1U << 23U,
               "a message must take less than half of the PSNs");
 
 template <Opcode kOpcode>
-[[gnu::always_inline]] inline Fault Responder::execute_send(const Packet &packet,
-                                                            uint32_t size) noexcept
+[[gnu::always_inline]] inline Fault Responder::execute_send(const Packet &packet, uint32_t size,
+                                                            soft::LastRegion &region) noexcept
 {
     constexpr OpcodeInfo kInfo = describe(kOpcode);
     if (kInfo.first && !qp_.find_receive()) [[unlikely]] {
@@ -24,7 +24,7 @@ template <Opcode kOpcode>
     const auto receive = qp_.receives().oldest();
     const uint32_t offset = kInfo.first ? 0 : received_;
     if (const Fault fault =
-            receive.place(qp_.receive_memory(), offset, packet.payload(kInfo), size);
+            receive.place(qp_.receive_memory(), offset, packet.payload(kInfo), size, region);
         fault != Fault::none) [[unlikely]] {
         return fault;
     }
@@ -44,8 +44,8 @@ template <Opcode kOpcode>
 }
 
 template <Opcode kOpcode>
-[[gnu::always_inline]] inline Fault Responder::execute_write(const Packet &packet,
-                                                             uint32_t size) noexcept
+[[gnu::always_inline]] inline Fault Responder::execute_write(const Packet &packet, uint32_t size,
+                                                             soft::LastRegion &region) noexcept
 {
     constexpr OpcodeInfo kInfo = describe(kOpcode);
     constexpr bool kUsesReceive = kInfo.trailer == Trailer::immediate;
@@ -63,7 +63,7 @@ template <Opcode kOpcode>
         return Fault::malformed;
     }
     if (size != 0 && !qp_.memory().write(target, RDMADEV_ACCESS_REMOTE_WRITE, packet.payload(kInfo),
-                                         size)) [[unlikely]] {
+                                         size, region)) [[unlikely]] {
         return Fault::remote_key;
     }
     const uint32_t received = (kInfo.first ? 0 : received_) + size;
@@ -128,7 +128,8 @@ template <Opcode kOpcode>
 }
 
 template <Opcode kOpcode>
-[[gnu::always_inline]] inline Fault Responder::execute(const Packet &packet, uint32_t size) noexcept
+[[gnu::always_inline]] inline Fault Responder::execute(const Packet &packet, uint32_t size,
+                                                       soft::LastRegion &region) noexcept
 {
     constexpr OpcodeInfo kInfo = describe(kOpcode);
 
@@ -143,8 +144,8 @@ template <Opcode kOpcode>
             return Fault::malformed;
         }
         const Fault fault = kInfo.operation == Operation::send
-                                ? execute_send<kOpcode>(packet, size)
-                                : execute_write<kOpcode>(packet, size);
+                                ? execute_send<kOpcode>(packet, size, region)
+                                : execute_write<kOpcode>(packet, size, region);
         if (fault == Fault::none) [[likely]] {
             if constexpr (kInfo.first != kInfo.last) {
                 open_operation_ = kInfo.last ? Operation::unknown : kInfo.operation;
@@ -189,7 +190,7 @@ template <Opcode kOpcode>
             qp_.counters().rx_write_requests.add(executed);
         }
         if (info.operation == Operation::send || info.trailer != Trailer::none) {
-            qp_.schedule_delivery();
+            qp_.complete_receives();
         }
     }
 }
@@ -205,6 +206,7 @@ const rdmadev_roce_packet *Responder::receive_run(Packets packets) noexcept
     const uint32_t first_msn = msn_;
     bool ack_requested = false;
     Fault fault = Fault::none;
+    soft::LastRegion region;
     do {
         const Packet packet = run.packet();
         if (packet.psn() != expected_) [[unlikely]] {
@@ -214,7 +216,7 @@ const rdmadev_roce_packet *Responder::receive_run(Packets packets) noexcept
             on_out_of_order(packet);
             continue;
         }
-        fault = execute<kOpcode>(packet, run.payload_size());
+        fault = execute<kOpcode>(packet, run.payload_size(), region);
         if (fault != Fault::none) [[unlikely]] {
             run.stop();
             break;

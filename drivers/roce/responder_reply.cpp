@@ -81,7 +81,7 @@ void Responder::disconnect() noexcept
 [[gnu::always_inline]] inline void Responder::acknowledge(Outbox::Batch &batch, Psn psn,
                                                           Syndrome syndrome) const noexcept
 {
-    write_aeth(batch.start(path_.headers), syndrome, msn_);
+    write_aeth(batch.start(), syndrome, msn_);
     batch.describe(Opcode::acknowledge, psn, kAethSize);
     batch.finish();
 }
@@ -92,7 +92,7 @@ void Responder::disconnect() noexcept
     const uint32_t size = std::min(left, path_.mtu.bytes());
     const bool first = !fetch.begun;
     const bool last = size == left;
-    std::byte *const start = batch.start(path_.headers);
+    std::byte *const start = batch.start();
     write_aeth(start, Syndrome::ack, fetch.msn);
     if (fetch.atomic) {
         batch.describe(Opcode::atomic_acknowledge, fetch.psn, kAethSize + kAtomicSize);
@@ -165,7 +165,7 @@ uint32_t Responder::transmit(uint32_t quantum) noexcept
     Outbox &outbox = *path_.outbox;
     const uint32_t before = outbox.built();
     {
-        Outbox::Batch batch = outbox.open(room);
+        Outbox::Batch batch = path_.open_batch(room);
         while (owes_responses() && !batch.full()) {
             Fetch &fetch = fetch_at(answered_);
             if (fetch.owed && !answer(fetch, batch)) [[unlikely]] {

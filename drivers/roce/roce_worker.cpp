@@ -16,6 +16,7 @@ constexpr soft::Time kStallLimit = std::chrono::milliseconds{100};
 /// The first QP numbers are for management, and 0xffffff is for multicast.
 constexpr uint32_t kReservedNumbers = 0x10;
 constexpr uint32_t kStepsPerLazyAck = 1000;
+constexpr uint32_t kHurriedSteps = 8;
 constexpr uint32_t kMaxHandles = 1U << 20U;
 
 rte_mempool *checked_pool(rte_mempool *pool, uint32_t mtu, const Link &link)
@@ -67,7 +68,7 @@ Worker::~Worker()
     }
     // What waits to be sent, such as the news that connections are gone, goes if the port will take
     // it.
-    for (Fed nothing{}; has_output() && step(&nothing).work != 0;) {
+    for (Fed nothing{}; has_output() && step(&nothing) != 0;) {
     }
 }
 
@@ -143,9 +144,7 @@ uint32_t Worker::poll() noexcept
     if (asleep_) [[unlikely]] {
         wake_up();
     }
-    const soft::Step done = step(nullptr);
-    deadline_ = done.deadline;
-    return done.work;
+    return step(nullptr);
 }
 
 size_t Worker::feed(std::span<rte_mbuf *> burst) noexcept
@@ -158,7 +157,7 @@ size_t Worker::feed(std::span<rte_mbuf *> burst) noexcept
     }
     Fed fed{burst, burst.data()};
     do {
-        deadline_ = step(&fed).deadline;
+        step(&fed);
     } while (!fed.unread.empty());
     return fed.others - burst.data();
 }
@@ -169,13 +168,11 @@ soft::Time Worker::prepare_to_sleep() noexcept
     const bool interrupts = link_->set_interrupts(true); // Then the step finds what came before.
     asleep_ = true;
     release_acks();
-    const soft::Step done = step(nullptr);
-    deadline_ = done.deadline;
-    if (done.work != 0 || (busy() && !held_up())) {
+    if (step(nullptr) != 0 || (busy() && !held_up())) {
         return {};
     }
     // Nothing tells when a port or a pool has room again.
-    const soft::Time longest = interrupts && done.deadline != soft::Time{} ? soft::kNever : tick;
+    const soft::Time longest = interrupts && deadline() != soft::Time{} ? soft::kNever : tick;
     return timers().next() == soft::kNever ? longest
                                            : std::min(longest, timers().next() - link_->now());
 }
@@ -187,11 +184,21 @@ void Worker::wake_up() noexcept
     link_->set_interrupts(false);
 }
 
-soft::Step Worker::step(Fed *fed) noexcept
+uint32_t Worker::step(Fed *fed) noexcept
 {
     environment_.forget_time();
+    uint32_t budget = kTransmitBudget;
+    uint32_t work = 0;
+    if (take_urgent()) { // It is probably a reply, so it leaves before anything else is looked at.
+        const InsideStep inside{*this};
+        environment_.express = this;
+        work = serve_ready(budget);
+        budget -= std::min(work, budget);
+        environment_.express = nullptr;
+    }
+    environment_.to_port.free_spare();
     answer_doorbell();
-    uint32_t work = read_news();
+    work += read_news();
     if (!extension_.relay.empty()) [[unlikely]] {
         work += take_relayed();
     }
@@ -200,7 +207,9 @@ soft::Step Worker::step(Fed *fed) noexcept
     }
     const std::span<rte_mbuf *> frames = receive(fed);
     work += static_cast<uint32_t>(frames.size());
-    const bool timer_due = environment_.has_come(timers().next());
+    // A lone packet may be waited for, so the clock is mostly left to other steps.
+    const bool hurried = frames.size() == 1 && ++hurried_steps_ % kHurriedSteps != 0;
+    const bool timer_due = !hurried && environment_.has_come(timers().next());
     if (!frames.empty() || timer_due || has_queued_work() || connections_.has_output()) {
         const InsideStep inside{*this};
         if (rte_mbuf **none = nullptr; !frames.empty()) {
@@ -212,12 +221,15 @@ soft::Step Worker::step(Fed *fed) noexcept
         if (connections_.has_output()) [[unlikely]] {
             connections_.transmit(kTransmitBudget);
         }
-        serve_ready(kTransmitBudget);
+        serve_ready(budget);
         work += deliver();
     }
-    work += transmit();
-    return {work,
-            busy() || has_output() || receiver_.holds_acks() ? soft::Time{} : timers().next()};
+    return work + transmit();
+}
+
+void Worker::flush() noexcept
+{
+    transmit_to_port();
 }
 
 uint32_t Worker::take_relayed() noexcept
@@ -289,12 +301,14 @@ inline uint32_t Worker::seal(Outbox &outbox) noexcept
 
 [[gnu::always_inline]] inline uint32_t Worker::transmit() noexcept
 {
-    uint32_t work = environment_.to_self.empty() ? 0 : seal(environment_.to_self);
+    return (environment_.to_self.empty() ? 0 : seal(environment_.to_self)) +
+           (environment_.to_port.empty() ? 0 : transmit_to_port());
+}
+
+uint32_t Worker::transmit_to_port() noexcept
+{
     Outbox &outbox = environment_.to_port;
-    if (outbox.empty()) {
-        return work;
-    }
-    work += seal(outbox);
+    uint32_t work = seal(outbox);
     const std::span<rte_mbuf *> frames = outbox.sealed();
     if (frames.empty()) {
         return work;

@@ -11,7 +11,7 @@
 namespace rdmadev::roce {
 
 /// The roce engine: one step reads a burst, runs the timers, gives QPs their turns and transmits.
-class Worker final : public soft::Worker {
+class Worker final : public soft::Worker, Express {
 public:
     Worker(soft::Device &device, const Config &config, Port &port, Switchboard &switchboard,
            const rdmadev_worker_attr &attr);
@@ -28,8 +28,12 @@ public:
     std::unique_ptr<core::Ah> create_ah(core::Pd &pd, const rdmadev_path &path) override;
     void inject_loss(const rdmadev_loss &loss) override;
 
-    /// As of an inline engine's last step.
-    [[nodiscard]] soft::Time deadline() const noexcept { return deadline_; }
+    /// When an inline engine must step again if nothing arrives: Time{} if at once, or kNever.
+    [[nodiscard]] soft::Time deadline() const noexcept
+    {
+        return busy() || has_output() || receiver_.holds_acks() ? soft::Time{}
+                                                                : environment_.timers.next();
+    }
 
     Environment &environment() noexcept { return environment_; }
     IpHost &host() noexcept { return host_; }
@@ -55,8 +59,8 @@ private:
         rte_mbuf **others; ///< Where the next frame goes that is not ours.
     };
 
-    soft::Step step() noexcept override { return step(nullptr); }
-    soft::Step step(Fed *fed) noexcept;
+    uint32_t step() noexcept override { return step(nullptr); }
+    uint32_t step(Fed *fed) noexcept;
     void start_command() noexcept override;
     /// Between steps, or at the start of one.
     [[gnu::noinline]] void release_acks() noexcept;
@@ -75,6 +79,8 @@ private:
     [[gnu::noinline]] uint32_t take_relayed() noexcept;
     uint32_t seal(Outbox &outbox) noexcept;
     uint32_t transmit() noexcept;
+    uint32_t transmit_to_port() noexcept;
+    void flush() noexcept override;
     /// Frees a random @p fraction of the frames, and returns the rest, in order.
     std::span<rte_mbuf *> lose(std::span<rte_mbuf *> frames, double fraction,
                                bool only_roce = false) noexcept;
@@ -84,9 +90,10 @@ private:
     Extension extension_;
     QpTable qps_;
     HandleTable handles_;
-    soft::Time deadline_{};
+
     soft::Time refusing_since_ = soft::kNever; ///< The port has taken nothing since then.
     uint32_t steps_holding_acks_ = 0;
+    uint32_t hurried_steps_ = 0;
     bool asleep_ = false;
     bool relayed_first_ = false;
     rdmadev_loss loss_{};

@@ -93,17 +93,18 @@ void UdQp::receive(const Packet &packet, const Datagram &datagram) noexcept
         std::memcpy(&ipv4_grh[RDMADEV_GRH_SIZE - kIpv4Size], grh, kIpv4Size);
         grh = ipv4_grh.data();
     }
-    if (receive.place(receive_memory(), 0, grh, RDMADEV_GRH_SIZE) != soft::Fault::none ||
-        receive.place(receive_memory(), RDMADEV_GRH_SIZE, datagram.payload.data(), size) !=
+    if (soft::LastRegion region;
+        receive.place(receive_memory(), 0, grh, RDMADEV_GRH_SIZE, region) != soft::Fault::none ||
+        receive.place(receive_memory(), RDMADEV_GRH_SIZE, datagram.payload.data(), size, region) !=
             soft::Fault::none) [[unlikely]] {
         fail_request(soft::Fault::receive_key, true);
         return;
     }
     receive.finish(
         {RDMADEV_GRH_SIZE + size, datagram.immediate.value_or(0), RDMADEV_WC_RECV,
-         static_cast<uint8_t>(RDMADEV_WC_GRH | (datagram.immediate ? RDMADEV_WC_WITH_IMM : 0U)),
+         static_cast<uint16_t>(RDMADEV_WC_GRH | (datagram.immediate ? RDMADEV_WC_WITH_IMM : 0U)),
          packet.source_qp()});
-    schedule_delivery();
+    complete_receives();
 }
 
 inline std::optional<Ending> UdQp::send(const soft::Request &request, uint32_t room) noexcept
@@ -130,8 +131,8 @@ inline std::optional<Ending> UdQp::send(const soft::Request &request, uint32_t r
         return Ending::no_room;
     }
     const bool with_immediate = request.opcode() == RDMADEV_WR_SEND_WITH_IMM;
-    Outbox::Batch batch = handle->outbox->open(1);
-    const std::byte *const start = batch.start(handle->headers);
+    Outbox::Batch batch = handle->open_batch(1);
+    const std::byte *const start = batch.start();
     std::byte *at =
         batch.address(target.qp_num, (target.qkey & kOwnQkeyBit) != 0 ? qkey_ : target.qkey, num());
     if (with_immediate) {
@@ -173,6 +174,7 @@ soft::Turn UdQp::take_turn() noexcept
         }
     }
     if (turn.sent != 0) {
+        worker_.environment().hurry();
         sends().start_up_to(request.position);
         sends().finish_up_to(request.position);
         schedule_delivery();

@@ -8,6 +8,7 @@
 
 #include <rte_byteorder.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <chrono>
@@ -187,6 +188,15 @@ constexpr OpcodeInfo describe(Opcode opcode) noexcept
     const auto index = static_cast<size_t>(opcode);
     return index < kOpcodeTable.size() ? kOpcodeTable[index] : OpcodeInfo{};
 }
+
+/// From the start of an IPv4 header to the payload, by opcode.
+inline constexpr auto kHeaderSizes = [] {
+    std::array<uint8_t, kOpcodes> sizes{};
+    std::ranges::transform(kOpcodeTable, sizes.begin(), [](OpcodeInfo info) {
+        return static_cast<uint8_t>(kExtensionOffset + info.extension_size());
+    });
+    return sizes;
+}();
 
 /// The opcodes of a message's packets, by their place in it.
 class MessageOpcodes {

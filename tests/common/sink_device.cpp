@@ -69,7 +69,7 @@ public:
         : Worker(device, *std::pmr::new_delete_resource(), true), device_(device)
     {}
 
-    uint32_t poll() noexcept override { return step().work; }
+    uint32_t poll() noexcept override { return step(); }
     uint32_t poll_cm(std::span<rdmadev_cm_event> /*events*/) noexcept override { return 0; }
 
     std::unique_ptr<core::Qp> create_qp(const rdmadev_qp_init_attr &attr) override
@@ -83,17 +83,17 @@ public:
     }
 
 private:
-    soft::Step step() noexcept override
+    uint32_t step() noexcept override
     {
         answer_doorbell();
         const InsideStep inside{*this};
         serve_ready(32);
-        return {deliver(), soft::kNever};
+        return deliver();
     }
 
     soft::Time prepare_to_sleep() noexcept override
     {
-        return step().work != 0 || busy() ? soft::Time{} : soft::kNever;
+        return step() != 0 || busy() ? soft::Time{} : soft::kNever;
     }
 
     SinkDevice &device_;
