@@ -18,6 +18,13 @@ namespace rdmadev::perf {
 
 inline constexpr uint32_t kCompletionBurst = 64;
 
+/// Without a division for the usual divisors, which are powers of two.
+inline uint32_t remainder(uint64_t value, uint32_t divisor)
+{
+    return static_cast<uint32_t>((divisor & (divisor - 1)) == 0 ? value & (divisor - 1)
+                                                                : value % divisor);
+}
+
 /// A failed completion, with its status and what to check.
 std::string describe(const rdmadev_wc &wc);
 
@@ -136,14 +143,14 @@ private:
 
     void post(Lane &lane, uint32_t count, uint64_t place)
     {
-        const std::span burst{lane.requests + place % case_.slots, count};
+        const std::span burst{lane.requests + remainder(place, case_.slots), count};
         if (unlikely(personal_)) {
             personalise(burst, lane, place);
         }
         const uint32_t every = case_.signal_every;
-        const uint64_t first_signalled = every - 1 - lane.posted % every;
+        const uint64_t first_signalled = every - 1 - remainder(lane.posted, every);
         const bool signal_last = lane.posted + count == lane.limit && ends_signalled_ &&
-                                 (lane.posted + count) % every != 0;
+                                 remainder(lane.posted + count, every) != 0;
         const auto for_signalled = [&](auto act) {
             for (uint64_t i = first_signalled; i < count; i += every) {
                 act(burst[i], i);
@@ -280,7 +287,7 @@ private:
     void post_shared_buffers(rdmadev_qp *qp, uint32_t count)
     {
         post(qp, &ring_.requests[next_slot_], count);
-        next_slot_ = (next_slot_ + count) % case_.slots;
+        next_slot_ = remainder(next_slot_ + count, case_.slots);
     }
 
     void post_own_buffer(rdmadev_qp *qp, size_t index);

@@ -123,7 +123,9 @@ public:
     /// Sets the flag, and wakes the owner.
     void announce(EventFlag &flag) noexcept;
 
-    /// Keys, and other workers' rings, may be looked up only while one of these lives.
+protected:
+    /// Keys, and other workers' rings, may be looked up only while one of these lives. They do not
+    /// nest.
     class InsideStep {
     public:
         explicit InsideStep(Worker &worker) noexcept : engine_(worker.engine_)
@@ -138,7 +140,6 @@ public:
         Grace::Engine *engine_;
     };
 
-protected:
     /// Does a bounded amount of everything that the engine has to do. Returns how much, in packets
     /// and completions.
     virtual uint32_t step() noexcept = 0;
@@ -172,8 +173,7 @@ protected:
         return alerted_.load(std::memory_order_relaxed) ? collect_news() : 0;
     }
 
-    /// Whether any QP has something to send or to deliver, now or when a CQ has room.
-    [[nodiscard]] bool has_queued_work() const noexcept { return busy() || !stalled_.empty(); }
+    /// Whether any QP has something to send or to deliver now.
     [[nodiscard]] bool busy() const noexcept
     {
         return !ready_.empty() || !starved_.empty() || !completing_.empty();

@@ -34,10 +34,10 @@ public:
         }
         return now_;
     }
-    /// These two need the exact time only for a moment that is near.
+    /// These two read the exact time only for a moment that is near.
     bool has_come(soft::Time moment) noexcept
     {
-        return moment != soft::kNever && moment <= link_.latest() && moment <= now();
+        return moment != soft::kNever && link_.has_come(moment);
     }
     soft::Time no_sooner_than(soft::Time delay) noexcept
     {

@@ -195,9 +195,7 @@ RDMADEV_WIDE inline __m256i sum_of_start(const uint8_t *ip, const Variant &varia
 
 RDMADEV_WIDE inline uint32_t short_icrc(const uint8_t *ip, uint32_t length) noexcept
 {
-    // Compiled for each, so that a loop keeps the masks in registers.
-    return &variant_of(ip) == &kIpv4Variant ? reduce(sum_of_start(ip, kIpv4Variant, length, 0))
-                                            : reduce(sum_of_start(ip, kIpv6Variant, length, 0));
+    return reduce(sum_of_start(ip, variant_of(ip), length, 0));
 }
 
 /// Folds the whole strides of the @p size bytes from @p offset, which @p piece supplies. The bytes
@@ -254,10 +252,20 @@ RDMADEV_WIDE uint32_t long_icrc_by_isal(const uint8_t *ip, uint32_t length) noex
 template <auto LongIcrc>
 RDMADEV_WIDE void wide_icrc(std::span<rdmadev_roce_packet> packets) noexcept
 {
-    for (rdmadev_roce_packet &packet : packets) {
-        const auto *ip = static_cast<const uint8_t *>(packet.ip);
-        packet.icrc =
-            packet.length <= kShort ? short_icrc(ip, packet.length) : LongIcrc(ip, packet.length);
+    const auto bytes = [](const rdmadev_roce_packet &packet) {
+        return static_cast<const uint8_t *>(packet.ip);
+    };
+    for (auto packet = packets.begin(); packet != packets.end(); ++packet) {
+        // The same code, in a loop of its own for the usual case, which keeps the masks in
+        // registers.
+        while (packet->length <= kShort && &variant_of(bytes(*packet)) == &kIpv4Variant) {
+            packet->icrc = reduce(sum_of_start(bytes(*packet), kIpv4Variant, packet->length, 0));
+            if (++packet == packets.end()) {
+                return;
+            }
+        }
+        packet->icrc = packet->length <= kShort ? short_icrc(bytes(*packet), packet->length)
+                                                : LongIcrc(bytes(*packet), packet->length);
     }
 }
 // NOLINTEND(portability-simd-intrinsics)

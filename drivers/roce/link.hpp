@@ -34,6 +34,10 @@ public:
     /// The same or up to 10 ms later, if that is quicker to tell.
     virtual std::chrono::nanoseconds latest() noexcept { return now(); }
 
+    /// Whether the time has come. For a caller that asks all the time, it may say so a few calls
+    /// late.
+    virtual bool has_come(std::chrono::nanoseconds moment) noexcept { return moment <= now(); }
+
     /// Whether all that it transmits must come from one pool, as with fast free.
     [[nodiscard]] virtual bool takes_one_pool() const noexcept { return false; }
     /// A descriptor on which an arrival makes an edge while interrupts are on, or -1.

@@ -121,6 +121,7 @@ void Worker::start_command() noexcept
 {
     environment_.forget_time();
     if (receiver_.holds_acks()) {
+        const InsideStep inside{*this};
         release_acks(); // The command may take their QPs away.
     }
 }
@@ -128,10 +129,7 @@ void Worker::start_command() noexcept
 void Worker::release_acks() noexcept
 {
     steps_holding_acks_ = 0;
-    {
-        const InsideStep inside{*this};
-        receiver_.release_acks();
-    }
+    receiver_.release_acks();
     seal(environment_.to_port);
     seal(environment_.to_self);
 }
@@ -167,7 +165,7 @@ soft::Time Worker::prepare_to_sleep() noexcept
     const soft::Time tick = environment_.config.tick;
     const bool interrupts = link_->set_interrupts(true); // Then the step finds what came before.
     asleep_ = true;
-    release_acks();
+    steps_holding_acks_ = kStepsPerLazyAck;
     if (step(nullptr) != 0 || (busy() && !held_up())) {
         return {};
     }
@@ -186,16 +184,17 @@ void Worker::wake_up() noexcept
 
 uint32_t Worker::step(Fed *fed) noexcept
 {
+    // First, since its fence would otherwise wait for the port's stores to shared memory.
+    const InsideStep inside{*this};
     environment_.forget_time();
-    uint32_t budget = kTransmitBudget;
     uint32_t work = 0;
     if (take_urgent()) { // It is probably a reply, so it leaves before anything else is looked at.
-        const InsideStep inside{*this};
         environment_.express = this;
-        work = serve_ready(budget);
-        budget -= std::min(work, budget);
+        work = serve_ready(kTransmitBudget);
         environment_.express = nullptr;
+        work = std::max(work, transmit());
     }
+    const uint32_t budget = kTransmitBudget - std::min(work, kTransmitBudget);
     environment_.to_port.free_spare();
     answer_doorbell();
     work += read_news();
@@ -206,24 +205,21 @@ uint32_t Worker::step(Fed *fed) noexcept
         release_acks();
     }
     const std::span<rte_mbuf *> frames = receive(fed);
-    work += static_cast<uint32_t>(frames.size());
-    // A lone packet may be waited for, so the clock is mostly left to other steps.
-    const bool hurried = frames.size() == 1 && ++hurried_steps_ % kHurriedSteps != 0;
-    const bool timer_due = !hurried && environment_.has_come(timers().next());
-    if (!frames.empty() || timer_due || has_queued_work() || connections_.has_output()) {
-        const InsideStep inside{*this};
-        if (rte_mbuf **none = nullptr; !frames.empty()) {
-            receiver_.read(frames, fed != nullptr ? fed->others : none);
-        }
-        if (timer_due) { // After the burst, which may hold the ACK that a timer was waiting for.
-            timers().expire(environment_.now());
-        }
-        if (connections_.has_output()) [[unlikely]] {
-            connections_.transmit(kTransmitBudget);
-        }
-        serve_ready(budget);
-        work += deliver();
+    if (rte_mbuf **none = nullptr; !frames.empty()) {
+        receiver_.read(frames, fed != nullptr ? fed->others : none);
+        work += static_cast<uint32_t>(frames.size());
     }
+    // After the burst, which may hold the ACK that a timer was waiting for. Someone may be waiting
+    // for a lone packet, so that mostly leaves the clock to the next step.
+    if ((frames.size() != 1 || ++hurried_steps_ % kHurriedSteps == 0) &&
+        environment_.has_come(timers().next())) [[unlikely]] {
+        timers().expire(environment_.now());
+    }
+    if (connections_.has_output()) [[unlikely]] {
+        connections_.transmit(kTransmitBudget);
+    }
+    serve_ready(budget);
+    work += deliver();
     return work + transmit();
 }
 

@@ -62,7 +62,7 @@ private:
     uint32_t step() noexcept override { return step(nullptr); }
     uint32_t step(Fed *fed) noexcept;
     void start_command() noexcept override;
-    /// Between steps, or at the start of one.
+    /// With no unfinished frames in the outboxes.
     [[gnu::noinline]] void release_acks() noexcept;
     [[nodiscard]] int arrival_descriptor() const noexcept override { return link_->interrupt_fd(); }
     soft::Time prepare_to_sleep() noexcept override;

@@ -29,7 +29,7 @@ public:
         if (transmits_) {
             return port_->transmit(frames);
         }
-        const soft::Worker::InsideStep inside{worker_};
+
         // It keeps to one carrier for as long as that lives, so that its packets stay in order.
         Extension *carrier = switchboard_.find(carrier_);
         if (carrier == nullptr || !carrier->transmits) {
@@ -53,6 +53,10 @@ public:
 
     std::chrono::nanoseconds now() noexcept override { return port_->now(); }
     std::chrono::nanoseconds latest() noexcept override { return port_->latest(); }
+    bool has_come(std::chrono::nanoseconds moment) noexcept override
+    {
+        return port_->has_come(moment);
+    }
     [[nodiscard]] bool takes_one_pool() const noexcept override
     {
         return transmits_ && port_->takes_one_pool();
