@@ -198,6 +198,13 @@ bool has_port_of(std::string_view driver) noexcept
     return false;
 }
 
+void close_port(uint16_t port_id) noexcept
+{
+    if (!is_memif(port_id)) {
+        rte_eth_dev_close(port_id);
+    }
+}
+
 uint16_t queues_for(uint16_t port_id, unsigned workers)
 {
     return is_memif(port_id) ? 1 : limit_queues(info_of(port_id), workers);

@@ -33,6 +33,9 @@ bool is_memif(uint16_t port_id) noexcept;
 /// Whether any port has this driver.
 bool has_port_of(std::string_view driver) noexcept;
 
+/// A memif stays open, since ~Eal must know that there was one.
+void close_port(uint16_t port_id) noexcept;
+
 /// False if the link is still down. A port that cannot tell counts as up.
 bool wait_for_link(uint16_t port_id, std::chrono::milliseconds patience);
 

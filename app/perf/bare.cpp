@@ -121,6 +121,9 @@ void Bare::take_queue()
     path_.station.readers.push_back(this);
     state_ = State::kMeeting;
     answered_ = false;
+    // All of the last slice has arrived, though its last credits may have found nobody listening.
+    credit_had_ = sent_.psn;
+    credit_given_ = received_.psn;
     peer_finished_at_.reset();
     silence_.end();
 }

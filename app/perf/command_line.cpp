@@ -194,7 +194,8 @@ private:
             constexpr std::array kTypes{RDMADEV_QPT_RC, RDMADEV_QPT_UC, RDMADEV_QPT_UD};
             options_.transport = kTypes.at(parse_choice(text, {"rc", "uc", "ud"}));
         });
-        add("--acks", "WHEN", "eager (the default), or lazy: RC holds them back, at both ends",
+        add("--acks", "WHEN",
+            "eager, or lazy: RC holds them back, at both ends. Default: lazy for a ping-pong",
             [this](Text text) { options_.lazy_acks = parse_choice(text, {"eager", "lazy"}) == 1; });
         app_.add_flag("-b,--bidirectional", options_.bidirectional, "Send both ways at once");
         app_.add_flag("--srq,--use-srq", options_.srq,

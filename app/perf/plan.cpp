@@ -163,6 +163,7 @@ void choose_qps(Case &c, const Options &options, const Terms &terms)
 
 void choose_pacing(Case &c, const Options &options)
 {
+    c.lazy_acks = c.is_reliable() && !c.is_bare() && options.lazy_acks.value_or(c.is_ping_pong());
     if (c.test.latency) {
         c.depth = c.burst = 1;
         c.signal_every = c.is_ping_pong() ? kPingsPerCompletion : 1;
@@ -256,7 +257,7 @@ Case make_case(const Test &test, uint32_t size, const Options &options, const Te
            .transport = test.verb == Verb::kNone ? RDMADEV_QPT_RC : options.transport,
            .srq = options.srq && test.verb != Verb::kNone,
            .bidirectional = options.bidirectional,
-           .lazy_acks = options.lazy_acks && test.verb != Verb::kNone,
+           .lazy_acks = false,
            .verify = options.verify};
     if (c.transport == RDMADEV_QPT_UD && size > terms.mtu) {
         throw std::invalid_argument(fmt::format(
@@ -352,7 +353,7 @@ std::vector<uint32_t> parse_sizes(std::string_view text)
 
 std::vector<Case> make_plan(const Options &options, const Terms &terms)
 {
-    if (options.lazy_acks && options.transport != RDMADEV_QPT_RC) {
+    if (options.lazy_acks.value_or(false) && options.transport != RDMADEV_QPT_RC) {
         throw std::invalid_argument("--acks lazy is for RC, since UC and UD have no ACKs");
     }
     const std::vector<Test> tests = tests_for(options, terms);

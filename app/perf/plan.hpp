@@ -74,7 +74,7 @@ struct Options {
     rdmadev_qp_type transport = RDMADEV_QPT_RC;
     bool srq = false;
     bool bidirectional = false;
-    bool lazy_acks = false;
+    std::optional<bool> lazy_acks;
     std::optional<uint32_t> depth;
     std::optional<uint32_t> burst;
     std::optional<uint32_t> signal_every;

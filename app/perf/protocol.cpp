@@ -147,7 +147,7 @@ void fields(auto &io, Options &m)
     io.number(m.transport, RDMADEV_QPT_RC, RDMADEV_QPT_UD);
     io.number(m.srq);
     io.number(m.bidirectional);
-    io.number(m.lazy_acks);
+    maybe(io, m.lazy_acks, [&](bool &lazy) { io.number(lazy); });
     maybe_count(io, m.depth, kMaxDepth);
     maybe_count(io, m.burst, kMaxDepth);
     maybe_count(io, m.signal_every, kMaxDepth);

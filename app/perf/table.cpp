@@ -76,11 +76,11 @@ std::string describe_ends(const Setup &setup)
 std::string describe_qps(const Result &result)
 {
     const Case &c = result.settings;
-    return fmt::format("Connected {} {} QP{}{} in {} ms, with {} bytes of memory each.{}{}\n",
-                       c.qps, rdmadev_qp_type_name(c.transport), c.qps == 1 ? "" : "s",
+    return fmt::format("Connected {} {} QP{}{} in {} ms, with {} bytes of memory each.{}\n", c.qps,
+                       rdmadev_qp_type_name(c.transport), c.qps == 1 ? "" : "s",
                        c.srq ? " with shared receives" : "",
                        figure(1e3 * result.figures.connect_seconds), result.bytes_per_qp,
-                       c.lazy_acks ? " ACKs are lazy." : "",
+
                        c.bidirectional ? " Rates are the sum of both directions." : "");
 }
 
@@ -115,6 +115,10 @@ std::string Table::row(const Result &result)
     columns.add("signal", 6, c.signal_every);
     columns.add("inline", 6, c.inline_size);
     columns.add("memory", 6, kMemoryNames.at(static_cast<size_t>(c.memory)));
+    if (c.test.latency || c.lazy_acks) {
+        const char *otherwise = c.is_reliable() ? "eager" : "-";
+        columns.add("ACKs", 5, c.lazy_acks ? "lazy" : otherwise);
+    }
     if (c.loss.tx > 0) {
         columns.add("dropped", 8, result.packets.dropped);
         columns.add("resent", 8, result.packets.resent);

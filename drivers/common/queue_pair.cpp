@@ -51,7 +51,10 @@ uint32_t QueuePair::post_send(std::span<const rdmadev_send_wr> requests) noexcep
     if (count != 0) {
         posting_counters().send_requests.add(count);
         engine_.order_with_other_side();
-        wake(count == 1);
+        if (!engine_.threaded()) {
+            engine_.urgent_ = count == 1 && is_all_that_waits();
+        }
+        wake();
     }
     return count;
 }
@@ -98,7 +101,13 @@ uint32_t QueuePair::post_recv(std::span<const rdmadev_recv_wr> requests) noexcep
     return count;
 }
 
-inline void QueuePair::wake(bool alone) noexcept
+inline bool QueuePair::is_all_that_waits() const noexcept
+{
+    return !active_.load(std::memory_order_relaxed) && engine_.ready_.empty() &&
+           Request{sends_.ring(), sends_.started()}.header().length <= core::kLargestMtu;
+}
+
+inline void QueuePair::wake() noexcept
 {
     if (active_.load(std::memory_order_relaxed)) {
         return;
@@ -106,7 +115,7 @@ inline void QueuePair::wake(bool alone) noexcept
     if (!engine_.threaded()) { // This thread can answer its own doorbell.
         posting_counters().doorbells.add();
         active_.store(true, std::memory_order_relaxed);
-        engine_.urgent_ = alone && engine_.ready_.empty();
+
         answer_doorbell();
     } else if (!active_.exchange(true, std::memory_order_acquire)) {
         // Acquire: the engine is done with next_rung_ by the time that it clears the flag.

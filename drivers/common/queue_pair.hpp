@@ -169,8 +169,10 @@ private:
     void apply(const rdmadev_qp_attr &attr, uint32_t mask) final;
     void change_state(const rdmadev_qp_attr &attr, uint32_t mask);
     uint32_t post_datagrams(std::span<const rdmadev_send_wr> requests) noexcept;
-    /// @p alone: there is just one request to send.
-    void wake(bool alone = false) noexcept;
+    /// For an inline engine: whether the one request that was just posted is short, and the only
+    /// one.
+    [[nodiscard]] bool is_all_that_waits() const noexcept;
+    void wake() noexcept;
     void answer_doorbell() noexcept
     {
         watched_ = true;

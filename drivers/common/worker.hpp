@@ -182,7 +182,8 @@ protected:
     /// Whether some QP found no room to send.
     [[nodiscard]] bool held_up() const noexcept { return !starved_.empty(); }
 
-    /// Whether, since this was last asked, a lone request has woken a QP of an inline engine.
+    /// Whether, since this was last asked, an inline engine has been given one short request and no
+    /// more.
     bool take_urgent() noexcept { return urgent_ && std::exchange(urgent_, false); }
 
     /// Gives QPs their turns, round robin, until @p budget units have been sent. Returns how many

@@ -164,8 +164,9 @@ template <Opcode kOpcode>
     core::QpCounters &counters = qp_.counters();
     (info.operation == Operation::read ? counters.rx_read_requests : counters.rx_atomic_requests)
         .add(accepted);
-    if (accepted != 0 && reply_ == Reply::ack) {
-        reply_ = Reply::none; // A response acknowledges too.
+    if (accepted != 0) { // A response acknowledges too.
+        reply_ = reply_ == Reply::ack ? Reply::none : reply_;
+        held_ = 0;
     }
     // Left far behind, it would come round to look like the PSN of a later request.
     constexpr uint32_t kOldest = 1U << 22U;

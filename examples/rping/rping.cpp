@@ -347,12 +347,14 @@ bool run(Options &options)
         return converse(host);
     }();
 
-    const bool memif = driver_of(port) == "net_memif";
+    // DPDK 22.11 can crash when it stops a memif as its peer leaves, or frees the heap under one.
+    if (driver_of(port) == "net_memif") {
+        return succeeded;
+    }
     check_dpdk(rte_eth_dev_stop(port), "stop the port");
     check_dpdk(rte_eth_dev_close(port), "close the port");
     rte_mempool_free(pool);
-    // In DPDK 22.11, EAL's interrupt thread can crash if the heap goes from under a memif server.
-    check_dpdk(memif ? 0 : rte_eal_cleanup(), "stop EAL");
+    check_dpdk(rte_eal_cleanup(), "stop EAL");
     return succeeded;
 }
 

@@ -346,7 +346,7 @@ TEST(BugKinds, PostDuringError)
         d.net.poll();
     }
     EXPECT_EQ(d.sends(), "1 REM_ACCESS_ERR, 2 WR_FLUSH_ERR, 3 WR_FLUSH_ERR, 4 WR_FLUSH_ERR");
-    EXPECT_EQ(d.heard(), "");
+    EXPECT_EQ(d.heard(), "WriteOnly 1"); // A lone request leaves before the step reads the NAK.
 }
 
 TEST(BugKinds, StatusLost)

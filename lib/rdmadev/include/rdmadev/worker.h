@@ -79,8 +79,8 @@ RDMADEV_API int rdmadev_worker_fd(struct rdmadev_worker *worker);
 /**
  * Call this last before each sleep. The descriptor becomes readable, perhaps at once, when one of
  * the worker's CQs holds a completion, there is a new event of either kind, a packet arrives or is
- * handed over, or a timer is due. If the port has no RX interrupts, it does at each tick.
- * It runs a step of an inline engine, and is readable at once if that did anything.
+ * handed over, or a timer is due. If the worker reads an RX queue that has no interrupts, it does
+ * at each tick. It runs a step of an inline engine, and is readable at once if that did anything.
  */
 RDMADEV_API int rdmadev_worker_arm(struct rdmadev_worker *worker);
 
