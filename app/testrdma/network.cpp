@@ -200,7 +200,7 @@ void Network::close()
     pair_.reset();
     for (uint16_t id = rte_eth_find_next(0); id < RTE_MAX_ETHPORTS;
          id = rte_eth_find_next(id + 1)) {
-        app::close_port(id);
+        rdmadev::app::close_port(id);
     }
     if (const unsigned out = rte_mempool_in_use_count(packets_.get()); out != 0) {
         fail("{} packets never came back to their pool", out);
