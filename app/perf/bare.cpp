@@ -56,9 +56,12 @@ std::span<const Buffer> buffers_of(const End &end, bool sources)
 }
 
 /// The C library is the faster only for middling sizes, as the driver finds too.
-void copy_payload(std::byte *to, const std::byte *from, uint32_t size)
+[[gnu::always_inline]] inline void copy_payload(std::byte *to, const std::byte *from, uint32_t size)
 {
-    if (size <= RTE_CACHE_LINE_SIZE || size > 2048) {
+    if (size >= 8 && size <= 16) {
+        std::memcpy(to, from, 8);
+        std::memcpy(to + size - 8, from + size - 8, 8);
+    } else if (size <= RTE_CACHE_LINE_SIZE || size > 2048) {
         rte_memcpy(to, from, size);
     } else {
         std::memcpy(to, from, size);

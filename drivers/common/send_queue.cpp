@@ -89,10 +89,12 @@ Delivery SendQueue::deliver(const Completer &completer, bool flush) noexcept
     uint32_t position = retired_;
     for (; position != finished; ++count) {
         // Most requests are one block, and leave nothing to do.
-        if (ring.control(position).is_one_block_without(RDMADEV_SEND_SIGNALED | Control::kHasMbuf))
-            [[likely]] {
-            position = ring.after(position, 1);
-            continue;
+        count +=
+            ring.skip(position, finished, UINT32_MAX, [](Control control, uint32_t /*length*/) {
+                return control.is_one_block_without(RDMADEV_SEND_SIGNALED | Control::kHasMbuf);
+            });
+        if (position == finished) {
+            break;
         }
         const Request request{ring, position};
         if (request.control.has(RDMADEV_SEND_SIGNALED)) {

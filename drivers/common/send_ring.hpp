@@ -142,7 +142,7 @@ public:
           mask_(std::bit_ceil(size_) - 1)
     {}
 
-    /// @p blocks is less than a lap.
+    /// @p blocks is at most a lap.
     [[nodiscard, gnu::always_inline]] uint32_t after(uint32_t position,
                                                      uint32_t blocks) const noexcept
     {
@@ -155,6 +155,25 @@ public:
 
     [[nodiscard]] uint32_t index(uint32_t position) const noexcept { return position & mask_; }
     Block &operator[](uint32_t position) const noexcept { return blocks_[index(position)]; }
+
+    /// Moves @p position over up to @p limit published requests of one block each, while @p test
+    /// holds for their control words and lengths, and says over how many. It stops at @p end, and
+    /// at the end of a lap.
+    [[gnu::always_inline]] uint32_t skip(uint32_t &position, uint32_t end, uint32_t limit,
+                                         auto test) const noexcept
+    {
+        const Block *const first = &(*this)[position];
+        const Block *const last =
+            first + std::min({end - position, size_ - index(position), limit});
+        const Block *block = first;
+        while (block != last &&
+               test(Control{block->head.header.control}, block->head.header.length)) {
+            ++block;
+        }
+        const auto count = static_cast<uint32_t>(block - first);
+        position = after(position, count);
+        return count;
+    }
 
     /// Acquire: if it is valid, the whole request can be read.
     [[nodiscard]] Control control(uint32_t position) const noexcept

@@ -89,6 +89,7 @@ void ConnectedQp::answer() noexcept
 
 soft::Turn ConnectedQp::take_turn() noexcept
 {
+    environment.flush_if_bulky();
     if (!responder_.owes_anything()) [[likely]] {
         return requester_.transmit(kQuantum);
     }

@@ -20,10 +20,11 @@ protected:
 /// What the parts of one engine share: its clock, its timers and its ways out.
 class Environment {
 public:
-    Environment(const Config &device_config, Link &link, rte_mempool &pool,
+    Environment(const Config &device_config, Link &link, Express &express, rte_mempool &pool,
                 soft::TimerQueue &timer_queue, core::WorkerCounters &worker_counters) noexcept
         : config(device_config), timers(timer_queue), counters(worker_counters),
-          to_port(pool, link, counters), to_self(pool, link, counters), link_(link)
+          to_port(pool, link, counters), to_self(pool, link, counters), link_(link),
+          express_(express)
     {}
 
     /// Reads the clock at most once in a step.
@@ -51,8 +52,15 @@ public:
     /// For a QP that has built all that it has to send.
     void hurry() noexcept
     {
-        if (express != nullptr) {
-            std::exchange(express, nullptr)->flush();
+        if (std::exchange(hurried, false)) {
+            express_.flush();
+        }
+    }
+    /// For a QP at the start of its turn: long packets go to the port while they are in the cache.
+    void flush_if_bulky() noexcept
+    {
+        if (to_port.is_bulky()) {
+            express_.flush();
         }
     }
 
@@ -65,12 +73,13 @@ public:
     soft::TimerQueue &timers;
     core::WorkerCounters &counters;
     /// Set while a lone request is served, whose packet is to leave before the bookkeeping is done.
-    Express *express = nullptr;
+    bool hurried = false;
     Outbox to_port;
     Outbox to_self; ///< For the device's own address: a switch does not send a frame back.
 
 private:
     Link &link_;
+    Express &express_;
     soft::Time now_ = soft::kNever;
 };
 

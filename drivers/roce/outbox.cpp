@@ -122,6 +122,7 @@ void Outbox::add_icrcs() noexcept
 void Outbox::copy_with_icrc(std::byte *to, const std::byte *from, uint32_t size) noexcept
 {
     add_icrcs();
+    long_bytes_ += size;
     rdmadev_roce_packet &packet = packets_[checked_++];
     std::byte *ip = own_bytes(packet);
     packet.icrc = rdmadev_roce_icrc_copy(ip, static_cast<uint32_t>(to - ip), from, size);
@@ -130,6 +131,7 @@ void Outbox::copy_with_icrc(std::byte *to, const std::byte *from, uint32_t size)
 
 uint32_t Outbox::seal() noexcept
 {
+    long_bytes_ = 0;
     add_icrcs();
     if (stocked_ != built_) {
         rte_mempool_put_bulk(pool_, reinterpret_cast<void **>(&frames_[built_]), stocked_ - built_);

@@ -262,6 +262,9 @@ public:
 
     [[nodiscard]] bool empty() const noexcept { return stocked_ == 0; }
 
+    /// Whether more long packets would push those that are not sealed out of the cache.
+    [[nodiscard]] bool is_bulky() const noexcept { return long_bytes_ >= 64 * 1024; }
+
     /// Completes the frames that were built, returns the stock, and says how many are new.
     uint32_t seal() noexcept;
     /// After seal().
@@ -290,6 +293,7 @@ private:
     uint32_t checked_ = 0; ///< Those before it have their ICRC, or need none.
     uint32_t built_ = 0;
     uint32_t stocked_ = 0;
+    uint32_t long_bytes_ = 0;
     rte_mbuf *spare_ = nullptr;
     rte_mempool *pool_;
     Link *link_;

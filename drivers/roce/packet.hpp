@@ -90,11 +90,13 @@ private:
 
     [[gnu::always_inline]] static bool checksum_holds(const std::byte *ip) noexcept
     {
+        // A ones' complement sum is a remainder modulo 2^16 - 1, in which a carry out counts as 1.
         uint64_t sum = 0;
-        for (uint32_t at = 0; at < kIpv4Size; at += 4) {
-            sum += soft::load<uint32_t>(ip + at);
-        }
-        return sum % 0xffff == 0; // A ones' complement sum is a remainder modulo 2^16 - 1.
+        const uint64_t carry =
+            __builtin_add_overflow(soft::load<uint64_t>(ip), soft::load<uint64_t>(ip + 8), &sum);
+        const uint64_t second =
+            __builtin_add_overflow(sum, soft::load<uint32_t>(ip + 16) + carry, &sum);
+        return (sum + second) % 0xffff == 0;
     }
 
     template <bool kIpv6>

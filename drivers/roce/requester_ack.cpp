@@ -84,6 +84,15 @@ bool Requester::acknowledge(Psn end) noexcept
         covered = 0;
     }
     while (position != started) {
+        // Most requests are one block and one packet.
+        covered -=
+            ring.skip(position, started, covered, [mtu](soft::Control control, uint32_t length) {
+                return control.is_one_block_without(0) &&
+                       control.opcode() <= RDMADEV_WR_SEND_WITH_IMM && length <= mtu.bytes();
+            });
+        if (position == started) {
+            break;
+        }
         const Request request{ring, position};
         if (core::kPushes.has(request.opcode())) [[likely]] {
             const uint32_t packets = mtu.packets_for(request.header().length);

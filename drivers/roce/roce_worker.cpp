@@ -49,8 +49,8 @@ Worker::Worker(soft::Device &device, const Config &config, Port &port, Switchboa
       qps_(index() * config.numbers_per_worker() + kReservedNumbers,
            config.numbers_per_worker() - kReservedNumbers - 1, config.max_qps(), "QPs"),
       handles_(1, UINT32_MAX - 1, kMaxHandles, "address handles"),
-      environment_(config, *link_, *checked_pool(attr.packet_pool, config.mtu, *link_), timers(),
-                   counters()),
+      environment_(config, *link_, *this, *checked_pool(attr.packet_pool, config.mtu, *link_),
+                   timers(), counters()),
       host_(environment_), neighbours_(environment_, host_), management_(environment_, neighbours_),
       connections_(*this, management_), receiver_(*this, environment_, qps_)
 {
@@ -187,17 +187,16 @@ uint32_t Worker::step(Fed *fed) noexcept
     // First, since its fence would otherwise wait for the port's stores to shared memory.
     const InsideStep inside{*this};
     environment_.forget_time();
-    uint32_t work = 0;
+    uint32_t budget = kTransmitBudget;
     if (take_urgent()) { // It is probably a reply, so it leaves before anything else is looked at.
-        environment_.express = this;
-        work = serve_ready(kTransmitBudget);
-        environment_.express = nullptr;
-        work = std::max(work, transmit());
+        environment_.hurried = true;
+        budget -= std::min(serve_ready(budget), budget);
+        environment_.hurried = false;
+        flushed_ += transmit();
     }
-    const uint32_t budget = kTransmitBudget - std::min(work, kTransmitBudget);
     environment_.to_port.free_spare();
     answer_doorbell();
-    work += read_news();
+    uint32_t work = read_news();
     if (!extension_.relay.empty()) [[unlikely]] {
         work += take_relayed();
     }
@@ -220,12 +219,12 @@ uint32_t Worker::step(Fed *fed) noexcept
     }
     serve_ready(budget);
     work += deliver();
-    return work + transmit();
+    return work + transmit() + std::exchange(flushed_, 0);
 }
 
 void Worker::flush() noexcept
 {
-    transmit_to_port();
+    flushed_ += transmit_to_port();
 }
 
 uint32_t Worker::take_relayed() noexcept

@@ -165,6 +165,7 @@ soft::Turn UdQp::take_turn() noexcept
         return {Ending::waiting, 0};
     }
     leave();
+    worker_.environment().flush_if_bulky();
     soft::Turn turn{Ending::empty, 0};
     for (; request.control.valid(); request = request.next(), ++turn.sent) {
         if (const auto ending =
