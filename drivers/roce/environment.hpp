@@ -23,8 +23,8 @@ public:
     Environment(const Config &device_config, Link &link, Express &express, rte_mempool &pool,
                 soft::TimerQueue &timer_queue, core::WorkerCounters &worker_counters) noexcept
         : config(device_config), timers(timer_queue), counters(worker_counters),
-          to_port(pool, link, counters), to_self(pool, link, counters), link_(link),
-          express_(express)
+          to_port(config.self, pool, link, counters), to_self(config.self, pool, link, counters),
+          link_(link), express_(express)
     {}
 
     /// Reads the clock at most once in a step.

@@ -20,14 +20,15 @@ uint16_t source_port(uint32_t flow_label, uint32_t source_qp, uint32_t dest_qp) 
                                  (flow_label != 0 ? flow_label ^ flow_label >> 14U : mixed >> 18U));
 }
 
-std::byte *own_bytes(const rdmadev_roce_packet &packet) noexcept
+/// Sets the fields of a raw mbuf that transmitting or receiving it reads.
+[[gnu::always_inline]] inline void prepare(rte_mbuf &mbuf, uint32_t offset,
+                                           uint32_t length) noexcept
 {
-    return static_cast<std::byte *>(const_cast<void *>(packet.ip));
-}
-
-inline void store_icrc(const rdmadev_roce_packet &packet) noexcept
-{
-    soft::store(own_bytes(packet) + packet.length, rte_cpu_to_le_32(packet.icrc));
+    mbuf.ol_flags &= RTE_MBUF_F_EXTERNAL;
+    mbuf.data_off = static_cast<uint16_t>(offset);
+    mbuf.packet_type = 0;
+    mbuf.pkt_len = length;
+    mbuf.data_len = static_cast<uint16_t>(length);
 }
 
 } // namespace
@@ -63,7 +64,7 @@ void Outbox::stock(uint32_t wanted) noexcept
     for (uint32_t count = missing; count != 0; count /= 2) {
         if (rte_mempool_get_bulk(pool_, reinterpret_cast<void **>(&frames_[stocked_]), count) ==
             0) {
-            stocked_ += count;
+            take_stock(count);
             return;
         }
     }
@@ -81,7 +82,7 @@ bool Outbox::add(std::span<const std::byte> frame) noexcept
     }
     add_icrcs();
     rte_mbuf &mbuf = *frames_[built_];
-    prepare(mbuf, static_cast<uint32_t>(frame.size()));
+    prepare(mbuf, RTE_PKTMBUF_HEADROOM, static_cast<uint32_t>(frame.size()));
     std::ranges::copy(frame, rte_pktmbuf_mtod(&mbuf, std::byte *));
     checked_ = ++built_;
     return true;
@@ -107,6 +108,18 @@ uint32_t Outbox::adopt(std::span<rte_mbuf *> frames) noexcept
     return taken;
 }
 
+inline void Outbox::complete(uint32_t count) noexcept
+{
+    const uint32_t offset = RTE_PKTMBUF_HEADROOM + kEthernetSize - ip_extra_ - link_header_size_;
+    const uint32_t overhead = link_header_size_ + kIcrcSize;
+    rte_mbuf *const *mbuf = &frames_[checked_];
+    for (const rdmadev_roce_packet packet : std::span{packets_}.subspan(checked_, count)) {
+        prepare(**mbuf++, offset, packet.length + overhead);
+        soft::store(own_bytes(packet) + packet.length, rte_cpu_to_le_32(packet.icrc));
+    }
+    checked_ += count;
+}
+
 void Outbox::add_icrcs() noexcept
 {
     // In a pass of their own, the CRCs overlap and do not wait for the stores that built the
@@ -114,8 +127,7 @@ void Outbox::add_icrcs() noexcept
     const auto packets = std::span{packets_}.subspan(checked_, built_ - checked_);
     if (!packets.empty()) {
         rdmadev_roce_icrc(packets.data(), static_cast<uint32_t>(packets.size()));
-        std::ranges::for_each(packets, store_icrc);
-        checked_ = built_;
+        complete(built_ - checked_);
     }
 }
 
@@ -123,10 +135,10 @@ void Outbox::copy_with_icrc(std::byte *to, const std::byte *from, uint32_t size)
 {
     add_icrcs();
     long_bytes_ += size;
-    rdmadev_roce_packet &packet = packets_[checked_++];
+    rdmadev_roce_packet &packet = packets_[checked_];
     std::byte *ip = own_bytes(packet);
     packet.icrc = rdmadev_roce_icrc_copy(ip, static_cast<uint32_t>(to - ip), from, size);
-    store_icrc(packet);
+    complete(1);
 }
 
 uint32_t Outbox::seal() noexcept

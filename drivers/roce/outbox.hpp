@@ -71,19 +71,19 @@ public:
         Batch &operator=(const Batch &) = delete;
         ~Batch() { close(); }
 
-        [[nodiscard]] bool full() const noexcept { return frame_ == end_; }
-        [[nodiscard]] bool at_last() const noexcept { return frame_ + 1 == end_; }
+        [[nodiscard]] bool full() const noexcept { return packet_ == end_; }
+        [[nodiscard]] bool at_last() const noexcept { return packet_ + 1 == end_; }
 
         /// Starts the next packet, and returns where its extension headers go. It need not be
         /// finished.
         [[gnu::always_inline]] std::byte *start() noexcept
         {
-            mbuf_ = *frame_;
-            std::byte *frame = static_cast<std::byte *>(mbuf_->buf_addr) + RTE_PKTMBUF_HEADROOM;
+            ip_ = own_bytes(*packet_) + ip_extra_;
+            std::byte *frame = ip_ - kEthernetSize;
             soft::store(frame, first_);
             soft::store(frame + sizeof(Vector), second_);
             soft::store(frame + 2 * sizeof(Vector), third_);
-            ip_ = frame + kEthernetSize;
+
             return ip_ + kExtensionOffset;
         }
 
@@ -114,9 +114,7 @@ public:
                                               (flags | kMigrationBit | pad << kPadShift) << 8U)));
             soft::store(ip_ + kBthOffset + 4, dest_qp_);
             store32(ip_ + kBthOffset + 8, psn.value() | (ack_request ? kAckRequestBit : 0));
-            packet_->ip = ip_;
             packet_->length = length;
-            prepare(*mbuf_, kEthernetSize + ip_length);
             if (!is_usual_) [[unlikely]] {
                 amend();
             }
@@ -137,11 +135,7 @@ public:
             }
         };
 
-        [[gnu::always_inline]] void finish() noexcept
-        {
-            ++frame_;
-            ++packet_;
-        }
+        [[gnu::always_inline]] void finish() noexcept { ++packet_; }
 
     private:
         friend Outbox;
@@ -150,8 +144,8 @@ public:
 
         [[gnu::always_inline]] Batch(Outbox &outbox, uint32_t room,
                                      const HeaderTemplate &headers) noexcept
-            : outbox_(outbox), frame_(outbox.frames_.data() + outbox.built_), end_(frame_ + room),
-              packet_(outbox.packets_.data() + outbox.built_), headers_(&headers),
+            : outbox_(outbox), packet_(outbox.packets_.data() + outbox.built_),
+              end_(packet_ + room), ip_extra_(outbox.ip_extra_), headers_(&headers),
               first_(soft::load<Vector>(&headers.bytes_[kLead])),
               second_(soft::load<Vector>(&headers.bytes_[kLead + sizeof(Vector)])),
               third_(soft::load<Vector>(&headers.bytes_[kLead + 2 * sizeof(Vector)])),
@@ -167,8 +161,7 @@ public:
                 ip_[kBthOffset] |= static_cast<std::byte>(headers_->transport_);
                 ip_[kBthOffset + 8] = std::byte{}; // Only RC asks for ACKs.
             }
-            const uint32_t lead = headers_->lead_;
-            if (lead == 0) {
+            if (headers_->lead_ == 0) {
                 return;
             }
             if (headers_->is_ipv4()) {
@@ -179,36 +172,34 @@ public:
                 std::memcpy(ip_ - kEthernetSize - kLead, headers_->bytes_.data(),
                             kLead + kEthernetSize + 10);
                 std::memcpy(ip_ - kIpv6Extra + 4, ip_ + kUdpOffset + 4, 2);
-                packet_->ip = ip_ - kIpv6Extra;
+
                 packet_->length += kIpv6Extra;
             }
-            mbuf_->data_off = static_cast<uint16_t>(RTE_PKTMBUF_HEADROOM - lead);
-            mbuf_->pkt_len += lead;
-            mbuf_->data_len = static_cast<uint16_t>(mbuf_->pkt_len);
         }
 
         void close() noexcept
         {
-            outbox_.built_ = static_cast<uint32_t>(frame_ - outbox_.frames_.data());
+            outbox_.built_ = static_cast<uint32_t>(packet_ - outbox_.packets_.data());
         }
 
         Outbox &outbox_;
-        rte_mbuf **frame_;
-        rte_mbuf **end_;
         rdmadev_roce_packet *packet_;
+        rdmadev_roce_packet *end_;
+        size_t ip_extra_;
         const HeaderTemplate *headers_;
         Vector first_;
         Vector second_;
         Vector third_;
         rte_be32_t dest_qp_;
         bool is_usual_;
-        // Of the packet that has been started.
-        rte_mbuf *mbuf_ = nullptr;
-        std::byte *ip_ = nullptr; ///< Where an IPv4 header starts.
+        std::byte *ip_ =
+            nullptr; ///< Where an IPv4 header would start, in the packet that has been started.
     };
 
-    Outbox(rte_mempool &pool, Link &link, core::WorkerCounters &counters) noexcept
-        : pool_(&pool), link_(&link), counters_(&counters)
+    Outbox(const Station &self, rte_mempool &pool, Link &link,
+           core::WorkerCounters &counters) noexcept
+        : ip_extra_(self.ip_header_size() - kIpv4Size), link_header_size_(self.link_header_size()),
+          pool_(&pool), link_(&link), counters_(&counters)
     {}
     Outbox(const Outbox &) = delete;
     Outbox &operator=(const Outbox &) = delete;
@@ -219,7 +210,8 @@ public:
     {
         if (reserved() < wanted) {
             if (wanted == 1 && spare_ != nullptr && stocked_ != kCapacity) {
-                frames_[stocked_++] = std::exchange(spare_, nullptr);
+                frames_[stocked_] = std::exchange(spare_, nullptr);
+                take_stock(1);
                 return 1;
             }
             stock(wanted);
@@ -273,15 +265,23 @@ public:
     void remove(uint32_t from, uint32_t count) noexcept;
 
 private:
-    /// Sets the fields of a raw mbuf that transmitting or receiving it reads.
-    [[gnu::always_inline]] static void prepare(rte_mbuf &mbuf, uint32_t length) noexcept
+    static std::byte *own_bytes(const rdmadev_roce_packet &packet) noexcept
     {
-        mbuf.data_off = RTE_PKTMBUF_HEADROOM;
-        mbuf.ol_flags &= RTE_MBUF_F_EXTERNAL;
-        mbuf.packet_type = 0;
-        mbuf.pkt_len = length;
-        mbuf.data_len = static_cast<uint16_t>(length);
+        return static_cast<std::byte *>(const_cast<void *>(packet.ip));
     }
+
+    /// Counts new mbufs in. Their addresses are worked out here, and their fields set when they are
+    /// complete, which leaves the loops that build packets few loads to wait for.
+    void take_stock(uint32_t count) noexcept
+    {
+        const size_t ip_offset = RTE_PKTMBUF_HEADROOM + kEthernetSize - ip_extra_;
+        for (uint32_t index = stocked_, end = index + count; index != end; ++index) {
+            packets_[index].ip = static_cast<std::byte *>(frames_[index]->buf_addr) + ip_offset;
+        }
+        stocked_ += count;
+    }
+    /// Stores the ICRCs of the next few that lack one, and makes their mbufs fit to send.
+    void complete(uint32_t count) noexcept;
 
     [[nodiscard]] uint32_t reserved() const noexcept { return stocked_ - built_; }
     void stock(uint32_t wanted) noexcept;
@@ -294,6 +294,8 @@ private:
     uint32_t built_ = 0;
     uint32_t stocked_ = 0;
     uint32_t long_bytes_ = 0;
+    uint32_t ip_extra_;
+    uint32_t link_header_size_;
     rte_mbuf *spare_ = nullptr;
     rte_mempool *pool_;
     Link *link_;
