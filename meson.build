@@ -33,6 +33,12 @@ dpdk = dependency('libdpdk', version: '>= 22.11', include_type: 'system')
 fmt = dependency('fmt', include_type: 'system')
 isal = dependency('libisal', include_type: 'system')
 threads = dependency('threads')
+rdma_core = [
+    dependency('libibverbs', include_type: 'system', required: get_option('verbs')),
+    dependency('librdmacm', include_type: 'system', required: get_option('verbs')),
+]
+have_verbs = rdma_core[0].found() and rdma_core[1].found()
+driver_deps = [dpdk, fmt, isal, threads, have_verbs ? rdma_core : []]
 
 # A switch over an enum must name every value, whether or not other warnings are errors.
 library_args = ['-Werror=switch']
@@ -46,7 +52,7 @@ subdir('drivers')
 
 rdmadev_libs = both_libraries('rdmadev',
     link_whole: rdmadev_parts,
-    dependencies: [dpdk, fmt, isal, threads],
+    dependencies: driver_deps,
     link_args: '-Wl,--version-script=' + rdmadev_exports,
     link_depends: rdmadev_exports,
     version: meson.project_version(),
@@ -63,7 +69,7 @@ rdmadev_dep = declare_dependency(
 rdmadev_internal_dep = declare_dependency(
     include_directories: [core_include, drivers_include],
     link_with: rdmadev_libs.get_static_lib(),
-    dependencies: [dpdk, fmt, isal, threads],
+    dependencies: driver_deps,
 )
 meson.override_dependency('rdmadev', rdmadev_dep)
 import('pkgconfig').generate(rdmadev_libs,

@@ -42,12 +42,14 @@ private:
     static rdmadev_device_info with_limits(rdmadev_device_info info) noexcept
     {
         info.capabilities |= RDMADEV_CAP_SRQ | RDMADEV_CAP_ATOMIC | RDMADEV_CAP_FASTREG |
-                             RDMADEV_CAP_MW_TYPE_1 | RDMADEV_CAP_MW_TYPE_2;
+                             RDMADEV_CAP_MW_TYPE_1 | RDMADEV_CAP_MW_TYPE_2 | RDMADEV_CAP_IMMEDIATE |
+                             RDMADEV_CAP_SEND_WITH_INV | RDMADEV_CAP_CONNECT_BY_HAND |
+                             RDMADEV_CAP_RNR_RETRY;
         info.max_message_size = kMaxMessageSize;
         info.max_keys = KeyTable::kMaxKeys;
         info.max_cq_size = CompletionRing::kMaxSize;
         info.max_wr = 1U << 16U;
-        info.max_sge = 1024;
+        info.max_sge = info.max_read_sge = 1024;
         info.max_inline_data = 1024;
         return info;
     }

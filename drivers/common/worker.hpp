@@ -65,7 +65,7 @@ public:
     [[nodiscard]] Device &soft_device() const noexcept;
     [[nodiscard]] bool threaded() const noexcept { return threaded_; }
     /// Whether it has more QPs than are likely to stay in the cache.
-    [[nodiscard]] bool crowded() const noexcept { return users() > 256; }
+    [[nodiscard]] bool crowded() const noexcept { return users(core::User::qp) > 256; }
     /// Among the device's workers.
     [[nodiscard]] uint32_t index() const noexcept { return grace_->index_of(*engine_); }
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "config.hpp"
 
-#include "qp_state.hpp"
+#include "driver.hpp"
 
 #include <bit>
 
@@ -18,7 +18,12 @@ constexpr unsigned kDscpShift = 2;
 uint32_t path_mtu(const core::Options &options, uint32_t port_mtu, uint32_t overhead)
 {
     if (const auto given = options.number("mtu", core::kSmallestMtu, core::kLargestMtu)) {
-        core::check_mtu(*given, core::kLargestMtu, "mtu");
+        if (!std::has_single_bit(*given)) {
+            core::fail(EINVAL,
+                       "mtu is {}, and must be a power of two from 256 to 4096: it is the payload "
+                       "of a packet, which is 1024 in an Ethernet MTU of 1500",
+                       *given);
+        }
         return *given;
     }
     if (port_mtu < core::kSmallestMtu + overhead) {
@@ -48,7 +53,7 @@ Config::Config(const core::Options &options, const Port::Properties &port)
       tick(options.number("tick_us", 10, 1'000'000).value_or(kDefaultTickUs)),
       service_engine(options.chooses("engine", "inline", "service")),
       loop_through_port(options.chooses("loopback", "internal", "port")),
-      ip_shared(options.chooses("ip_shared", "no", "yes"))
+      ip_shared(options.flag("ip_shared"))
 {
     read_address(options);
     read_neighbours(options);
@@ -142,7 +147,7 @@ Route Config::route(const rdmadev_path &path) const
     if (!next_hop) {
         core::fail(ENETUNREACH,
                    "{} is outside the device's subnet, {}/{}; open the device with gateway=, or "
-                   "give the next hop's MAC address",
+                   "with neighbour=ADDRESS@MAC",
                    peer.text(), self.ip.text(), prefix);
     }
     const auto known = static_neighbours.find(*next_hop);

@@ -251,6 +251,7 @@ public:
         Properties properties{.id = id_};
         check(rte_eth_macaddr_get(id_, &properties.mac));
         check(rte_eth_dev_get_mtu(id_, &properties.mtu));
+        check(rte_eth_dev_get_name_by_port(id_, properties.name.data()));
         return properties;
     }
 

@@ -3,8 +3,10 @@
 
 #include <rdmadev.h>
 
+#include <rte_dev.h>
 #include <rte_ether.h>
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -53,6 +55,7 @@ public:
         int id; ///< The ethdev port, or -1.
         rte_ether_addr mac;
         uint16_t mtu; ///< The largest IP packet.
+        std::array<char, RTE_DEV_NAME_MAX_LEN> name;
     };
 
     Port() = default;

@@ -42,6 +42,9 @@ private:
 std::unique_ptr<soft::cm::NextHop> Management::find_next_hop(const rdmadev_path &path,
                                                              std::function<void()> on_found)
 {
+    if (!switchboard_.has_carrier() && IpAddress{path.gid} != environment_.config.self.ip) {
+        core::fail(ENETDOWN, "nothing can be sent, since no worker of the device has a TX queue");
+    }
     return std::make_unique<NextHop>(neighbours_, environment_.config.route(path),
                                      std::move(on_found));
 }

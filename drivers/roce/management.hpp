@@ -3,14 +3,16 @@
 
 #include "cm/transport.hpp"
 #include "neighbours.hpp"
+#include "switchboard.hpp"
 
 namespace rdmadev::roce {
 
 /// The sending side of QP 1, which carries the connection manager's messages as datagrams.
 class Management final : public soft::cm::Transport {
 public:
-    Management(Environment &environment, Neighbours &neighbours) noexcept
-        : environment_(environment), neighbours_(neighbours)
+    Management(Environment &environment, Neighbours &neighbours,
+               const Switchboard &switchboard) noexcept
+        : environment_(environment), neighbours_(neighbours), switchboard_(switchboard)
     {}
 
     soft::Time now() noexcept override { return environment_.now(); }
@@ -25,6 +27,7 @@ public:
 private:
     Environment &environment_;
     Neighbours &neighbours_;
+    const Switchboard &switchboard_;
     Psn psn_;
 };
 

@@ -8,19 +8,21 @@
 namespace rdmadev::roce {
 namespace {
 
-rdmadev_device_info describe_device(const Config &config, int port_id)
+rdmadev_device_info describe_device(const Config &config, const Port::Properties &port)
 {
     rdmadev_device_info info{.driver = "roce",
                              .gid = config.self.ip.gid(),
-                             .port_id = port_id,
+                             .port_id = port.id,
                              .service_engine = config.service_engine,
                              .capabilities = RDMADEV_CAP_UC | RDMADEV_CAP_UD |
+                                             RDMADEV_CAP_LOSS_INJECTION |
                                              (config.service_engine ? 0U : RDMADEV_CAP_FEED),
                              .mtu = config.mtu,
                              .max_workers = config.max_workers,
                              .max_qps = config.max_qps(),
                              .max_rd_atomic = 255,
-                             .loops_through_port = config.loop_through_port};
+                             .loops_through_port = config.loop_through_port,
+                             .name = port.name.data()};
     std::ranges::copy(config.self.mac.addr_bytes, std::begin(info.mac));
     return info;
 }
@@ -28,7 +30,7 @@ rdmadev_device_info describe_device(const Config &config, int port_id)
 class Device final : public soft::Device {
 public:
     Device(const Config &config, std::unique_ptr<Port> port)
-        : soft::Device(describe_device(config, port->properties().id)), config_(config),
+        : soft::Device(describe_device(config, port->properties())), config_(config),
           switchboard_(config.max_workers, keys().grace()), port_(std::move(port))
     {
         if (!config.self.ip.is_ipv4()) {

@@ -51,8 +51,9 @@ Worker::Worker(soft::Device &device, const Config &config, Port &port, Switchboa
       handles_(1, UINT32_MAX - 1, kMaxHandles, "address handles"),
       environment_(config, *link_, *this, *checked_pool(attr.packet_pool, config.mtu, *link_),
                    timers(), counters()),
-      host_(environment_), neighbours_(environment_, host_), management_(environment_, neighbours_),
-      connections_(*this, management_), receiver_(*this, environment_, qps_)
+      host_(environment_), neighbours_(environment_, host_),
+      management_(environment_, neighbours_, switchboard), connections_(*this, management_),
+      receiver_(*this, environment_, qps_)
 {
     on_link_up();
     start_engine();

@@ -59,11 +59,13 @@ public:
 
     void connect(Extension &extension) noexcept
     {
+        carriers_.fetch_add(extension.transmits ? 1 : 0, std::memory_order_relaxed);
         extensions_[extension.worker.index()].store(&extension, std::memory_order_release);
     }
     /// Waits for the engines that may be using it.
     void disconnect(const Extension &extension) noexcept
     {
+        carriers_.fetch_sub(extension.transmits ? 1 : 0, std::memory_order_relaxed);
         extensions_[extension.worker.index()].store(nullptr, std::memory_order_seq_cst);
         grace_.wait();
     }
@@ -75,9 +77,15 @@ public:
     }
     /// One that has a TX queue, or null. Different values of @p choice spread over them.
     [[nodiscard]] Extension *find_carrier(size_t choice) const noexcept;
+    /// Needs no step.
+    [[nodiscard]] bool has_carrier() const noexcept
+    {
+        return carriers_.load(std::memory_order_relaxed) != 0;
+    }
 
 private:
     std::vector<std::atomic<Extension *>> extensions_;
+    std::atomic<uint32_t> carriers_{0};
     soft::Grace &grace_;
 };
 

@@ -5,7 +5,6 @@
 
 #include <fmt/format.h>
 #include <poll.h>
-#include <rte_debug.h>
 
 #include <algorithm>
 #include <ranges>
@@ -39,33 +38,6 @@ int read_counters(Handle *handle, const char *name, rdmadev_counter *counters, u
 
 } // namespace
 
-void Worker::check_owner() noexcept
-{
-    std::thread::id owner = owner_.load(std::memory_order_relaxed);
-    if (owner == std::thread::id{}) {
-        adopt();
-    } else if (owner != std::this_thread::get_id()) {
-        rte_panic("rdmadev: a worker was used by a thread that does not own it; "
-                  "hand it over with rdmadev_worker_adopt()\n");
-    }
-}
-
-size_t Worker::feed(std::span<rte_mbuf *> burst) noexcept
-{
-    report_static(ENOTSUP, "this worker cannot be fed; that takes a roce device's inline engine");
-    return burst.size();
-}
-
-ConnectionManager &Worker::connection_manager()
-{
-    fail(ENOTSUP, "this device has no connection manager");
-}
-
-std::unique_ptr<Ah> Worker::create_ah(Pd & /*pd*/, const rdmadev_path & /*path*/)
-{
-    fail(ENOTSUP, "this device has no UD QPs");
-}
-
 int rdmadev_open(const char *spec, rdmadev_device **device)
 {
     return create(device, [&] { return open_device(&required(spec, "the device string")); });
@@ -73,7 +45,7 @@ int rdmadev_open(const char *spec, rdmadev_device **device)
 
 int rdmadev_close(rdmadev_device *device)
 {
-    return destroy<Device>(device, "the device still has workers or domains");
+    return destroy<Device>(device, "device");
 }
 
 const rdmadev_device_info *rdmadev_device_get_info(const rdmadev_device *device)
@@ -96,8 +68,7 @@ int rdmadev_worker_create(rdmadev_device *device, const rdmadev_worker_attr *att
 
 int rdmadev_worker_destroy(rdmadev_worker *worker)
 {
-    return destroy<Worker>(worker, "the worker still has QPs, CQs, SRQs, address handles, "
-                                   "listeners, windows or fast registrations");
+    return destroy<Worker>(worker, "worker");
 }
 
 int rdmadev_worker_fd(rdmadev_worker *worker)

@@ -19,13 +19,18 @@ void check_access(uint32_t access)
     }
 }
 
-std::unique_ptr<Mr> register_range(Pd &pd, const AddressRange &range, uint32_t access)
+void check_range(const AddressRange &range, uint64_t lowest)
 {
-    check_access(access);
-    if (range.start == 0 || range.length == 0 || range.end() < range.start) {
+    if (range.start < lowest || range.length == 0 || range.end() < range.start) {
         fail(EINVAL, "{} bytes at {:#x} are not a range that can be registered", range.length,
              range.start);
     }
+}
+
+std::unique_ptr<Mr> register_range(Pd &pd, const AddressRange &range, uint32_t access)
+{
+    check_access(access);
+    check_range(range, 1);
     auto exposable = find_headers(range);
     if (exposable && (access & kRemoteAccess) != 0) {
         fail(EACCES, "remote rights would cover mbuf or mempool headers; use a pool from "
@@ -43,8 +48,7 @@ int rdmadev_pd_create(rdmadev_device *device, rdmadev_pd **pd)
 
 int rdmadev_pd_destroy(rdmadev_pd *pd)
 {
-    return destroy<Pd>(pd, "the domain still has QPs, SRQs, address handles, regions, pools, "
-                           "windows or fast registrations");
+    return destroy<Pd>(pd, "domain");
 }
 
 int rdmadev_mr_register(rdmadev_pd *pd, void *addr, size_t length, uint32_t access, rdmadev_mr **mr)
@@ -54,17 +58,31 @@ int rdmadev_mr_register(rdmadev_pd *pd, void *addr, size_t length, uint32_t acce
     });
 }
 
+int rdmadev_mr_register_dmabuf(rdmadev_pd *pd, int fd, uint64_t offset, size_t length,
+                               uint64_t iova, uint32_t access, rdmadev_mr **mr)
+{
+    return create(mr, [&] {
+        check_access(access);
+        check_range({iova, length}, 0);
+        return object<Pd>(pd, "pd").register_dmabuf(fd, offset, {iova, length}, access);
+    });
+}
+
 int rdmadev_mr_deregister(rdmadev_mr *mr)
 {
     return guarded([&] {
         auto *self = static_cast<Mr *>(mr);
-        if (self != nullptr && self->belongs_to_pool) {
+        if (self == nullptr) {
+            return 0;
+        }
+        if (self->belongs_to_pool) {
             fail(EINVAL, "this region is part of a pool; use rdmadev_pool_unregister()");
         }
-        if (self != nullptr && !self->close_to_binds()) {
+        if (!self->close_to_binds()) {
             fail(EBUSY, "a window or a fast registration lies over the region; invalidate or "
                         "destroy that first");
         }
+        self->revoke();
         return destroy<Mr>(mr);
     });
 }
@@ -119,9 +137,9 @@ int rdmadev_mw_create(rdmadev_worker *worker, rdmadev_pd *pd, rdmadev_mw_type ty
     return create(mw, [&] {
         auto &self = object<Worker>(worker, "worker");
         in_range(type, RDMADEV_MW_TYPE_1, RDMADEV_MW_TYPE_2, "the window's type");
-        require_capability(
-            self, type == RDMADEV_MW_TYPE_1 ? RDMADEV_CAP_MW_TYPE_1 : RDMADEV_CAP_MW_TYPE_2,
-            "windows of this type");
+        self.device().require(type == RDMADEV_MW_TYPE_1 ? RDMADEV_CAP_MW_TYPE_1
+                                                        : RDMADEV_CAP_MW_TYPE_2,
+                              "windows of this type");
         return self.create_window(domain_for(self, pd), type);
     });
 }
@@ -141,7 +159,7 @@ int rdmadev_fastreg_create(rdmadev_worker *worker, rdmadev_pd *pd, uint32_t max_
 {
     return create(region, [&] {
         auto &self = object<Worker>(worker, "worker");
-        require_capability(self, RDMADEV_CAP_FASTREG, "fast registration");
+
         in_range(max_buffers, 1, self.device().info().max_sge, "max_buffers");
         return self.create_fastreg(domain_for(self, pd), max_buffers);
     });

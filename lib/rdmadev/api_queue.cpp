@@ -32,7 +32,7 @@ rdmadev_qp_cap completed(const rdmadev_qp_cap &cap, const rdmadev_device_info &d
 std::unique_ptr<Srq> create_srq(Worker &worker, rdmadev_srq_init_attr attr)
 {
     const rdmadev_device_info &device = worker.device().info();
-    require_capability(worker, RDMADEV_CAP_SRQ, "shared receive queues");
+    worker.device().require(RDMADEV_CAP_SRQ, "shared receive queues");
     domain_for(worker, attr.pd);
     attr.max_wr = or_default(attr.max_wr, kDefaultDepth, device.max_wr, "max_wr");
     attr.max_sge = or_default(attr.max_sge, kDefaultSge, device.max_sge, "max_sge");
@@ -69,7 +69,7 @@ int rdmadev_cq_create(rdmadev_worker *worker, uint32_t size, rdmadev_cq **cq)
 
 int rdmadev_cq_destroy(rdmadev_cq *cq)
 {
-    return destroy<Cq>(cq, "the CQ still serves send or receive queues of QPs");
+    return destroy<Cq>(cq, "CQ");
 }
 
 int rdmadev_cq_resize(rdmadev_cq *cq, uint32_t size)
@@ -93,7 +93,7 @@ int rdmadev_srq_create(rdmadev_worker *worker, const rdmadev_srq_init_attr *attr
 
 int rdmadev_srq_destroy(rdmadev_srq *srq)
 {
-    return destroy<Srq>(srq, "the SRQ still serves QPs");
+    return destroy<Srq>(srq, "SRQ");
 }
 
 void *rdmadev_srq_context(const rdmadev_srq *srq)

@@ -52,7 +52,7 @@ const char *reject_reason_text(uint16_t reason)
     case 3:
         return "no resources are available";
     case 4:
-        return "the peer timed out";
+        return "the peer gave up waiting";
     case 5:
         return "the request is not supported";
     case 6:
@@ -96,6 +96,18 @@ constexpr EventText describe(rdmadev_cm_event_type type)
     return {"UNKNOWN", "an unknown event for"};
 }
 
+const char *before_peer(const rdmadev_cm_event &event)
+{
+    const bool lookup = event.qp_type == RDMADEV_QPT_UD;
+    if (event.type == RDMADEV_CM_REQUEST && lookup) {
+        return "lookup from";
+    }
+    if (event.type == RDMADEV_CM_FAILED && (lookup || event.is_server)) {
+        return lookup ? "cannot look up" : "cannot accept";
+    }
+    return describe(event.type).before_peer;
+}
+
 } // namespace
 
 const char *rdmadev_cm_event_name(rdmadev_cm_event_type type)
@@ -116,10 +128,7 @@ const char *rdmadev_cm_event_format(const rdmadev_cm_event *event,
     }
     std::array<char, RDMADEV_ADDRESS_STRLEN> peer{};
     fmt::memory_buffer line;
-    fmt::format_to(fmt::appender{line}, "{} {}",
-                   event->type == RDMADEV_CM_FAILED && event->qp_type == RDMADEV_QPT_UD
-                       ? "cannot look up"
-                       : describe(event->type).before_peer,
+    fmt::format_to(fmt::appender{line}, "{} {}", before_peer(*event),
                    rdmadev_address_format(&event->peer, peer.data()));
     if (event->type == RDMADEV_CM_RESOLVED) {
         fmt::format_to(fmt::appender{line}, ": number {:#x}, Q_Key {:#x}", event->qp_num,

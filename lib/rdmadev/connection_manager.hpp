@@ -30,7 +30,7 @@ public:
     [[nodiscard]] virtual uint16_t port() const noexcept = 0;
 
 private:
-    Use<Worker> worker_;
+    Use<Worker, User::listener> worker_;
 };
 
 /// A client's wish to connect. It belongs to no worker, and the device owns it until it is

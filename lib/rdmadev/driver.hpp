@@ -9,6 +9,7 @@
 
 #include <rdmadev.h>
 
+#include <array>
 #include <atomic>
 #include <memory>
 #include <span>
@@ -47,30 +48,41 @@ inline constexpr uint32_t kRemoteAccess =
 inline constexpr uint32_t kRemoteChange =
     RDMADEV_ACCESS_REMOTE_WRITE | RDMADEV_ACCESS_REMOTE_ATOMIC;
 
-/// Something with a handle, which cannot be destroyed while others use it.
+/// Something with a handle.
 class Object {
 public:
     Object() = default;
     Object(const Object &) = delete;
     Object &operator=(const Object &) = delete;
     virtual ~Object() = default;
+};
 
-    [[nodiscard]] uint32_t users() const noexcept { return users_.load(std::memory_order_acquire); }
+enum class User : uint8_t { worker, domain, qp, cq, srq, ah, listener, region, bindable };
+
+/// An object that cannot be destroyed while others use it.
+class Parent : public Object {
+public:
+    [[nodiscard]] uint32_t users(User kind) const noexcept
+    {
+        return users_[static_cast<size_t>(kind)].load(std::memory_order_acquire);
+    }
+    /// Fails with EBUSY, naming the users, if it has any.
+    void check_unused(const char *name) const;
 
 private:
-    template <class> friend class Use;
-    std::atomic<uint32_t> users_{0};
+    template <class, User> friend class Use;
+    std::array<std::atomic<uint32_t>, static_cast<size_t>(User::bindable) + 1> users_{};
 };
 
 /// A reference that keeps its object from being destroyed.
-template <class T> class Use {
+template <class T, User Kind> class Use {
 public:
     explicit Use(T &object) noexcept : Use(&object) {}
     /// It may be null.
     explicit Use(T *object) noexcept : object_(object)
     {
         if (object_ != nullptr) {
-            object_->users_.fetch_add(1, std::memory_order_relaxed);
+            object_->users_[static_cast<size_t>(Kind)].fetch_add(1, std::memory_order_relaxed);
         }
     }
     Use(const Use &) = delete;
@@ -78,7 +90,7 @@ public:
     ~Use()
     {
         if (object_ != nullptr) {
-            object_->users_.fetch_sub(1, std::memory_order_release);
+            object_->users_[static_cast<size_t>(Kind)].fetch_sub(1, std::memory_order_release);
         }
     }
 
@@ -98,23 +110,33 @@ class Qp;
 class Srq;
 class Worker;
 
-class Device : public rdmadev_device, public Object {
+class Device : public rdmadev_device, public Parent {
 public:
-    explicit Device(const rdmadev_device_info &info) : info_(info) {}
+    explicit Device(const rdmadev_device_info &info) : name_(info.name), info_(info)
+    {
+        info_.name = name_.c_str();
+    }
 
     virtual std::unique_ptr<Pd> create_pd() = 0;
     virtual std::unique_ptr<Worker> create_worker(const rdmadev_worker_attr &attr) = 0;
     [[nodiscard]] virtual bool link_is_up() const noexcept = 0;
 
     [[nodiscard]] const rdmadev_device_info &info() const noexcept { return info_; }
+    [[nodiscard]] bool has(rdmadev_capability capability) const noexcept
+    {
+        return (info_.capabilities & capability) != 0;
+    }
+    /// Fails with ENOTSUP, saying that the device has no @p what, unless it has the capability.
+    void require(rdmadev_capability capability, const char *what) const;
     Tally &tally() noexcept { return tally_; }
 
 private:
+    std::string name_;
     rdmadev_device_info info_;
     Tally tally_;
 };
 
-class Pd : public rdmadev_pd, public Object {
+class Pd : public rdmadev_pd, public Parent {
 public:
     explicit Pd(Device &device) : device_(device) {}
 
@@ -122,13 +144,16 @@ public:
     /// remote right. A window or fast registration may lie only over what it contains.
     virtual std::unique_ptr<Mr> register_range(const AddressRange &range, uint32_t access,
                                                std::unique_ptr<const Exposable> exposable) = 0;
+    /// @p range is in the addresses that requests will use.
+    virtual std::unique_ptr<Mr> register_dmabuf(int fd, uint64_t offset, const AddressRange &range,
+                                                uint32_t access);
 
     [[nodiscard]] Device &device() const noexcept { return *device_; }
     PoolTable &pools() noexcept { return pools_; }
     [[nodiscard]] const PoolTable &pools() const noexcept { return pools_; }
 
 private:
-    Use<Device> device_;
+    Use<Device, User::domain> device_;
     PoolTable pools_;
 };
 
@@ -145,6 +170,8 @@ public:
     /// The first step of deregistration. False if a window or fast registration lies over it.
     virtual bool close_to_binds() noexcept = 0;
     virtual void reopen_to_binds() noexcept = 0;
+    /// The second, for a device that may refuse it. Both may then be repeated.
+    virtual void revoke() {}
 
     [[nodiscard]] Pd &pd() const noexcept { return *pd_; }
     [[nodiscard]] const AddressRange &range() const noexcept { return range_; }
@@ -157,7 +184,7 @@ protected:
     void set_keys(Keys keys) noexcept { keys_ = keys; }
 
 private:
-    Use<Pd> pd_;
+    Use<Pd, User::region> pd_;
     AddressRange range_;
     Keys keys_{};
 };
@@ -174,11 +201,11 @@ public:
     [[nodiscard]] Worker &worker() const noexcept { return *worker_; }
 
 private:
-    Use<Worker> worker_;
-    Use<Pd> pd_;
+    Use<Worker, User::bindable> worker_;
+    Use<Pd, User::bindable> pd_;
 };
 
-class Worker : public rdmadev_worker, public Object {
+class Worker : public rdmadev_worker, public Parent {
 public:
     explicit Worker(Device &device) : device_(device), tally_(device.tally(), counters_) {}
 
@@ -201,9 +228,9 @@ public:
     /// max_inline_data may be 0, and with an SRQ those of the receive queue are.
     virtual std::unique_ptr<Qp> create_qp(const rdmadev_qp_init_attr &attr) = 0;
     virtual std::unique_ptr<Bindable> create_window(Pd &pd, rdmadev_mw_type type) = 0;
-    virtual std::unique_ptr<Bindable> create_fastreg(Pd &pd, uint32_t max_buffers) = 0;
-    virtual void inject_loss(const rdmadev_loss &loss) = 0;
-    [[nodiscard]] virtual uint32_t service_id() const = 0;
+    virtual std::unique_ptr<Bindable> create_fastreg(Pd &pd, uint32_t max_buffers);
+    virtual void inject_loss(const rdmadev_loss &loss);
+    [[nodiscard]] virtual uint32_t service_id() const;
 
     [[nodiscard]] Device &device() const noexcept { return *device_; }
     WorkerCounters &counters() noexcept { return counters_; }
@@ -214,13 +241,13 @@ public:
     void check_owner() noexcept;
 
 private:
-    Use<Device> device_;
+    Use<Device, User::worker> device_;
     std::atomic<std::thread::id> owner_;
     alignas(64) WorkerCounters counters_;
     Tally tally_;
 };
 
-class Cq : public rdmadev_cq, public Object {
+class Cq : public rdmadev_cq, public Parent {
 public:
     explicit Cq(Worker &worker) : worker_(worker) {}
 
@@ -231,7 +258,7 @@ public:
     [[nodiscard]] Worker &worker() const noexcept { return *worker_; }
 
 private:
-    Use<Worker> worker_;
+    Use<Worker, User::cq> worker_;
 };
 
 class Ah : public rdmadev_ah, public Object {
@@ -242,11 +269,11 @@ public:
     [[nodiscard]] Pd &pd() const noexcept { return *pd_; }
 
 private:
-    Use<Worker> worker_;
-    Use<Pd> pd_;
+    Use<Worker, User::ah> worker_;
+    Use<Pd, User::ah> pd_;
 };
 
-class Srq : public rdmadev_srq, public Object {
+class Srq : public rdmadev_srq, public Parent {
 public:
     Srq(Worker &worker, const rdmadev_srq_init_attr &attr)
         : worker_(worker), pd_(static_cast<Pd &>(*attr.pd)), attr_(attr)
@@ -261,8 +288,8 @@ public:
     [[nodiscard]] const rdmadev_srq_init_attr &attr() const noexcept { return attr_; }
 
 private:
-    Use<Worker> worker_;
-    Use<Pd> pd_;
+    Use<Worker, User::srq> worker_;
+    Use<Pd, User::srq> pd_;
     rdmadev_srq_init_attr attr_;
 };
 
@@ -309,11 +336,11 @@ protected:
 
 private:
     uint32_t num_ = 0;
-    Use<Worker> worker_;
-    Use<Pd> pd_;
-    Use<Cq> send_cq_;
-    Use<Cq> recv_cq_;
-    Use<Srq> srq_;
+    Use<Worker, User::qp> worker_;
+    Use<Pd, User::qp> pd_;
+    Use<Cq, User::qp> send_cq_;
+    Use<Cq, User::qp> recv_cq_;
+    Use<Srq, User::qp> srq_;
     void *context_;
     // Two threads may write the two kinds of counter, so what seldom changes lies between them.
     alignas(64) PostingCounters posting_counters_;

@@ -20,24 +20,18 @@ template <class Handle, class Make> int create(Handle **out, Make make) noexcept
     });
 }
 
-/// @p busy says what to destroy first.
-template <class T, class Handle> int destroy(Handle *handle, const char *busy = "") noexcept
+/// @p name is for a Parent.
+template <class T, class Handle> int destroy(Handle *handle, const char *name = "") noexcept
 {
     return guarded([&] {
         auto *doomed = static_cast<T *>(handle);
-        if (doomed != nullptr && doomed->users() != 0) {
-            fail(EBUSY, "{} ({} left)", busy, doomed->users());
+        if constexpr (std::derived_from<T, Parent>) {
+            if (doomed != nullptr) {
+                doomed->check_unused(name);
+            }
         }
         std::default_delete<T>{}(doomed);
     });
-}
-
-inline void require_capability(const Worker &worker, rdmadev_capability capability,
-                               const char *what)
-{
-    if ((worker.device().info().capabilities & capability) == 0) {
-        fail(ENOTSUP, "this device has no {}", what);
-    }
 }
 
 /// The domain, which must be on the worker's device.

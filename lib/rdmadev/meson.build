@@ -15,6 +15,7 @@ rdmadev_parts = [
         'api_queue.cpp',
         'cm_text.cpp',
         'counters.cpp',
+        'driver.cpp',
         'error.cpp',
         'gid.cpp',
         'names.cpp',

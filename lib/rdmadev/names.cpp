@@ -62,6 +62,18 @@ constexpr StatusText describe(rdmadev_wc_status status)
         return {"RNR_RETRY_EXC_ERR",
                 "The peer had no receive posted: check that it posts them ahead "
                 "of the sends, or raise rnr_retry."};
+    case RDMADEV_WC_REM_ABORT_ERR:
+        return {"REM_ABORT_ERR",
+                "The peer gave up the operation: check its completions and events."};
+    case RDMADEV_WC_FATAL_ERR:
+        return {"FATAL_ERR", "The NIC has failed: check the kernel's log."};
+    case RDMADEV_WC_RESP_TIMEOUT_ERR:
+        return {"RESP_TIMEOUT_ERR",
+                "The NIC waited in vain for a response: check the peer and the link."};
+    case RDMADEV_WC_GENERAL_ERR:
+        return {"GENERAL_ERR",
+                "The NIC names no cause: check the kernel's log, and the vendor's code "
+                "in lib.rdmadev's debug log."};
     }
     return {"UNKNOWN", "This is not a completion status: check where the value came from."};
 }
@@ -126,16 +138,40 @@ const char *rdmadev_qp_state_name(rdmadev_qp_state state)
 const char *rdmadev_event_name(rdmadev_event_type type)
 {
     switch (type) {
+        RDMADEV_NAME(EVENT, QP_FATAL);
         RDMADEV_NAME(EVENT, QP_REQ_ERR);
         RDMADEV_NAME(EVENT, QP_ACCESS_ERR);
         RDMADEV_NAME(EVENT, COMM_EST);
         RDMADEV_NAME(EVENT, SQ_DRAINED);
+        RDMADEV_NAME(EVENT, DEVICE_FATAL);
         RDMADEV_NAME(EVENT, PORT_ACTIVE);
         RDMADEV_NAME(EVENT, PORT_ERR);
+        RDMADEV_NAME(EVENT, SRQ_ERR);
         RDMADEV_NAME(EVENT, SRQ_LIMIT_REACHED);
         RDMADEV_NAME(EVENT, QP_LAST_WQE_REACHED);
     }
     return "UNKNOWN";
+}
+
+const char *rdmadev_capability_name(rdmadev_capability capability)
+{
+    switch (capability) {
+        RDMADEV_NAME(CAP, ATOMIC);
+        RDMADEV_NAME(CAP, FASTREG);
+        RDMADEV_NAME(CAP, MW_TYPE_1);
+        RDMADEV_NAME(CAP, MW_TYPE_2);
+        RDMADEV_NAME(CAP, UC);
+        RDMADEV_NAME(CAP, UD);
+        RDMADEV_NAME(CAP, SRQ);
+        RDMADEV_NAME(CAP, FEED);
+        RDMADEV_NAME(CAP, IMMEDIATE);
+        RDMADEV_NAME(CAP, SEND_WITH_INV);
+        RDMADEV_NAME(CAP, CONNECT_BY_HAND);
+        RDMADEV_NAME(CAP, RNR_RETRY);
+        RDMADEV_NAME(CAP, DMABUF);
+        RDMADEV_NAME(CAP, LOSS_INJECTION);
+    }
+    return nullptr;
 }
 
 const char *rdmadev_version()

@@ -7,6 +7,7 @@
 #include <rte_kvargs.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <memory>
 #include <ranges>
@@ -48,7 +49,8 @@ Options::Options(std::string_view text)
         fail(EINVAL, "'{}' is not a list of at most {} key=value", text, RTE_KVARGS_MAX);
     }
     for (const rte_kvargs_pair &pair : std::span{list->pairs, list->count}) {
-        const std::string key = lower_case(trimmed(pair.key));
+        std::string key = lower_case(trimmed(pair.key));
+        std::ranges::replace(key, '-', '_');
         const std::string_view value = trimmed(pair.value == nullptr ? "" : pair.value);
         if (key.empty() && value.empty()) {
             continue;
@@ -105,6 +107,18 @@ bool Options::chooses(const std::string &key, std::string_view usual, std::strin
         fail(EINVAL, "{} is '{}', and must be {} or {}", key, value, usual, other);
     }
     return value == other;
+}
+
+bool Options::flag(const std::string &key) const
+{
+    constexpr std::array<std::string_view, 8> kNoAndYes{"no",    "yes",  "0",   "1",
+                                                        "false", "true", "off", "on"};
+    const std::string value = lower_case(text(key).value_or("no"));
+    const auto *const found = std::ranges::find(kNoAndYes, value);
+    if (found == kNoAndYes.end()) {
+        fail(EINVAL, "{} is '{}', and must be no or yes", key, value);
+    }
+    return (found - kNoAndYes.begin()) % 2 == 1;
 }
 
 } // namespace rdmadev::core

@@ -11,7 +11,8 @@
 
 namespace rdmadev::core {
 
-/// The "key=value,..." part of a device string. Keys ignore letter case; spaces are trimmed.
+/// The "key=value,..." part of a device string. Keys ignore letter case, and take - for _.
+/// Spaces are trimmed.
 class Options {
 public:
     explicit Options(std::string_view text);
@@ -31,6 +32,9 @@ public:
     /// Whether the value is @p other rather than @p usual, which is also the default.
     [[nodiscard]] bool chooses(const std::string &key, std::string_view usual,
                                std::string_view other) const;
+
+    /// Takes yes and no, and their usual spellings. The default is no.
+    [[nodiscard]] bool flag(const std::string &key) const;
 
 private:
     std::multimap<std::string, std::string> values_;

@@ -102,7 +102,7 @@ private:
 } // namespace
 
 SinkDevice::SinkDevice()
-    : Device({.driver = "sink", .mtu = 4096, .max_workers = 2, .max_rd_atomic = 1})
+    : Device({.driver = "sink", .mtu = 4096, .max_workers = 2, .max_rd_atomic = 1, .name = "sink"})
 {}
 
 std::unique_ptr<core::Worker> SinkDevice::create_worker(const rdmadev_worker_attr & /*attr*/)

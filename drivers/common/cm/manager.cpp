@@ -196,7 +196,8 @@ Manager::Notice Manager::notice_of(const Connection &connection, rdmadev_cm_even
                   .context = qp != nullptr ? qp->context() : connection.exchange->lookup_context,
                   .peer = {connection.path.gid, connection.port},
                   .qp_type = qp != nullptr ? qp->type() : RDMADEV_QPT_UD,
-                  .qp_num = connection.remote_qp_num},
+                  .qp_num = connection.remote_qp_num,
+                  .is_server = connection.is_server},
         .connection = qp != nullptr ? connection.number : 0};
     if (message == nullptr) {
         return notice;

@@ -167,6 +167,7 @@ void Manager::on_request(const rdmadev_path &origin, const Message &message)
                   .peer = {origin.gid, message.source_port()},
                   .qp_type = request.type,
                   .qp_num = qp_num,
+                  .is_server = true,
                   .private_data_len = static_cast<uint32_t>(message.private_data().size())},
         .listener = listener};
     std::ranges::copy(message.private_data(), std::begin(notice.event.private_data));

@@ -172,6 +172,7 @@ struct rdmadev_cm_event {
     enum rdmadev_qp_type qp_type;
     uint32_t qp_num; /**< The peer's, once it is known. */
     uint32_t qkey;   /**< For RESOLVED. */
+    bool is_server;  /**< The peer asked, and this end listened. */
     /** The wire carries no length: this is the message's limit, and what was not given is 0. */
     uint32_t private_data_len;
     uint8_t private_data[RDMADEV_MAX_ACCEPT_DATA];

@@ -26,6 +26,11 @@ RDMADEV_ENUM(rdmadev_wc_status) {
     RDMADEV_WC_REM_OP_ERR = 11,
     RDMADEV_WC_RETRY_EXC_ERR = 12,
     RDMADEV_WC_RNR_RETRY_EXC_ERR = 13,
+    /* Only NICs report the rest. */
+    RDMADEV_WC_REM_ABORT_ERR = 16,
+    RDMADEV_WC_FATAL_ERR = 19,
+    RDMADEV_WC_RESP_TIMEOUT_ERR = 20,
+    RDMADEV_WC_GENERAL_ERR = 21,
 };
 
 RDMADEV_ENUM(rdmadev_wc_opcode) {

@@ -31,8 +31,19 @@ RDMADEV_ENUM(rdmadev_capability) {
     RDMADEV_CAP_UC = 1U << 4U,
     RDMADEV_CAP_UD = 1U << 5U,
     RDMADEV_CAP_SRQ = 1U << 6U,
-    RDMADEV_CAP_FEED = 1U << 7U, /**< rdmadev_worker_feed() */
+    RDMADEV_CAP_FEED = 1U << 7U,      /**< rdmadev_worker_feed() */
+    RDMADEV_CAP_IMMEDIATE = 1U << 8U, /**< SEND_WITH_IMM and RDMA_WRITE_WITH_IMM */
+    RDMADEV_CAP_SEND_WITH_INV = 1U << 9U,
+    /** rdmadev_qp_connect(), and moves to RTR, RTS and SQD. Without it, use rdmadev_connect(). */
+    RDMADEV_CAP_CONNECT_BY_HAND = 1U << 10U,
+    /** An RC SEND waits for the peer to post a receive. Without it, that ends the connection. */
+    RDMADEV_CAP_RNR_RETRY = 1U << 11U,
+    RDMADEV_CAP_DMABUF = 1U << 12U,         /**< rdmadev_mr_register_dmabuf() */
+    RDMADEV_CAP_LOSS_INJECTION = 1U << 13U, /**< rdmadev_worker_inject_loss() */
 };
+
+/** Such as "FASTREG", or NULL if it is not one of them. They are the lowest bits, with no gap. */
+RDMADEV_API const char *rdmadev_capability_name(enum rdmadev_capability capability);
 
 /** What a device is, and its limits. Asking for more than a limit fails at once. */
 struct rdmadev_device_info {
@@ -53,11 +64,13 @@ struct rdmadev_device_info {
     uint32_t max_inline_data;
     uint32_t max_rd_atomic;  /**< READs and atomics in flight on a QP, each way. */
     bool loops_through_port; /**< Packets for its own address go out of the port. */
+    uint32_t max_read_sge;   /**< Buffers in one READ. */
+    const char *name;        /**< The ethdev port's, or the verbs device's. */
 };
 
 /**
  * Opens a device from a string of the form "driver,key=value,...", such as
- * "roce,port=0,ip=192.0.2.1/24". Each driver's page lists its keys.
+ * "roce,port=0,ip=192.0.2.1/24" or "verbs,name=mlx5_0". Each driver's page lists its keys.
  */
 RDMADEV_API int rdmadev_open(const char *spec, struct rdmadev_device **device);
 

@@ -38,9 +38,19 @@ RDMADEV_API int rdmadev_pd_destroy(struct rdmadev_pd *pd);
  * address it by its virtual addresses.
  *
  * @retval -EFAULT Part of it is not mapped, or is read-only though LOCAL_WRITE was asked for.
+ * @retval -ENOMEM A NIC pins it, and the process may not lock that much.
  */
 RDMADEV_API int rdmadev_mr_register(struct rdmadev_pd *pd, void *addr, size_t length,
                                     uint32_t access, struct rdmadev_mr **mr);
+
+/**
+ * Registers @p length bytes of a dma-buf, such as a GPU's memory, from @p offset on. Requests and
+ * peers address them from @p iova, which has the same offset in a page. The descriptor may be
+ * closed afterwards.
+ */
+RDMADEV_API int rdmadev_mr_register_dmabuf(struct rdmadev_pd *pd, int fd, uint64_t offset,
+                                           size_t length, uint64_t iova, uint32_t access,
+                                           struct rdmadev_mr **mr);
 
 /**
  * Once this returns no worker touches the memory, and work that still names it fails.

@@ -141,7 +141,7 @@ struct rdmadev_recv_wr {
  *
  * @return How many were accepted. If that is not all, rte_errno says why the next was not:
  *         ENOSPC if the queue is full, so poll and try again; EINVAL if the request or the QP's
- *         state is wrong.
+ *         state is wrong; ENOTSUP if the device lacks the operation.
  */
 RDMADEV_API uint32_t rdmadev_post_send(struct rdmadev_qp *qp, const struct rdmadev_send_wr *wr,
                                        uint32_t count);

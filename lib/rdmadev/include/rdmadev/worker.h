@@ -11,6 +11,7 @@ RDMADEV_BEGIN_DECLS
 /** In place of a queue of the port. */
 #define RDMADEV_NO_QUEUE UINT16_MAX
 
+/** A device without an ethdev port, whose port_id is -1, ignores the pool and the queues. */
 struct rdmadev_worker_attr {
     /**
      * Where outgoing packets come from. Its mbufs must hold the device's MTU and
@@ -53,7 +54,8 @@ RDMADEV_API int rdmadev_worker_destroy(struct rdmadev_worker *worker);
 /**
  * Runs one bounded step of the engine: receives a burst, runs timers, transmits a burst and writes
  * completions. Nothing moves, in either direction, unless this is called. With the engine on a
- * service core it does nothing, so the same loop serves both.
+ * service core it does nothing, and on a NIC it only finds events and frees what unsignalled sends
+ * have held, so the same loop serves all.
  *
  * @return How much it did, in packets and completions: 0 if there was nothing to do.
  */
@@ -113,6 +115,8 @@ RDMADEV_API int rdmadev_worker_inject_loss(struct rdmadev_worker *worker,
                                            const struct rdmadev_loss *loss);
 
 RDMADEV_ENUM(rdmadev_event_type) {
+    /** A NIC could not go on with the QP, which is in ERR. */
+    RDMADEV_EVENT_QP_FATAL = 1,
     /** The peer sent an invalid request that used no receive. The QP is in ERR. */
     RDMADEV_EVENT_QP_REQ_ERR = 2,
     /** The peer broke a key's rights or bounds and used no receive. The QP is in ERR. */
@@ -121,10 +125,14 @@ RDMADEV_ENUM(rdmadev_event_type) {
     RDMADEV_EVENT_COMM_EST = 4,
     /** A QP in SQD has finished the requests that it had started. */
     RDMADEV_EVENT_SQ_DRAINED = 5,
+    /** A NIC has failed or was removed. Destroy everything, and open the device again. */
+    RDMADEV_EVENT_DEVICE_FATAL = 8,
     /** The link came up. Every worker of the device hears of it. */
     RDMADEV_EVENT_PORT_ACTIVE = 9,
     /** The link went down. QPs keep their state, and fail only if their retries run out. */
     RDMADEV_EVENT_PORT_ERR = 10,
+    /** A NIC could not go on with the SRQ. Its QPs fail. */
+    RDMADEV_EVENT_SRQ_ERR = 14,
     /** An SRQ has fallen below the limit that rdmadev_srq_arm() set, which is now disarmed. */
     RDMADEV_EVENT_SRQ_LIMIT_REACHED = 15,
     /** A QP with an SRQ is in ERR, and the last receive that it had taken is in its CQ. */
