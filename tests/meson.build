@@ -5,6 +5,11 @@ gtest_dep = dependency('gtest', include_type: 'system')
 gtest_main_dep = dependency('gtest_main', include_type: 'system')
 # For cpp_pch. It takes as long to make as it saves on three files.
 test_pch = meson.current_source_dir() / 'pch/test_pch.hpp'
+# Runs a command in a guest with a verbs device. Such tests go in the suite "vm".
+vm_run = find_program('vm/run')
+# For a test on the host that boots a guest itself, as its peer.
+vm_with_tap = find_program('vm/with-tap')
+vm_boot = find_program('vm/boot')
 
 subdir('support')
 subdir('api')

@@ -293,7 +293,7 @@ protected:
     {
         return fmt::format("exec \"{}\" --no-pci --no-huge --no-shconf --no-telemetry -m 256 "
                            "--vdev net_af_packet0,iface={} -- --device roce,port=0,ip={} {}",
-                           program_, tap_name(), network().host_ip, options);
+                           program_, kTap, network().host_ip, options);
     }
 
 private:

@@ -3,8 +3,10 @@
 
 #include "end.hpp"
 
+#include <cstdio>
 #include <cstring>
 #include <stdexcept>
+#include <string_view>
 #include <type_traits>
 
 // How the host drives the guest's End through the peer program's standard input and output, apart
@@ -62,6 +64,30 @@ inline Bytes message(Code code, std::span<const uint8_t> body = {}, uint32_t off
     bytes.resize(sizeof(Header) + body.size());
     std::ranges::copy(body, bytes.begin() + sizeof(Header));
     return bytes;
+}
+
+/// The peer's side: answers with what @p serve returns or throws, until its input ends. Returns an
+/// exit status.
+template <class Serve> int answer_calls(Serve serve)
+{
+    const auto say = [](const Bytes &bytes) {
+        return std::fwrite(bytes.data(), bytes.size(), 1, stdout) == 1 && std::fflush(stdout) == 0;
+    };
+    Bytes answer = message(Code::kDone);
+    Header header{};
+    while (say(answer) && std::fread(&header, sizeof header, 1, stdin) == 1) {
+        Bytes body(header.length);
+        if (!body.empty() && std::fread(body.data(), body.size(), 1, stdin) != 1) {
+            return 1;
+        }
+        try {
+            answer = message(Code::kDone, serve(header, body));
+        } catch (const std::exception &error) {
+            const std::string_view reason = error.what();
+            answer = message(Code::kFailed, Bytes(reason.begin(), reason.end()));
+        }
+    }
+    return std::feof(stdin) != 0 ? 0 : 1;
 }
 
 } // namespace rdmadev::interop

@@ -1,9 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "fixture.hpp"
 
-#include "eal.hpp"
-#include "support/pools.hpp"
-
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -18,32 +15,6 @@ constexpr std::chrono::seconds kPatience{30};
 constexpr uint32_t kResponderPsn = 0x654321;
 constexpr uint32_t kMargin = 16;
 constexpr uint8_t kBlank = 0xa5;
-/// Room for a frame at path MTU 4096 and for the header that af_packet puts before it.
-constexpr uint16_t kSlotSize = 4352;
-
-std::vector<std::string> eal_options(const std::string &tap)
-{
-    auto options = app::Eal::standalone_options({});
-    // The ring holds twice what either stack keeps in flight, and fits a user's locked memory.
-    options.push_back(
-        fmt::format("--vdev=net_af_packet0,iface={},framesz={},blocksz={},framecnt=512", tap,
-                    kSlotSize, 16 * kSlotSize));
-    return options;
-}
-
-/// What all tests share: one boot of the guest, and the port on its wire.
-struct Rig {
-    explicit Rig(const std::vector<std::string> &arguments)
-        : tap(arguments.at(0)), guest({arguments.at(1), tap, arguments.at(2)}),
-          eal("interop", eal_options(tap))
-    {}
-
-    std::string tap;
-    Guest guest; // Before EAL, which would hand down its single CPU to the emulator.
-    app::Eal eal;
-    test::GuardedPool pool{2047, kSlotSize};
-    app::StartedPort port{0, pool.get()};
-};
 
 Rig *rig = nullptr;
 
@@ -80,11 +51,6 @@ void expect_received(const Completion &completion, const Request &request, uint3
 }
 
 } // namespace
-
-const std::string &tap_name()
-{
-    return rig->tap;
-}
 
 void Interop::open_host()
 {
@@ -353,11 +319,11 @@ Bytes Interop::datagram(uint32_t opcode, uint32_t size)
 int main(int argc, char **argv)
 try {
     testing::InitGoogleTest(&argc, argv);
-    if (argc != 4) {
-        std::cerr << "usage: " << argv[0] << " TAP VM_SCRIPT PEER (tests/interop/run gives them)\n";
+    if (argc != 3) {
+        std::cerr << "usage: tests/vm/with-tap " << argv[0] << " tests/vm/boot PEER\n";
         return 2;
     }
-    rdmadev::interop::Rig rig({argv + 1, argv + argc});
+    rdmadev::interop::Rig rig(argv[1], argv[2]);
     rdmadev::interop::rig = &rig;
     return RUN_ALL_TESTS();
 } catch (const std::exception &error) {

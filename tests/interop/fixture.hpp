@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
-#include "guest.hpp"
 #include "host_end.hpp"
+#include "rig.hpp"
 
 #include <gtest/gtest.h>
 
@@ -24,7 +24,7 @@ inline void PrintTo(Direction direction, std::ostream *out)
     *out << name_of(direction);
 }
 
-/// Where the two ends are. rxe-vm lists the guest's addresses.
+/// Where the two ends are. tests/vm/guest-main lists the guest's addresses.
 struct Network {
     const char *name;
     const char *host_ip;
@@ -54,9 +54,6 @@ struct Options {
 using Extents = std::vector<Extent>;
 
 inline constexpr uint16_t kCmPort = 7471;
-
-/// The interface on the guest's wire, on which the host's ends have port 0.
-const std::string &tap_name();
 
 /// A new End on each side of the tap. Whatever waits here keeps the host's engine running, and
 /// throws when its patience runs out.

@@ -352,30 +352,13 @@ Bytes serve(std::optional<VerbsEnd> &end, std::list<Command> &commands, const He
     }
 }
 
-bool say(const Bytes &bytes)
-{
-    return std::fwrite(bytes.data(), bytes.size(), 1, stdout) == 1 && std::fflush(stdout) == 0;
-}
-
 int serve_all()
 {
     std::optional<VerbsEnd> end;
     std::list<Command> commands;
-    Bytes answer = message(Code::kDone);
-    Header header{};
-    while (say(answer) && std::fread(&header, sizeof header, 1, stdin) == 1) {
-        Bytes body(header.length);
-        if (!body.empty() && std::fread(body.data(), body.size(), 1, stdin) != 1) {
-            return 1;
-        }
-        try {
-            answer = message(Code::kDone, serve(end, commands, header, body));
-        } catch (const std::exception &error) {
-            const std::string_view reason = error.what();
-            answer = message(Code::kFailed, Bytes(reason.begin(), reason.end()));
-        }
-    }
-    return std::feof(stdin) != 0 ? 0 : 1;
+    return answer_calls([&](const Header &header, const Bytes &body) {
+        return serve(end, commands, header, body);
+    });
 }
 
 } // namespace
