@@ -6,14 +6,13 @@
 {
     root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
     # Debian 12's names. libdpdk-dev brings DPDK's drivers with it. Meson asks dpkg-dev where
-    # libraries are installed.
+    # libraries are installed. Without ibverbs-providers, libibverbs finds no device.
     build_packages=(g++ meson ninja-build pkgconf dpkg-dev libdpdk-dev libisal-dev libfmt-dev
-        libcli11-dev nlohmann-json3-dev)
+        libcli11-dev nlohmann-json3-dev libibverbs-dev librdmacm-dev ibverbs-providers)
     # Linking DPDK statically takes libsystemd-dev, which its package does not ask for.
-    test_packages=(iproute2 iputils-ping jq libgtest-dev libibverbs-dev libpcap-dev librdmacm-dev
-        libsystemd-dev)
+    test_packages=(iproute2 iputils-ping jq libgtest-dev libpcap-dev libsystemd-dev valgrind)
     lint_packages=(clang-format-19 clang-tidy-19 libclang-19-dev llvm-19-dev shellcheck)
-    vm_packages=(qemu-system-x86 busybox-static cpio ibverbs-providers kmod rdmacm-utils xz-utils)
+    vm_packages=(qemu-system-x86 busybox-static cpio gcc-12 kmod libelf1 make rdmacm-utils xz-utils)
 }
 
 say() { echo "${0##*/}: $*" >&2; }
