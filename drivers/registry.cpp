@@ -1,11 +1,20 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "driver.hpp"
 #include "roce/open.hpp"
+#include "verbs/open.hpp"
 
 #include <array>
 
+#if !RDMADEV_HAVE_VERBS
+std::unique_ptr<rdmadev::core::Device> rdmadev::verbs::open(const core::Options & /*options*/)
+{
+    core::fail(ENODEV, "this build has no verbs driver; install libibverbs-dev and librdmacm-dev, "
+                       "and build again with -Dverbs=enabled");
+}
+#endif
+
 std::span<const rdmadev::core::Driver> rdmadev::core::drivers() noexcept
 {
-    static constexpr std::array kDrivers{Driver{"roce", roce::open}};
+    static constexpr std::array kDrivers{Driver{"roce", roce::open}, Driver{"verbs", verbs::open}};
     return kDrivers;
 }

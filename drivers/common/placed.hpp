@@ -37,7 +37,7 @@ class Arena {
 public:
     template <class T> static constexpr size_t room_for(size_t count) noexcept
     {
-        return (count * sizeof(T) + 15) & ~size_t{15};
+        return (count * sizeof(T) + 15) & ~size_t{15}; // NOLINT(bugprone-sizeof-expression)
     }
 
     /// @p room starts at a multiple of 16, and ends on a cache line.

@@ -18,17 +18,22 @@ Waiter::Waiter(int other)
       signals_(checked_call(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")),
       timer_(checked_call(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "timerfd_create"))
 {
-    // With edges none needs reading, which differs between the kinds of interrupt descriptor.
     for (const int source : {signals_.value, timer_.value, other}) {
-        if (epoll_event edges{.events = EPOLLIN | EPOLLET}; source >= 0) {
-            checked_call(epoll_ctl(epoll_.value, EPOLL_CTL_ADD, source, &edges), "epoll_ctl");
-        }
+        watch(source);
+    }
+}
+
+void Waiter::watch(int other) const
+{
+    // With edges none needs reading, which differs between the kinds of interrupt descriptor.
+    if (epoll_event edges{.events = EPOLLIN | EPOLLET}; other >= 0) {
+        checked_call(epoll_ctl(epoll_.value, EPOLL_CTL_ADD, other, &edges), "epoll_ctl");
     }
 }
 
 void Waiter::clear() const noexcept
 {
-    std::array<epoll_event, 3> edges{};
+    std::array<epoll_event, 8> edges{};
     epoll_wait(epoll_.value, edges.data(), edges.size(), 0);
 }
 

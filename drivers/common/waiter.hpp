@@ -7,7 +7,7 @@
 
 namespace rdmadev::soft {
 
-/// One descriptor that becomes readable on a signal, a timeout or an edge of another descriptor.
+/// One descriptor that becomes readable on a signal, a timeout or an edge of other descriptors.
 class Waiter {
 public:
     /// @p other may be -1.
@@ -15,6 +15,8 @@ public:
 
     [[nodiscard]] int descriptor() const noexcept { return epoll_.value; }
 
+    /// Adds another. It may be -1.
+    void watch(int other) const;
     /// Forgets what has happened so far.
     void clear() const noexcept;
     /// Replaces the last one. @p delay is above zero, and may be kNever.

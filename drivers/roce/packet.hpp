@@ -93,9 +93,11 @@ private:
         // A ones' complement sum is a remainder modulo 2^16 - 1, in which a carry out counts as 1.
         uint64_t sum = 0;
         const uint64_t carry =
-            __builtin_add_overflow(soft::load<uint64_t>(ip), soft::load<uint64_t>(ip + 8), &sum);
+            __builtin_add_overflow(soft::load<uint64_t>(ip), soft::load<uint64_t>(ip + 8), &sum)
+                ? 1
+                : 0;
         const uint64_t second =
-            __builtin_add_overflow(sum, soft::load<uint32_t>(ip + 16) + carry, &sum);
+            __builtin_add_overflow(sum, soft::load<uint32_t>(ip + 16) + carry, &sum) ? 1 : 0;
         return (sum + second) % 0xffff == 0;
     }
 

@@ -65,6 +65,8 @@ private:
                      Outbox::Batch &batch) noexcept;
     template <rdmadev_wr_opcode kOpcode> Attempt fetch(uint32_t room, bool alone) noexcept;
     Attempt change_key(const soft::Request &request) noexcept;
+    /// Carries out one and moves past it, unless @p ordinal says that the turn has had its share.
+    Attempt pass_key_change(const soft::Request &request, uint32_t ordinal) noexcept;
     soft::Turn::Ending stop_at(Attempt attempt) noexcept;
     [[nodiscard]] bool may_start(const soft::Request &request) const noexcept;
     void note_started() noexcept;

@@ -304,6 +304,15 @@ bool Requester::acknowledge_own() noexcept
     return true;
 }
 
+Requester::Attempt Requester::pass_key_change(const Request &request, uint32_t ordinal) noexcept
+{
+    const Attempt attempt = ordinal <= kQuantum ? change_key(request) : Attempt::again;
+    if (attempt == Attempt::sent) {
+        cursor_.position = request.end();
+    }
+    return attempt;
+}
+
 soft::Turn Requester::transmit(uint32_t quantum) noexcept
 {
     const soft::SendRing ring = qp_.sends().ring();
@@ -326,16 +335,14 @@ soft::Turn Requester::transmit(uint32_t quantum) noexcept
     Attempt attempt = Attempt::sent;
     while (attempt == Attempt::sent) {
         const Request request{ring, cursor_.position};
-        const bool changes_key = core::kKeyChanges.has(request.opcode());
         if (!request.control.valid()) {
             attempt = Attempt::nothing_posted;
         } else if ((draining || request.control.has(soft::Fence::normal)) && !may_start(request)) {
             attempt = Attempt::waiting;
-        } else if (!changes_key && (window_end <= cursor_.psn || path_.outbox == nullptr)) {
+        } else if (core::kKeyChanges.has(request.opcode())) {
+            attempt = pass_key_change(request, ++key_changes);
+        } else if (window_end <= cursor_.psn || path_.outbox == nullptr) {
             attempt = !reliable_ && path_.is_silent() ? Attempt::no_peer : Attempt::waiting;
-        } else if (changes_key) {
-            attempt = ++key_changes <= kQuantum ? change_key(request) : Attempt::again;
-            cursor_.position = attempt == Attempt::sent ? request.end() : cursor_.position;
         } else if (sent == room) {
             attempt = Attempt::no_room;
         } else {

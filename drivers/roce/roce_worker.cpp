@@ -262,7 +262,7 @@ inline std::span<rte_mbuf *> Worker::receive(Fed *fed) noexcept
         count = lose(std::span{received_}.first(count), loss_.rx, fed != nullptr).size();
     }
     if (!extension_.inbox.empty()) {
-        count += extension_.inbox.take(std::span{received_}.subspan(count, kReceiveBurst)).size();
+        count += extension_.inbox.take({&received_[count], kReceiveBurst}).size();
     }
     return std::span{received_}.first(count);
 }

@@ -25,6 +25,21 @@ std::unique_ptr<Device> open_device(std::string_view spec)
     return driver->open(Options{spec.substr(comma)});
 }
 
+const Device &device_of(const Device &device) noexcept
+{
+    return device;
+} // NOLINT(*-const-ref-from-parameter)
+
+const Device &device_of(const Worker &worker) noexcept
+{
+    return worker.device();
+}
+
+const Device &device_of(const Qp &qp) noexcept
+{
+    return qp.worker().device();
+}
+
 template <class T, class Handle>
 int read_counters(Handle *handle, const char *name, rdmadev_counter *counters, uint32_t count)
 {
@@ -32,7 +47,9 @@ int read_counters(Handle *handle, const char *name, rdmadev_counter *counters, u
         if (count != 0) {
             required(counters, "counters");
         }
-        return static_cast<int>(object<T>(handle, name).tally().read({counters, count}));
+        T &self = object<T>(handle, name);
+        return static_cast<int>(
+            self.tally().read({counters, count}, device_of(self).kept_counters()));
     });
 }
 

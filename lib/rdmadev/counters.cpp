@@ -66,15 +66,23 @@ void Tally::add_to(CounterValues &sums) const noexcept // NOLINT(misc-no-recursi
     }
 }
 
-size_t Tally::read(std::span<rdmadev_counter> counters) const
+size_t Tally::read(std::span<rdmadev_counter> counters,
+                   std::span<const std::string_view> only) const
 {
     const std::scoped_lock lock{tree_mutex};
     CounterValues sums{};
     add_to(sums);
-    const size_t count = qp_ != nullptr ? kQpCounterCount : kCounterCount;
-    for (size_t i = 0; i < std::min(count, counters.size()); ++i) {
-        counters[i] = kDescriptions[i];
-        counters[i].value = sums[i] - (at_reset_ ? (*at_reset_)[i] : 0);
+    size_t count = 0;
+    for (size_t i = 0; i < (qp_ != nullptr ? kQpCounterCount : kCounterCount); ++i) {
+        rdmadev_counter counter = kDescriptions[i];
+        if (!only.empty() && std::ranges::find(only, counter.name) == only.end()) {
+            continue;
+        }
+        counter.value = sums[i] - (at_reset_ ? (*at_reset_)[i] : 0);
+        if (count < counters.size()) {
+            counters[count] = counter;
+        }
+        ++count;
     }
     return count;
 }

@@ -10,6 +10,7 @@
 #include <list>
 #include <memory>
 #include <span>
+#include <string_view>
 
 // Every counter, with its meaning. Where mlx5 has the same one, the name is that of mlx5.
 
@@ -17,7 +18,7 @@
 #define RDMADEV_POSTING_COUNTERS(X)                                                                \
     X(send_requests, "send requests accepted")                                                     \
     X(recv_requests, "receive requests accepted")                                                  \
-    X(doorbells, "posts that had to wake an idle QP")
+    X(doorbells, "posts that woke an idle QP, or rang a NIC")
 
 // Counted by the engine, for a QP.
 #define RDMADEV_QP_COUNTERS(X)                                                                     \
@@ -117,8 +118,10 @@ public:
     Tally &operator=(const Tally &) = delete;
     ~Tally();
 
-    /// Fills what fits and returns how many there are.
-    size_t read(std::span<rdmadev_counter> counters) const;
+    /// Fills what fits and returns how many there are. It leaves out those not named in @p only,
+    /// unless that is empty.
+    size_t read(std::span<rdmadev_counter> counters,
+                std::span<const std::string_view> only = {}) const;
     void reset();
 
 private:

@@ -120,6 +120,11 @@ public:
     virtual std::unique_ptr<Pd> create_pd() = 0;
     virtual std::unique_ptr<Worker> create_worker(const rdmadev_worker_attr &attr) = 0;
     [[nodiscard]] virtual bool link_is_up() const noexcept = 0;
+    /// The names of the counters that it keeps, if that is not all.
+    [[nodiscard]] virtual std::span<const std::string_view> kept_counters() const noexcept
+    {
+        return {};
+    }
 
     [[nodiscard]] const rdmadev_device_info &info() const noexcept { return info_; }
     [[nodiscard]] bool has(rdmadev_capability capability) const noexcept

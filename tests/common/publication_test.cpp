@@ -32,7 +32,7 @@ public:
     void look()
     {
         for (uint32_t ahead = 0; ahead != SendRing::kReadAhead; ++ahead) {
- const uint32_t at = ring_.after(position_, ahead);
+            const uint32_t at = ring_.after(position_, ahead);
             if (!copies_.contains(at) && ring_.control(at).valid()) {
                 std::memcpy(&copies_[at], &ring_[at], sizeof(Block));
             }

@@ -13,7 +13,7 @@
 namespace rdmadev::test {
 namespace {
 
-constexpr uint64_t kDefaultSeeds = 60;
+constexpr uint64_t kDefaultCmSeeds = 60;
 constexpr int kSteps = 400;
 constexpr size_t kWorkers = 2;
 constexpr size_t kEndsPerWorker = 6;
@@ -93,9 +93,9 @@ struct Machine {
     uint64_t attempts_before = 0;
 };
 
-class Trial {
+class CmTrial {
 public:
-    Trial(bool stormy, uint64_t seed, Totals &totals)
+    CmTrial(bool stormy, uint64_t seed, Totals &totals)
         : stormy_(stormy), dice_(seed), subnet_(seed % 2 == 0 ? kIpv4 : kIpv6),
           addresses_{subnet_.own, subnet_.peer, subnet_.stranger}, totals_(totals)
     {
@@ -348,18 +348,18 @@ private:
 
 TEST(RandomConnections, OnACleanLinkNeverTimeOutOrStayHalfOpen)
 {
-    for_each_seed(kDefaultSeeds,
+    for_each_seed(kDefaultCmSeeds,
                   {"working connections", "FAILED NO_LISTENER", "FAILED REJECTED 28",
                    "FAILED LOCAL", "DISCONNECTED PEER", "handed_off", "tx_relayed"},
-                  [](uint64_t seed, Totals &totals) { Trial(false, seed, totals).play(); });
+                  [](uint64_t seed, Totals &totals) { CmTrial(false, seed, totals).play(); });
 }
 
 TEST(RandomConnections, EachEndOnceThroughFaultsAndRestarts)
 {
-    for_each_seed(kDefaultSeeds,
+    for_each_seed(kDefaultCmSeeds,
                   {"working connections", "FAILED TIMED_OUT", "FAILED REJECTED 4",
                    "DISCONNECTED STALE", "cm_retries", "cm_duplicates"},
-                  [](uint64_t seed, Totals &totals) { Trial(true, seed, totals).play(); });
+                  [](uint64_t seed, Totals &totals) { CmTrial(true, seed, totals).play(); });
 }
 
 } // namespace

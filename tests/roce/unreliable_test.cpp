@@ -280,13 +280,14 @@ TEST(Ud, DropsAWrongKeyAndAMissingHeader)
 /// An RC QP answers an unknown opcode of its own transport, so that case is left out.
 TEST(Transports, AQpTakesOnlyItsOwnOpcodes)
 {
-    struct Kind {
+    struct OpcodeRange {
         rdmadev_qp_type type;
         unsigned first_opcode;
         unsigned last_opcode;
     };
-    for (const Kind &kind : {Kind{RDMADEV_QPT_RC, 0x00, 0x1f}, Kind{RDMADEV_QPT_UC, 0x20, 0x2b},
-                             Kind{RDMADEV_QPT_UD, 0x64, 0x65}}) {
+    for (const OpcodeRange &kind :
+         {OpcodeRange{RDMADEV_QPT_RC, 0x00, 0x1f}, OpcodeRange{RDMADEV_QPT_UC, 0x20, 0x2b},
+          OpcodeRange{RDMADEV_QPT_UD, 0x64, 0x65}}) {
         Dialogue d({.side = {.type = kind.type}});
         d.side.post_recv(d.memory.sge());
         uint64_t sent = 0;

@@ -11,7 +11,7 @@ namespace {
 
 using Packets = std::vector<Packet>;
 
-constexpr uint32_t kImmediate = 0x01020304;
+constexpr uint32_t kCapturedImmediate = 0x01020304;
 constexpr std::array kPathMtus{256U, 512U, 1024U, 2048U, 4096U};
 
 struct Family {
@@ -81,15 +81,16 @@ TEST(Wire, Send)
 TEST(Wire, SendWithImmediate)
 {
     expect_messages(
-        kSendImm, [](Dialogue &d, uint32_t size) { return d.send(size).imm(kImmediate); },
-        kImmediate);
+        kSendImm, [](Dialogue &d, uint32_t size) { return d.send(size).imm(kCapturedImmediate); },
+        kCapturedImmediate);
 }
 
 TEST(Wire, SendWithInvalidate)
 {
     expect_messages(
-        kSendInv, [](Dialogue &d, uint32_t size) { return d.send(size).invalidating(kImmediate); },
-        kImmediate);
+        kSendInv,
+        [](Dialogue &d, uint32_t size) { return d.send(size).invalidating(kCapturedImmediate); },
+        kCapturedImmediate);
 }
 
 TEST(Wire, Write)
@@ -100,8 +101,8 @@ TEST(Wire, Write)
 TEST(Wire, WriteWithImmediate)
 {
     expect_messages(
-        kWriteImm, [](Dialogue &d, uint32_t size) { return d.write(size).imm(kImmediate); },
-        kImmediate);
+        kWriteImm, [](Dialogue &d, uint32_t size) { return d.write(size).imm(kCapturedImmediate); },
+        kCapturedImmediate);
 }
 
 TEST(Wire, SolicitedIsSetOnlyOnTheLastPacketOfWhatTakesAReceive)
@@ -110,8 +111,10 @@ TEST(Wire, SolicitedIsSetOnlyOnTheLastPacketOfWhatTakesAReceive)
         kSend, [](Dialogue &d, uint32_t size) { return d.send(size).solicited(); }, 0, true);
     expect_messages(
         kWriteImm,
-        [](Dialogue &d, uint32_t size) { return d.write(size).imm(kImmediate).solicited(); },
-        kImmediate, true);
+        [](Dialogue &d, uint32_t size) {
+            return d.write(size).imm(kCapturedImmediate).solicited();
+        },
+        kCapturedImmediate, true);
     expect_messages(kWrite, [](Dialogue &d, uint32_t size) { return d.write(size).solicited(); });
 }
 
@@ -221,11 +224,11 @@ TEST(Wire, ImmediateDataArrivesInHostOrder)
     uint32_t psn = 0;
     for (const Op op : {Op::kSendOnlyImm, Op::kWriteOnlyImm}) {
         Packet packet = pkt::write(op, psn++, d.memory.remote(), 13, 13);
-        packet.imm = kImmediate;
+        packet.imm = kCapturedImmediate;
         d.side.post_recv(d.memory.sge());
         d.say(packet);
         const rdmadev_wc wc = d.side.next_recv();
-        EXPECT_EQ(wc.imm_data, kImmediate);
+        EXPECT_EQ(wc.imm_data, kCapturedImmediate);
         EXPECT_EQ(wc.flags, RDMADEV_WC_WITH_IMM);
         EXPECT_EQ(wc.byte_len, 13U);
         EXPECT_TRUE(d.placed(13));

@@ -187,7 +187,7 @@ Message Manager::disconnect_request(const Connection &connection) const noexcept
 }
 
 Manager::Notice Manager::notice_of(const Connection &connection, rdmadev_cm_event_type type,
-                                   const Message *message) const noexcept
+                                   const Message *message) noexcept
 {
     const QueuePair *qp = connection.qp;
     Notice notice{

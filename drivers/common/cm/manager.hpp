@@ -137,8 +137,8 @@ private:
     [[nodiscard]] Message message_for(const Connection &connection, Kind kind) const noexcept;
     [[nodiscard]] Message disconnect_request(const Connection &connection) const noexcept;
     /// @p message supplies the private data, and the reason of a refusal.
-    [[nodiscard]] Notice notice_of(const Connection &connection, rdmadev_cm_event_type type,
-                                   const Message *message = nullptr) const noexcept;
+    [[nodiscard]] static Notice notice_of(const Connection &connection, rdmadev_cm_event_type type,
+                                          const Message *message = nullptr) noexcept;
     void notify(const Notice &notice) noexcept;
     void establish(Connection &connection) noexcept;
     /// Ends it from this side, in whichever way its stage calls for. It may be gone afterwards.

@@ -8,6 +8,7 @@
  * of all its workers. Resetting an object's counters leaves those of the others as they are.
  *
  * Each reading call fills up to @p count entries and returns how many counters the object has.
+ * Those that its driver does not keep are left out.
  */
 
 #include <rdmadev/base.h>

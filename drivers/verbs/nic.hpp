@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include "dispatcher.hpp"
+#include "driver.hpp"
+#include "port.hpp"
+
+namespace rdmadev::verbs {
+
+/// The most buffers in a request, whatever the device allows.
+inline constexpr uint32_t kMaxBuffers = 64;
+/// The inline data that every QP gets, if the device has that much.
+inline constexpr uint32_t kUsualInline = 28;
+
+/// What a provider gets wrong or leaves out, and the driver makes up for.
+struct Quirks {
+    /// ibv_end_poll() consumes an entry that ibv_next_poll() did not find, and the ibv_wr_* calls
+    /// add up a list's lengths wrongly.
+    bool faulty_extended_calls = false;
+    /// A retry count of 7 means for ever.
+    bool endless_retries = false;
+    /// Completions have the kernel's bit for an invalidation, where verbs has IBV_WC_IP_CSUM_OK.
+    bool kernel_invalidate_flag = false;
+    /// A bind fails unless the ibv_mw has the window's last key, and reads its region even if the
+    /// length is 0.
+    bool fussy_binds = false;
+    /// What was posted in SQD waits for a doorbell.
+    bool resumes_at_doorbell = false;
+    /// SENDs and WRITEs complete while an earlier READ is under way.
+    bool overtakes_reads = false;
+    /// A request must have a buffer, if only an empty one.
+    bool needs_a_buffer = false;
+};
+
+class Device final : public core::Device {
+public:
+    Device(Port port, bool classic_calls);
+
+    std::unique_ptr<core::Pd> create_pd() override;
+    std::unique_ptr<core::Worker> create_worker(const rdmadev_worker_attr &attr) override;
+    [[nodiscard]] bool link_is_up() const noexcept override { return dispatcher_.link_is_up(); }
+
+    [[nodiscard]] std::span<const std::string_view> kept_counters() const noexcept override;
+
+    [[nodiscard]] const Port &port() const noexcept { return port_; }
+    [[nodiscard]] const Quirks &quirks() const noexcept { return quirks_; }
+    /// Whether to keep to ibv_post_send() and ibv_poll_cq(), and to no thread domain.
+    [[nodiscard]] bool classic_calls() const noexcept { return classic_calls_; }
+    Dispatcher &dispatcher() noexcept { return dispatcher_; }
+
+private:
+    Port port_;
+    Quirks quirks_;
+    bool classic_calls_;
+    Dispatcher dispatcher_;
+};
+
+} // namespace rdmadev::verbs

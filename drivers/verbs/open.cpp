@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Opening a device: what it can do, and how far.
+
+#include "open.hpp"
+
+#include "memory.hpp"
+#include "nic_worker.hpp"
+
+#include <algorithm>
+
+namespace rdmadev::verbs {
+namespace {
+
+constexpr uint32_t kSoftRoceVendor = 0xffffff;
+constexpr uint32_t kSoftIwarpVendor = 0x626d74;
+
+// Those that a device sets no limit to are as on the software devices.
+constexpr uint32_t kMaxWorkers = 256;
+constexpr uint32_t kMaxMessageSize = 1U << 30U;
+constexpr uint32_t kMaxCqSize = (1U << 22U) - 1;
+constexpr uint32_t kMaxInline = 1024;
+/// To librdmacm, 255 means as many as there are.
+constexpr int kMaxRdAtomic = 254;
+
+Quirks quirks_of(const ibv_device_attr &device) noexcept
+{
+    const bool rxe = device.vendor_id == kSoftRoceVendor;
+    const bool siw = device.vendor_id == kSoftIwarpVendor;
+    return {.faulty_extended_calls = rxe,
+            .endless_retries = rxe,
+            .kernel_invalidate_flag = rxe,
+            .fussy_binds = rxe,
+            .resumes_at_doorbell = rxe,
+            .overtakes_reads = siw,
+            .needs_a_buffer = siw};
+}
+
+/// Finds out what no attribute tells, by trying.
+class Probe {
+public:
+    explicit Probe(ibv_context *context)
+        : pd_(made(ibv_alloc_pd(context), "ibv_alloc_pd")),
+          cq_(made(ibv_create_cq(context, 2, nullptr, nullptr, 0), "ibv_create_cq"))
+    {
+        made(create_qp(IBV_QPT_RC, 0), "ibv_create_qp");
+    }
+
+    [[nodiscard]] bool has(ibv_qp_type type, uint32_t inline_size = 0) const
+    {
+        return Owned<ibv_qp>{create_qp(type, inline_size)} != nullptr;
+    }
+
+    [[nodiscard]] uint32_t max_inline() const
+    {
+        uint32_t works = 0;
+        for (uint32_t fails = kMaxInline + 1; works + 1 < fails;) {
+            const uint32_t size = (works + fails) / 2;
+            (has(IBV_QPT_RC, size) ? works : fails) = size;
+        }
+        return works;
+    }
+
+    /// Only a device that has it gets as far as looking at the descriptor.
+    [[nodiscard]] bool has_dmabuf() const
+    {
+        const Owned<ibv_mr> region{ibv_reg_dmabuf_mr(pd_.get(), 0, 4096, 0, -1, 0)};
+        return region != nullptr || errno == EBADF;
+    }
+
+private:
+    [[nodiscard]] ibv_qp *create_qp(ibv_qp_type type, uint32_t inline_size) const noexcept
+    {
+        ibv_qp_init_attr attr{.send_cq = cq_.get(),
+                              .recv_cq = cq_.get(),
+                              .cap = {1, 1, 1, 1, inline_size},
+                              .qp_type = type};
+        return ibv_create_qp(pd_.get(), &attr);
+    }
+
+    Owned<ibv_pd> pd_;
+    Owned<ibv_cq> cq_;
+};
+
+uint32_t capabilities_of(const Port &port, const Probe &probe)
+{
+    const ibv_device_attr &device = port.device_attr();
+    const auto flagged = [&](uint32_t flags) { return (device.device_cap_flags & flags) != 0; };
+    const bool roce = !port.is_iwarp();
+    uint32_t capabilities = 0;
+    const auto add = [&](uint32_t some, bool present) { capabilities |= present ? some : 0; };
+    add(RDMADEV_CAP_IMMEDIATE | RDMADEV_CAP_CONNECT_BY_HAND | RDMADEV_CAP_RNR_RETRY, roce);
+    add(RDMADEV_CAP_UC, roce && probe.has(IBV_QPT_UC));
+    add(RDMADEV_CAP_UD, roce && probe.has(IBV_QPT_UD));
+    add(RDMADEV_CAP_ATOMIC, device.atomic_cap != IBV_ATOMIC_NONE);
+    add(RDMADEV_CAP_SRQ, device.max_srq > 0);
+    add(RDMADEV_CAP_MW_TYPE_1, flagged(IBV_DEVICE_MEM_WINDOW));
+    add(RDMADEV_CAP_MW_TYPE_2,
+        flagged(IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B));
+    add(RDMADEV_CAP_SEND_WITH_INV, flagged(IBV_DEVICE_MEM_MGT_EXTENSIONS));
+    add(RDMADEV_CAP_DMABUF, probe.has_dmabuf());
+    return capabilities;
+}
+
+rdmadev_device_info describe(const Port &port)
+{
+    const Probe probe{port.context()};
+    const ibv_device_attr &device = port.device_attr();
+    const auto count = [](int limit) { return static_cast<uint32_t>(limit); };
+    const uint32_t max_sge = std::min(count(device.max_sge), kMaxBuffers);
+    const uint32_t max_message = port.attr().max_msg_sz;
+    return {.driver = "verbs",
+            .gid = port.address().gid(),
+            .port_id = -1,
+            .capabilities = capabilities_of(port, probe),
+            .mtu = bytes_of(port.attr().active_mtu),
+            .max_message_size =
+                max_message != 0 ? std::min(max_message, kMaxMessageSize) : kMaxMessageSize,
+            .max_workers = kMaxWorkers,
+            .max_qps = count(device.max_qp),
+            .max_keys = count(device.max_mr),
+            // What the provider's CQs cannot hold waits in the driver.
+            .max_cq_size = kMaxCqSize,
+            .max_wr = count(std::min(device.max_qp_wr, device.max_cqe - 1)),
+            .max_sge = max_sge,
+            .max_inline_data = probe.max_inline(),
+            .max_rd_atomic =
+                count(std::min({device.max_qp_rd_atom, device.max_qp_init_rd_atom, kMaxRdAtomic})),
+            .max_read_sge = std::clamp(count(device.max_sge_rd), 1U, max_sge),
+            .name = port.name()};
+}
+
+} // namespace
+
+Device::Device(Port port, bool classic_calls)
+    : core::Device(describe(port)), port_(std::move(port)), quirks_(quirks_of(port_.device_attr())),
+      classic_calls_(classic_calls), dispatcher_(port_)
+{}
+
+std::span<const std::string_view> Device::kept_counters() const noexcept
+{
+    // The rest are of packets, which only the NIC sees.
+    static constexpr std::array<std::string_view, 5> kKept{
+        "send_requests", "recv_requests", "doorbells", "req_cqe_error", "resp_cqe_error"};
+    return kKept;
+}
+
+std::unique_ptr<core::Pd> Device::create_pd()
+{
+    return std::make_unique<Domain>(*this);
+}
+
+std::unique_ptr<core::Worker> Device::create_worker(const rdmadev_worker_attr & /*attr*/)
+{
+    if (users(core::User::worker) >= kMaxWorkers) {
+        core::fail(ENOSPC, "a device has at most {} workers", kMaxWorkers);
+    }
+    return std::make_unique<Worker>(*this);
+}
+
+std::unique_ptr<core::Device> open(const core::Options &options)
+{
+    options.allow_only({"name", "port", "ip", "calls"});
+    const bool classic_calls = options.chooses("calls", "fastest", "classic");
+    return std::make_unique<Device>(Port::open(options), classic_calls);
+}
+
+} // namespace rdmadev::verbs

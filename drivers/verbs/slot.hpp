@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include "pool_layout.hpp"
+
+#include <rdmadev.h>
+
+namespace rdmadev::verbs {
+
+class Region;
+class SharedQueue;
+class WorkQueue;
+
+/// The driver's record of a request. A provider tells only the id and the status of one that
+/// failed, and may tell nothing at all, so the id that it is given is the address of this.
+struct alignas(32) Slot {
+    /// The low bits of that id.
+    enum Tag : uint8_t {
+        kHidden = 1, ///< The application did not ask for this completion.
+        kCargo = 2,  ///< It holds an mbuf or changes a key.
+        kShared = 4, ///< It is an SRQ's.
+    };
+
+    static Slot &of(uint64_t id) noexcept
+    {
+        return *reinterpret_cast<Slot *>(core::bytes_at(id & ~uint64_t{alignof(Slot) - 1}));
+    }
+    [[nodiscard]] uint64_t id() const noexcept { return core::address_of(this); }
+
+    uint64_t wr_id;
+    struct Outcome {
+        rdmadev_wc_opcode opcode;
+        uint32_t length; ///< For a change of keys, the key.
+    } outcome;
+    /// Null in a free slot.
+    union {
+        rte_mbuf *mbuf;
+        Region *region; ///< For a bind, which has claimed it.
+    };
+    union {
+        WorkQueue *queue;
+        SharedQueue *shared;
+    };
+};
+
+} // namespace rdmadev::verbs

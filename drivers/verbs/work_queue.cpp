@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "work_queue.hpp"
+
+#include "memory.hpp"
+#include "nic_qp.hpp"
+#include "nic_srq.hpp"
+
+namespace rdmadev::verbs {
+
+WorkQueue::WorkQueue(QueuePair &qp, Kind kind, CompletionQueue &cq, uint32_t depth,
+                     SharedQueue *srq)
+    : slots_(depth + 1, Slot{.outcome = {RDMADEV_WC_RECV}, .queue = this}), depth_(depth),
+      kind_(kind), qp_(qp), cq_(cq),
+      // With one to spare: siw completes a faulty send twice, first as flushed.
+      reservation_(cq, srq != nullptr ? srq->attr().max_wr : depth + (sends() ? 1 : 0), srq)
+{}
+
+rte_mbuf *WorkQueue::abandon(Slot &slot) const noexcept
+{
+    if (slot.outcome.opcode == RDMADEV_WC_BIND_MW) {
+        qp_.owner().note_failed_bind(slot.outcome.length, slot.region);
+        slot.mbuf = nullptr;
+    }
+    return std::exchange(slot.mbuf, nullptr);
+}
+
+void WorkQueue::hold(uint32_t count) noexcept
+{
+    size_ += count;
+    held_ += count;
+    offer_flush();
+}
+
+void WorkQueue::unfill(uint32_t skip, uint32_t count) noexcept
+{
+    for (uint32_t index = skip; index < skip + count; ++index) {
+        abandon(free_slots(index).front());
+    }
+}
+
+void WorkQueue::note_hidden(uint32_t count) noexcept
+{
+    hidden_ += count;
+    cq_.expect_hidden(count);
+}
+
+void WorkQueue::offer_flush() noexcept
+{
+    if (can_flush()) {
+        cq_.start_flushing(flushing_);
+    }
+}
+
+rte_mbuf *WorkQueue::unload(Slot &slot, soft::SpentMbufs &spent) const noexcept
+{
+    switch (slot.outcome.opcode) {
+    case RDMADEV_WC_SEND:
+    case RDMADEV_WC_RDMA_WRITE:
+        if (slot.mbuf != nullptr) {
+            spent.add(std::exchange(slot.mbuf, nullptr));
+        }
+        return nullptr;
+    case RDMADEV_WC_BIND_MW:
+    case RDMADEV_WC_LOCAL_INV:
+        qp_.owner().note_key_change(std::exchange(slot.outcome.length, 0),
+                                    slot.outcome.opcode == RDMADEV_WC_BIND_MW ? slot.region
+                                                                              : nullptr);
+        return slot.mbuf = nullptr;
+    default:
+        return std::exchange(slot.mbuf, nullptr);
+    }
+}
+
+void WorkQueue::succeed(uint32_t count, soft::SpentMbufs &spent) noexcept
+{
+    if (has_cargo_) {
+        for (uint32_t offset = 0; offset < count; ++offset) {
+            // One that is to be handed back is signalled, so the provider has skipped none such.
+            if (rte_mbuf *mbuf = unload(slots_[wrapped(tail_ + offset)], spent)) {
+                spent.add(mbuf);
+            }
+        }
+        has_cargo_ = size_ > count + 1;
+    }
+    pop(count);
+}
+
+bool WorkQueue::reach(uint64_t id, rdmadev_wc_status status, soft::SpentMbufs &spent) noexcept
+{
+    const auto index = static_cast<uint32_t>(&Slot::of(id) - slots_.data());
+    const uint32_t offset = wrapped(index + depth_ - tail_);
+    if (offset >= size_ - held_) [[unlikely]] {
+        return false; // It was recalled, or a later one was flushed first.
+    }
+    if ((id & Slot::kHidden) != 0) {
+        --hidden_;
+        cq_.forget_hidden(1);
+    }
+    if (status != RDMADEV_WC_SUCCESS || failed_) [[unlikely]] {
+        fail(offset, status, spent);
+        return false;
+    }
+    succeed(offset, spent);
+    return true;
+}
+
+void WorkQueue::fail(uint32_t offset, rdmadev_wc_status status, soft::SpentMbufs &spent) noexcept
+{
+    if (!failed_) {
+        // What it skips has succeeded unsignalled, unless that is a request that never does.
+        const bool signals_reads = qp_.owner().nic().quirks().overtakes_reads;
+        uint32_t succeeded = 0;
+        while (sends() && succeeded < offset &&
+               (!signals_reads ||
+                slots_[wrapped(tail_ + succeeded)].outcome.opcode != RDMADEV_WC_RDMA_READ)) {
+            ++succeeded;
+        }
+        succeed(succeeded, spent);
+        offset -= succeeded;
+        failed_ = true;
+        next_status_ = status;
+        qp_.on_failed_completion(*this);
+    } else if (offset == 0 && released_ != 0 && status != RDMADEV_WC_SUCCESS &&
+               next_status_ == RDMADEV_WC_WR_FLUSH_ERR) {
+        next_status_ = status;
+    }
+    released_ = std::max(released_, offset + 1);
+    offer_flush();
+}
+
+rdmadev_wc *WorkQueue::flush(rdmadev_wc *out, const rdmadev_wc *end) noexcept
+{
+    for (; out != end && can_flush(); ++out) {
+        const rdmadev_wc_status status = std::exchange(next_status_, RDMADEV_WC_WR_FLUSH_ERR);
+        const bool doomed = !failed_ && status != RDMADEV_WC_WR_FLUSH_ERR;
+        Slot &slot = slots_[tail_];
+        *out = qp_.failure(slot.wr_id, abandon(slot), status, slot.outcome.opcode);
+        --(released_ != 0 ? released_ : held_);
+        pop(1);
+        if (doomed) {
+            qp_.on_local_failure();
+        }
+    }
+    if (!can_flush()) {
+        flushing_.unlink();
+    }
+    if (empty()) {
+        cq_.forget_hidden(std::exchange(hidden_, 0));
+    }
+    return out;
+}
+
+void WorkQueue::doom(rdmadev_wc_status status) noexcept
+{
+    stopped_ = true;
+    next_status_ = status;
+}
+
+void WorkQueue::recall() noexcept
+{
+    if (!failed_ && with_provider() != 0) {
+        next_status_ = RDMADEV_WC_WR_FLUSH_ERR; // A doomed request's turn has not come.
+    }
+    held_ = size_;
+    released_ = 0;
+    offer_flush();
+}
+
+void WorkQueue::restart() noexcept
+{
+    stopped_ = failed_ = has_cargo_ = false;
+    for (; !empty(); pop(1)) {
+        rte_pktmbuf_free(abandon(slots_[tail_]));
+    }
+    held_ = released_ = 0;
+    next_status_ = RDMADEV_WC_WR_FLUSH_ERR;
+    cq_.forget_hidden(std::exchange(hidden_, 0));
+    flushing_.unlink();
+}
+
+} // namespace rdmadev::verbs

@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include "mbufs.hpp"
+#include "nic_cq.hpp"
+#include "slot.hpp"
+
+namespace rdmadev::verbs {
+
+/// The requests of a send or a receive queue, from posting until their completions are read.
+///
+///     tail                                         head
+///      │ released │ with the provider │    held     │  free
+///
+/// After a failure, the provider's completions only say how far it has let go, and the queue makes
+/// the application's by itself: the first with the cause, the rest as flushed. So does it for held
+/// requests, which came after the queue had stopped and were never given to the provider.
+class WorkQueue {
+public:
+    enum class Kind : uint8_t { send, receive };
+
+    /// With an SRQ, a receive queue has a depth of 0 and only the reservation.
+    WorkQueue(QueuePair &qp, Kind kind, CompletionQueue &cq, uint32_t depth, SharedQueue *srq);
+    WorkQueue(const WorkQueue &) = delete;
+    WorkQueue &operator=(const WorkQueue &) = delete;
+    ~WorkQueue() { flushing_.unlink(); }
+
+    [[nodiscard]] QueuePair &qp() const noexcept { return qp_; }
+    [[nodiscard]] CompletionQueue &cq() const noexcept { return cq_; }
+    [[nodiscard]] ibv_cq *provider_cq() const noexcept { return reservation_.get(); }
+    [[nodiscard]] bool sends() const noexcept { return kind_ == Kind::send; }
+    [[nodiscard]] bool empty() const noexcept { return size_ == 0; }
+    [[nodiscard]] uint32_t room() const noexcept { return depth_ - size_; }
+    [[nodiscard]] uint32_t with_provider() const noexcept { return size_ - held_ - released_; }
+    [[nodiscard]] bool stopped() const noexcept { return stopped_; }
+
+    // Posting: fill slots from the head on, and push them.
+
+    /// The free slots up to the end of the ring, or from its start if @p skip reaches past that.
+    [[nodiscard]] std::span<Slot> free_slots(uint32_t skip = 0) noexcept
+    {
+        const uint32_t first = wrapped(tail_ + size_ + skip);
+        return {&slots_[first], std::min(depth_ - first, room() - skip)};
+    }
+    void push(uint32_t count) noexcept { size_ += count; }
+    void hold(uint32_t count) noexcept;
+    /// Empties slots that were filled and will not be pushed.
+    void unfill(uint32_t skip, uint32_t count) noexcept;
+    void note_cargo() noexcept { has_cargo_ = true; }
+    void note_hidden(uint32_t count) noexcept;
+
+    // Completing.
+
+    /// Null unless all is well, and the provider has a request.
+    [[nodiscard]] Slot *oldest() noexcept
+    {
+        return failed_ || size_ == held_ ? nullptr : &slots_[tail_];
+    }
+    /// Frees the slots from the oldest up to @p end, which is not past the end of the ring.
+    void pop_to(const Slot *end) noexcept { pop(static_cast<uint32_t>(end - &slots_[tail_])); }
+    /// Takes any completion of the provider's. If that is a success, frees the slots before it and
+    /// returns true: the caller then empties its slot and pops it.
+    bool reach(uint64_t id, rdmadev_wc_status status, soft::SpentMbufs &spent) noexcept;
+    /// Empties the slot of a send that succeeded, and gives an mbuf that is to be handed back.
+    rte_mbuf *unload(Slot &slot, soft::SpentMbufs &spent) const noexcept;
+    /// Makes the completions of what is released or held.
+    rdmadev_wc *flush(rdmadev_wc *out, const rdmadev_wc *end) noexcept;
+
+    // Stopping.
+
+    void stop() noexcept { stopped_ = true; }
+    /// Stops, and has the next request fail so when its turn comes.
+    void doom(rdmadev_wc_status status) noexcept;
+    /// Takes back what is with the provider, which must be done with it.
+    void recall() noexcept;
+    /// Drops every request with its mbuf, and takes new ones. The provider must be done with them.
+    void restart() noexcept;
+
+private:
+    [[nodiscard]] uint32_t wrapped(uint32_t index) const noexcept
+    {
+        return index >= depth_ ? index - depth_ : index;
+    }
+    [[nodiscard]] bool can_flush() const noexcept
+    {
+        return released_ != 0 || (size_ != 0 && size_ == held_);
+    }
+    void pop(uint32_t count) noexcept
+    {
+        tail_ = wrapped(tail_ + count);
+        size_ -= count;
+        if (stopped_) [[unlikely]] {
+            offer_flush();
+        }
+    }
+    void offer_flush() noexcept;
+    /// Empties the slot of a request that has not succeeded, and gives its mbuf.
+    rte_mbuf *abandon(Slot &slot) const noexcept;
+    void succeed(uint32_t count, soft::SpentMbufs &spent) noexcept;
+    void fail(uint32_t offset, rdmadev_wc_status status, soft::SpentMbufs &spent) noexcept;
+
+    /// With one to spare, so that the address after the last is no other queue's.
+    std::vector<Slot> slots_;
+    uint32_t depth_;
+    uint32_t tail_ = 0;
+    uint32_t size_ = 0;
+    uint32_t held_ = 0;
+    uint32_t released_ = 0;
+    uint32_t hidden_ = 0;
+    rdmadev_wc_status next_status_ = RDMADEV_WC_WR_FLUSH_ERR;
+    Kind kind_;
+    bool stopped_ = false;
+    bool failed_ = false;
+    bool has_cargo_ = false; ///< It may have, since it was last empty.
+    QueuePair &qp_;
+    CompletionQueue &cq_;
+    Reservation reservation_;
+    soft::ListHook<WorkQueue> flushing_{this};
+};
+
+} // namespace rdmadev::verbs
