@@ -29,6 +29,7 @@ constexpr uint16_t kDescriptors = 1024;
 constexpr unsigned kPacketsPerWorker = 300 + 1024;
 constexpr std::chrono::milliseconds kRetryInterval{20};
 constexpr std::chrono::milliseconds kFirstHandshake{200};
+constexpr const char *kMemifLog = "pmd.net.memif";
 
 /// DPDK's names are global to the process.
 std::string unique_name(const char *prefix)
@@ -96,18 +97,27 @@ Mempool create_usual_pool(unsigned count)
         RTE_PKTMBUF_HEADROOM + kLargestPathMtu + RDMADEV_FRAME_OVERHEAD, SOCKET_ID_ANY)};
 }
 
-/// Keeps the memif driver from logging errors for as long as it lives.
-class QuietMemif {
+/// Keeps a part of DPDK from logging errors for as long as it lives.
+class QuietLog {
 public:
-    QuietMemif() { rte_log_set_level(type_, RTE_LOG_CRIT); }
-    QuietMemif(const QuietMemif &) = delete;
-    QuietMemif &operator=(const QuietMemif &) = delete;
-    ~QuietMemif() { rte_log_set_level(type_, level_); }
+    explicit QuietLog(const char *name) : type_(rte_log_register(name))
+    {
+        rte_log_set_level(type_, RTE_LOG_CRIT);
+    }
+    QuietLog(const QuietLog &) = delete;
+    QuietLog &operator=(const QuietLog &) = delete;
+    ~QuietLog() { rte_log_set_level(type_, level_); }
 
 private:
-    int type_ = rte_log_register("pmd.net.memif");
+    int type_;
     int level_ = rte_log_get_level(type_);
 };
+
+bool has_interrupt_descriptor(uint16_t port_id)
+{
+    const QuietLog quiet{"lib.ethdev"};
+    return rte_eth_dev_rx_intr_ctl_q_get_fd(port_id, 0) >= 0;
+}
 
 /// A memif frees its rings when it is stopped, and on EAL's interrupt thread when its peer leaves.
 /// The two at once would free them twice, so it is stopped on that thread.
@@ -146,7 +156,7 @@ bool is_memif_client(uint16_t port_id)
 void create_memif(const std::string &arguments)
 {
     // Without EAL's shared configuration the driver logs an error that means nothing.
-    const QuietMemif quiet;
+    const QuietLog quiet{kMemifLog};
     if (rte_dev_probe(arguments.c_str()) < 0) {
         throw std::runtime_error(fmt::format(
             "cannot create the port '{}': check that no other server has its socket", arguments));
@@ -211,19 +221,27 @@ uint16_t queues_for(uint16_t port_id, unsigned workers)
 }
 
 StartedPort::StartedPort(uint16_t port_id, rte_mempool *rx_pool, const PortOptions &options)
-    : id_(port_id)
+    : id_(port_id), rx_interrupts_(options.rx_interrupts && !is_memif(port_id))
 {
-    configure(rx_pool, options);
+    configure(rx_pool, options.queues);
     start(options.patience);
+    // Only a port that has started can be asked. A memif has none, and its peer would see a
+    // restart.
+    if (rx_interrupts_ && !has_interrupt_descriptor(id_)) {
+        rx_interrupts_ = false;
+        stop_port(id_);
+        configure(rx_pool, options.queues);
+        start(options.patience);
+    }
 }
 
-void StartedPort::configure(rte_mempool *rx_pool, const PortOptions &options)
+void StartedPort::configure(rte_mempool *rx_pool, uint16_t queues)
 {
     const rte_eth_dev_info info = info_of(id_);
-    queues_ = limit_queues(info, options.queues);
+    queues_ = limit_queues(info, queues);
 
     rte_eth_conf conf{};
-    conf.intr_conf.rxq = options.rx_interrupts ? 1 : 0;
+    conf.intr_conf.rxq = rx_interrupts_ ? 1 : 0;
     const uint64_t hashes = info.flow_type_rss_offloads & (RTE_ETH_RSS_IP | RTE_ETH_RSS_UDP);
     if (queues_ > 1 && hashes != 0) {
         conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
@@ -252,7 +270,7 @@ void StartedPort::start(std::chrono::milliseconds patience) const
         return;
     }
     // The driver has said once which socket it tried, and would say so again for each attempt.
-    const QuietMemif quiet;
+    const QuietLog quiet{kMemifLog};
     const auto deadline = std::chrono::steady_clock::now() + patience;
     for (auto handshake = kFirstHandshake; std::chrono::steady_clock::now() < deadline;) {
         if (result < 0) {
@@ -267,7 +285,7 @@ void StartedPort::start(std::chrono::milliseconds patience) const
         result = rte_eth_dev_start(id_);
     }
     if (result < 0) {
-        throw std::runtime_error(
+        throw NoMemifServer(
             fmt::format("cannot start port {}: no memif server appeared on its socket in {:g} s",
                         id_, std::chrono::duration<double>(patience).count()));
     }

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -45,9 +46,14 @@ uint16_t queues_for(uint16_t port_id, unsigned workers);
 
 struct PortOptions {
     uint16_t queues = 1;        ///< Each way. A port that has fewer gets as many as it has.
-    bool rx_interrupts = false; ///< A port that has none ignores this.
+    bool rx_interrupts = false; ///< A port that has none starts without.
     /// How long a memif client waits for its server to appear and to take it.
     std::chrono::milliseconds patience{5000};
+};
+
+/// What a memif client throws when its patience is over.
+struct NoMemifServer : std::runtime_error {
+    using std::runtime_error::runtime_error;
 };
 
 /// Configures a port and keeps it started. Several queues get RSS on IP and UDP, if it has that.
@@ -60,13 +66,15 @@ public:
 
     [[nodiscard]] uint16_t id() const noexcept { return id_; }
     [[nodiscard]] uint16_t queues() const noexcept { return queues_; }
+    [[nodiscard]] bool has_rx_interrupts() const noexcept { return rx_interrupts_; }
 
 private:
-    void configure(rte_mempool *rx_pool, const PortOptions &options);
+    void configure(rte_mempool *rx_pool, uint16_t queues);
     void start(std::chrono::milliseconds patience) const;
 
     uint16_t id_;
     uint16_t queues_ = 0;
+    bool rx_interrupts_;
 };
 
 /// Two new ring ports, not yet started, each of which receives what the other transmits on

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "side.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 namespace rdmadev::perf {
@@ -109,6 +111,9 @@ std::string Side::find_cause(const Symptom &symptom, bool peer_is_apart)
             return !channel.is_quiet() && !interrupt_requested.load(std::memory_order_relaxed);
         });
         linger(kLastWordsSeconds, [] { return true; });
+    } catch (const PeerFailed &cause) {
+        // The peer may have seen no more than a symptom of what went wrong here.
+        return fmt::format("{}\nAt this end: {}", cause.what(), symptom.what());
     } catch (const std::runtime_error &cause) {
         return cause.what();
     }

@@ -25,6 +25,11 @@ std::string default_spec(const std::string &port, unsigned host, const Options &
                        options.service_engine ? "service" : "inline");
 }
 
+bool makes_memif(const Options &options)
+{
+    return options.two_processes() && (options.eal.empty() || options.devices.empty());
+}
+
 } // namespace
 
 std::string describe(const rdmadev_cm_event &event)
@@ -146,7 +151,7 @@ Testbed::Testbed(const Options &options)
                 throw std::runtime_error("the two devices need different addresses");
             }
         }
-        stations_.emplace_back(spec, std::move(device), packet_pool_.get(), lcores, options.queues);
+        add_station(spec, std::move(device), options);
     }
     mbufs_taken_ = rte_mempool_in_use_count(packet_pool_.get());
 
@@ -162,9 +167,24 @@ Testbed::Testbed(const Options &options)
                     (options.two_processes() || specs.size() == 2 || near.loops_through_port);
 }
 
+void Testbed::add_station(const std::string &spec, Device device, const Options &options)
+{
+    try {
+        stations_.emplace_back(spec, std::move(device), packet_pool_.get(), crew_.lcores(),
+                               options.queues);
+    } catch (const app::NoMemifServer &error) {
+        if (!makes_memif(options)) {
+            throw;
+        }
+        throw std::runtime_error(fmt::format(
+            "{}. The port chooses the socket, so the listener must be on this host, with --port {}",
+            error.what(), options.port));
+    }
+}
+
 std::vector<std::string> Testbed::provide_ports(const Options &options)
 {
-    if (options.two_processes() && (options.eal.empty() || options.devices.empty())) {
+    if (makes_memif(options)) {
         // A frame that is longer than a slot would corrupt the ring.
         app::create_memif(fmt::format("{},role={},bsize=8192,socket=/rdmadev-perf-{}", kMemifName,
                                       options.listen ? "server" : "client", options.port));

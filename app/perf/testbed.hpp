@@ -115,6 +115,7 @@ public:
 
 private:
     std::vector<std::string> provide_ports(const Options &options);
+    void add_station(const std::string &spec, Device device, const Options &options);
 
     Crew crew_;
     app::Mempool packet_pool_;

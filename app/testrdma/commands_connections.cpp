@@ -214,7 +214,7 @@ CommandGroup connection_commands()
         "Connections by hand",
         {
             {"connect", "Connect two QPs of this process to each other",
-             Parameters{qp, required(types::object(Kind::kQp), "the other end", "PEER"), psn,
+             Parameters{qp, required(types::peer_qp(), "the other end", "PEER"), psn,
                         mtu_option()} +
                  connection_options(),
              connect},

@@ -49,6 +49,17 @@ private:
     rdmadev_conn_param conn_;
 };
 
+rdmadev_address chosen_host(const Arguments &arguments)
+{
+    auto host = arguments.get<rdmadev_address>("HOST");
+    const auto port = arguments.number<uint16_t>("port", host.port);
+    if (host.port != 0 && host.port != port) {
+        fail("HOST has port {}, and 'port' says {}", host.port, port);
+    }
+    host.port = port != 0 ? port : types::kUsualPort;
+    return host;
+}
+
 /// Throws if the command is to wait for what cannot come.
 void require_running(const Worker &worker, const Arguments &arguments)
 {
@@ -144,7 +155,7 @@ void connect_address(Session &session, const Arguments &arguments)
     require_connectable(qp);
     require_running(qp.worker, arguments);
     const CmParam options{arguments};
-    qp.handle.connect(arguments.get<rdmadev_address>("HOST"), options.param);
+    qp.handle.connect(chosen_host(arguments), options.param);
     qp.stage = Qp::Stage::kConnecting;
     await_outcome(session, arguments, qp, options.longest());
 }
@@ -201,6 +212,9 @@ void disconnect(Session &session, const Arguments &arguments)
     auto &qp = arguments.object<Qp>("QP");
     session.require_no_flow(qp);
     require_running(qp.worker, arguments);
+    if (qp.stage == Qp::Stage::kNone) {
+        fail("the connection manager did not connect {0}: use 'drain {0}' to stop it", qp.name);
+    }
     qp.handle.disconnect();
     if (qp.stage != Qp::Stage::kEnded) {
         await_outcome(session, arguments, qp, arguments.time("timeout"));
@@ -221,7 +235,7 @@ Pd &chosen_domain(const Session &session, const Arguments &arguments, const Devi
 void lookup(Session &session, const Arguments &arguments)
 {
     auto &worker = arguments.object<Worker>("WORKER");
-    const auto host = arguments.get<rdmadev_address>("HOST");
+    const rdmadev_address host = chosen_host(arguments);
     if (arguments.has("as") && arguments.has("nowait")) {
         fail("'as' needs the answer, so it does not go with 'nowait'");
     }
@@ -258,7 +272,8 @@ CommandGroup manager_commands()
     const Parameter data = option("data", types::data(), "private data for the peer");
     const Parameter nowait = flag("nowait", "return at once, and leave the outcome to 'poll cm'");
     const Parameters asking =
-        Parameters{data, option("timeout", types::duration(), "for each answer", "5s"), nowait} +
+        Parameters{option("port", types::number(1, UINT16_MAX), "in place of one in HOST"), data,
+                   option("timeout", types::duration(), "for each answer", "5s"), nowait} +
         class_options();
     return {"Connection manager",
             {

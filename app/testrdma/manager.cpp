@@ -26,23 +26,6 @@ Qp &vacant_qp(Objects &objects, Listener &listener)
     return objects.create<Qp>(name, static_cast<const QpRecipe &>(model));
 }
 
-void answer(Objects &objects, Listener &listener, rdmadev_request *request)
-{
-    const Bytes &data = listener.policy.data;
-    const auto size = static_cast<uint32_t>(data.size());
-    try {
-        if (listener.policy.reject) {
-            check(rdmadev_reject(request, listener.worker.handle, data.data(), size));
-        } else {
-            Manager::accept(request, vacant_qp(objects, listener), {data.data(), size});
-        }
-    } catch (const std::runtime_error &error) {
-        rdmadev_reject(request, listener.worker.handle, nullptr, 0);
-        throw BackgroundFailure(
-            fmt::format("{} had to reject a request: {}", listener.name, error.what()));
-    }
-}
-
 } // namespace
 
 Bytes CmEvent::data() const
@@ -74,6 +57,28 @@ uint32_t Manager::poll(Objects &objects)
         }
     }
     return count;
+}
+
+void Manager::answer(Objects &objects, Listener &listener, rdmadev_request *request) const
+{
+    const Bytes &data = listener.policy.data;
+    const auto size = static_cast<uint32_t>(data.size());
+    try {
+        if (listener.policy.reject) {
+            check(rdmadev_reject(request, listener.worker.handle, data.data(), size));
+            return;
+        }
+        Qp &qp = vacant_qp(objects, listener);
+        accept(request, qp, {data.data(), size});
+        if (const Qp &model = *listener.policy.accept_onto; qp.type != RDMADEV_QPT_UD) {
+            announce(fmt::format("{}: accepted onto {}{}", listener.name, qp.name,
+                                 &qp != &model ? ", since " + model.name + " is taken" : ""));
+        }
+    } catch (const std::runtime_error &error) {
+        rdmadev_reject(request, listener.worker.handle, nullptr, 0);
+        throw BackgroundFailure(
+            fmt::format("{} had to reject a request: {}", listener.name, error.what()));
+    }
 }
 
 void Manager::record(Objects &objects, Worker &worker, const rdmadev_cm_event &event)

@@ -29,6 +29,8 @@ public:
 
     /// Returns how many events there were. Throws BackgroundFailure if it could not answer one.
     uint32_t poll(Objects &objects);
+    /// Drops every event.
+    void clear() { events_.clear(); }
 
     /// Removes the oldest event that passes.
     std::optional<CmEvent> take(const Filter &filter);
@@ -38,7 +40,13 @@ public:
 
     static void accept(rdmadev_request *request, Qp &qp, const rdmadev_cm_param &param);
 
+    /// Prints a line on what a listener has done by itself, whatever command is running.
+    std::function<void(const std::string &)> announce = [](const std::string &line) {
+        fmt::print("{}\n", line);
+    };
+
 private:
+    void answer(Objects &objects, Listener &listener, rdmadev_request *request) const;
     void record(Objects &objects, Worker &worker, const rdmadev_cm_event &event);
 
     std::deque<CmEvent> events_;

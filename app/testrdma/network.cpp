@@ -146,6 +146,12 @@ Network::Network(const rdmadev::app::PortOptions &options)
     for (uint16_t id = rte_eth_find_next(0); id < RTE_MAX_ETHPORTS;
          id = rte_eth_find_next(id + 1)) {
         const uint16_t queue_count = ports_.emplace_back(id, packets_.get(), options).queues();
+        if (options.rx_interrupts && !ports_.back().has_rx_interrupts()) {
+            fmt::print(stderr,
+                       "testrdma: port {} has no RX interrupts, so 'wait worker' looks at it on "
+                       "each tick\n",
+                       id);
+        }
         for (uint16_t queue = 0; pair_ && queue < queue_count; ++queue) {
             if (rte_eth_add_rx_callback(id, queue, drop_if_unplugged, &unplugged_) == nullptr) {
                 fail("cannot watch port {}: {}", id, rte_strerror(rte_errno));

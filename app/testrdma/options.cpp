@@ -32,7 +32,7 @@ and starts with two connected devices inside the process. Type 'help' there.
   --help, --version
 )";
 
-constexpr std::array<option, 11> kOptions{{
+constexpr std::array<::option, 11> kOptions{{
     {"script", required_argument, nullptr, 's'},
     {"device", required_argument, nullptr, 'd'},
     {"queues", required_argument, nullptr, 'q'},
@@ -48,7 +48,7 @@ constexpr std::array<option, 11> kOptions{{
 
 bool is_own_option(std::string_view argument)
 {
-    return argument == "-h" || std::ranges::any_of(kOptions, [&](const option &own) {
+    return argument == "-h" || std::ranges::any_of(kOptions, [&](const ::option &own) {
                return own.name != nullptr &&
                       argument.substr(0, argument.find('=')) == std::string{"--"} + own.name;
            });

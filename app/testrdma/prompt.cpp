@@ -75,13 +75,20 @@ public:
         if (!editor_) {
             throw std::bad_alloc();
         }
+        plain_announce_ = std::exchange(session_.manager.announce,
+                                        [this](const std::string &line) { announce(line); });
     }
+    Prompt(const Prompt &) = delete;
+    Prompt &operator=(const Prompt &) = delete;
+    ~Prompt() { session_.manager.announce = std::move(plain_announce_); }
 
     void run()
     {
         rdline_newline(editor_.get(), kPrompt);
         while (!session_.quitting) {
+            editing_ = true;
             const std::optional<char> key = next_key();
+            editing_ = false;
             const int result = key ? rdline_char_in(editor_.get(), *key) : RDLINE_RES_EOF;
             if (result == RDLINE_RES_EOF) {
                 std::putchar('\n');
@@ -94,6 +101,14 @@ public:
     }
 
 private:
+    void announce(const std::string &line)
+    {
+        fmt::print("{}{}\n", editing_ ? "\n" : "", line);
+        if (editing_) {
+            rdline_redisplay(editor_.get());
+        }
+    }
+
     /// Nothing at the end of the input or on Ctrl-C.
     std::optional<char> next_key()
     {
@@ -182,6 +197,8 @@ private:
     Session &session_;
     RawTerminal terminal_;
     std::unique_ptr<rdline, void (*)(rdline *)> editor_;
+    std::function<void(const std::string &)> plain_announce_;
+    bool editing_ = false;
     std::string line_;
     Suggestions suggestions_;
 };

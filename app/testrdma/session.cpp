@@ -121,9 +121,12 @@ bool Session::sleep_on_workers(Clock::time_point deadline)
 
 std::span<char> Session::read(int fd, std::span<char> buffer)
 {
-    std::fflush(stdout);
     pollfd input{.fd = fd, .events = POLLIN};
-    wait_until([&] { return poll(&input, 1, 0) > 0; }, std::chrono::nanoseconds::max());
+    const auto readable = [&] {
+        std::fflush(stdout); // A listener may have had something to say.
+        return poll(&input, 1, 0) > 0;
+    };
+    wait_until(readable, std::chrono::nanoseconds::max());
     const ssize_t length = ::read(fd, buffer.data(), buffer.size());
     if (length < 0) {
         fail("cannot read: {}", rte_strerror(errno));
@@ -290,7 +293,7 @@ void Session::clear()
     // The flows' regions go before their domains, and no completion of theirs is polled again.
     flows_.clear();
     objects.destroy_all();
-    manager = {};
+    manager.clear();
 }
 
 } // namespace testrdma

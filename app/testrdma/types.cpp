@@ -342,6 +342,18 @@ Type object(Kind kind)
     return object(placeholder, {kind});
 }
 
+Type peer_qp()
+{
+    Type type = object(Kind::kQp);
+    type.parse = [](const Objects &objects, const std::string &word) {
+        if (rdmadev_address host{}; rdmadev_address_parse(word.c_str(), 0, &host) == 0) {
+            fail("{} is an address, not a QP of this process: use 'connect address'", quote(word));
+        }
+        return parse_object(objects, word, {Kind::kQp});
+    };
+    return type;
+}
+
 Type memory()
 {
     const Kinds kinds{Kind::kMr, Kind::kMbuf};
@@ -393,7 +405,7 @@ Type host()
     return {"HOST",
             [](const Objects &, const std::string &word) {
                 rdmadev_address address{};
-                if (rdmadev_address_parse(word.c_str(), kUsualPort, &address) < 0) {
+                if (rdmadev_address_parse(word.c_str(), 0, &address) < 0) {
                     fail("{} is not an address such as 192.0.2.1:7471 or [2001:db8::1]:7471",
                          quote(word));
                 }

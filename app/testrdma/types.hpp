@@ -69,6 +69,8 @@ Type new_name();
 /// Object *
 Type object(const std::string &placeholder, const std::vector<Kind> &kinds);
 Type object(Kind kind);
+/// Object *: a QP, where an address is the likely mistake.
+Type peer_qp();
 /// Place, in a region or an mbuf.
 Type memory();
 /// Place, in any memory that has a key.
@@ -77,7 +79,7 @@ Type remote();
 Type buffers();
 /// rdmadev_gid
 Type address();
-/// rdmadev_address
+/// rdmadev_address, with port 0 if it names none.
 Type host();
 /// Where none is given. It is that of librdmacm's examples.
 inline constexpr uint16_t kUsualPort = 7471;

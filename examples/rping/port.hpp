@@ -47,7 +47,12 @@ inline void start_port(uint16_t port, rte_mempool *pool)
     check_dpdk(rte_eth_dev_configure(port, 1, 1, &conf), "configure the port");
     check_dpdk(rte_eth_rx_queue_setup(port, 0, 512, socket, nullptr, pool), "set up RX");
     check_dpdk(rte_eth_tx_queue_setup(port, 0, 512, socket, nullptr), "set up TX");
-    check_dpdk(rte_eth_dev_start(port), "start the port");
+    const int result = rte_eth_dev_start(port);
+    if (result < 0 && driver_of(port) == "net_memif") { // It returns -1, which would read as EPERM.
+        throw std::runtime_error(
+            "cannot start the port: no memif server is on its socket, so start the server first");
+    }
+    check_dpdk(result, "start the port");
 }
 
 } // namespace rping

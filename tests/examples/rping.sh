@@ -111,6 +111,9 @@ arguments() {
     has err "no port '7'"
     run 1 "${eal[@]}" "${device[@]}" -c -a 198.51.100.1
     has err 198.51.100.1 gateway
+    connect 192.0.2.2 -a 192.0.2.1
+    exits 1 $client
+    has client "no memif server is on its socket"
 }
 
 # They spend most of their time waiting, so they do that together.

@@ -120,6 +120,9 @@ test_lcores() {
 }
 
 test_endings() {
+    # No test listens below 20000.
+    start astray --connect "192.0.2.1:$((port % 10000 + 1))"
+
     # Each end hears why the other gave up.
     listen
     refuses 1 'RETRY_EXC_ERR' write_bw "${client[@]}" --loss 1 -u 8
@@ -143,6 +146,9 @@ test_endings() {
     ends client 130
     ends listener 1
     says err 'the peer gave up: it was interrupted'
+
+    ends astray 1
+    says err "no memif server appeared .* with --port $((port % 10000 + 1))"
 }
 
 # kill_during NAME ARGUMENT...: kills one process of a long run.

@@ -155,6 +155,27 @@ TEST(PerfWire, AListenerRefusesWhatIsNotAGreetingAndListensOn)
     EXPECT_EQ(knock(testbed, server, hello).type, RDMADEV_CM_ESTABLISHED);
 }
 
+TEST(PerfWire, AListenerReportsItsOwnSymptomBesideThePeersCause)
+{
+    Testbed testbed(Options{});
+    Server server(testbed, {.listen = true}, {});
+    Side client(testbed, Role::kClient);
+    client.channel.connect({testbed.station(Role::kServer).info().gid, kDefaultPort},
+                           client.hello(20));
+    for (unsigned turns_left = 100; turns_left > 0;) {
+        client.turn();
+        server.step();
+        turns_left -= client.channel.outcome() ? 1 : 0;
+    }
+    client.channel.send(message::Failed{"a cause"});
+    client.turn();
+    try {
+        throw Symptom("a symptom");
+    } catch (const Symptom &) {
+        EXPECT_EQ(server.give_up().error, "the peer gave up: a cause\nAt this end: a symptom");
+    }
+}
+
 TEST(PerfWire, BareChecksTheIcrc)
 {
     const Result result = measure_tapped({.tests = parse_tests("bare"), .sizes = {8}}, damage);

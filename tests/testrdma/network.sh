@@ -58,6 +58,14 @@ run 0 --device roce,port=0,ip=192.0.2.1/24 --device roce,port=1,ip=192.0.2.200/2
 between ip=192.0.2.1,mtu=4096 ip=192.0.2.2,mtu=512 <<<$'listen l worker1 accept qp1\nconnect address qp0 192.0.2.2\nshow qp0'
 has out "mtu 512"
 
+# A listener says which QP it chose, and a port may be given apart.
+run 0 <<<$'listen s worker1 port 7000 accept qp1\nmodify qp0 reset\nconnect address qp0 192.0.2.2 port 7000'
+has out "s: accepted onto qp1-1, since qp1 is taken" "192.0.2.2:7000"
+
+run 0 --interrupts <<<$'post write qp0 mr0:8 mr1\nwait worker worker0'
+has err "port 0 has no RX interrupts" "port 1 has no RX interrupts"
+(($(wc -l <err) == 2)) || die "there is more on standard error:" "$(<err)"
+
 # A ring port delivers to the queue that was sent on, where another worker has to pass it on.
 run 0 --queues 3 <<'END'
 show worker1-2

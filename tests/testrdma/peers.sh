@@ -69,6 +69,7 @@ exec 4>client.in
 printf 'connect address qp0 2001:db8::1\nstart traffic qp0 target %s\necho busy\n' "$memory" >&4
 await client busy
 has client "qp0: ESTABLISHED" "data 'hello'"
+await server "connections: accepted onto qp0"
 kill -KILL $client
 wait $client 2>/dev/null || true
 exec 4>&-
