@@ -26,3 +26,4 @@ endif
 subdir('perf')
 subdir('interop')
 subdir('ports')
+subdir('verbs')
