@@ -21,6 +21,29 @@ provider_dep = declare_dependency(
     dependencies: [rdma_core_headers, threads],
 )
 
+test('verbs',
+    executable('verbs_test',
+        'fixture.cpp', '../api/checks.cpp', '../roce/seeds.cpp',
+        'device_test.cpp', 'failures_test.cpp', 'guarantees_test.cpp', 'paths_test.cpp',
+        'sweep_test.cpp', 'walk_test.cpp',
+        cpp_pch: test_pch,
+        dependencies: [provider_dep, test_eal_main_dep, rdmadev_dep],
+        override_options: ['optimization=0'],
+    ),
+    protocol: 'gtest',
+    timeout: 300,
+)
+
+test('verbs-threads',
+    executable('verbs_threads_test', 'threads_test.cpp',
+        dependencies: [provider_dep, gtest_main_dep, rdmadev_dep],
+        override_options: ['optimization=0'],
+    ),
+    protocol: 'gtest',
+    suite: 'threads',
+    timeout: 120,
+)
+
 # Only a release build's count means anything. Without valgrind the script skips.
 if get_option('buildtype') == 'release'
     verbs_cost = 'not-built'

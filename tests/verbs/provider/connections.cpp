@@ -175,6 +175,15 @@ uint8_t last_gid_index(const Id &id)
 
 } // namespace
 
+void tell_of_removal()
+{
+    for (Id *id : the().all<Id>()) {
+        if (id->verbs != nullptr && id->channel != nullptr) {
+            tell(*id, {.event = RDMA_CM_EVENT_DEVICE_REMOVAL});
+        }
+    }
+}
+
 extern "C" {
 
 rdma_event_channel *rdma_create_event_channel()

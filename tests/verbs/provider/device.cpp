@@ -249,9 +249,9 @@ ibv_mr *ibv_reg_dmabuf_mr(ibv_pd *pd, uint64_t offset, size_t length, uint64_t i
 
 int ibv_dereg_mr(ibv_mr *mr)
 {
-    auto &region = *static_cast<Mr *>(mr);
-    return the().unplugged ? destroy(region)
-                           : attempt("ibv_dereg_mr", [&] { return destroy(region); });
+    const std::scoped_lock lock(the().mutex);
+    const int code = fault_in("ibv_dereg_mr");
+    return code != 0 && !the().unplugged ? code : destroy(*static_cast<Mr *>(mr));
 }
 
 ibv_ah *ibv_create_ah(ibv_pd *pd, ibv_ah_attr *attr)

@@ -163,6 +163,7 @@ bool is_routable(const ibv_context *context, const ibv_ah_attr &path);
 
 ibv_cq_ex *create_cq_ex(ibv_context *context, ibv_cq_init_attr_ex *attr);
 ibv_qp *create_qp_ex(ibv_context *context, ibv_qp_init_attr_ex *attr);
+void tell_of_removal();
 void install_polling(Provider &provider);
 void install_posting(Provider &provider);
 

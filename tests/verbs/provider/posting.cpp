@@ -107,6 +107,10 @@ int post_send(ibv_qp *handle, ibv_send_wr *first, ibv_send_wr **bad)
 
 int bind_mw(ibv_qp *qp, ibv_mw *mw, ibv_mw_bind *bind)
 {
+    const std::scoped_lock lock(the().mutex);
+    if (const int code = fault_in("ibv_bind_mw", Via::user_space)) {
+        return code;
+    }
     ibv_send_wr wr{.wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
     wr.bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info};
     ibv_send_wr *bad = nullptr;

@@ -66,6 +66,7 @@ void Provider::raise(ibv_event_type type, Object *subject)
 void Provider::unplug()
 {
     raise(IBV_EVENT_DEVICE_FATAL);
+    tell_of_removal();
     unplugged = true;
 }
 
@@ -108,6 +109,9 @@ int fault_in(std::string_view call, Via via)
         if (fault.nth == 1) {
             code = fault.code;
             provider.refused.emplace_back(call);
+            if (fault.unplugs) {
+                provider.unplug();
+            }
         }
         fault.nth -= fault.nth == 1 && fault.lasting ? 0 : 1;
     }
@@ -132,8 +136,16 @@ int destroy(Object &object)
                 kind + " destroyed with an event unacknowledged, which would wait for ever")) {
         provider.acknowledged.wait(lock, [&] { return object.unacknowledged.empty(); });
     }
-    provider.objects.remove_if([&](const auto &other) { return other.get() == &object; });
-    return provider.unplugged ? EIO : 0;
+    const auto is_it = [&](const auto &other) { return other.get() == &object; };
+    if (!provider.unplugged) {
+        provider.objects.remove_if(is_it);
+        return 0;
+    }
+    if (const auto found = std::ranges::find_if(provider.objects, is_it);
+        found != provider.objects.end()) {
+        provider.abandoned.splice(provider.abandoned.end(), provider.objects, found);
+    }
+    return EIO;
 }
 
 void acknowledge(Object &object)

@@ -106,6 +106,8 @@ struct Qp : ibv_qp_ex, Object {
     /// A message takes the oldest receive, its own or the SRQ's. The completion is @p wc with the
     /// identifiers filled in. If that is a failure the QP enters ERR.
     void receive(ibv_wc wc = {.opcode = IBV_WC_RECV});
+    /// A message takes a receive from the SRQ, and never ends.
+    void begin_to_receive();
     void enter(ibv_qp_state state);
     /// Completes all that the state has stopped.
     void flush();
@@ -134,6 +136,7 @@ struct Fault {
     unsigned nth = 1;
     int code = EIO;
     bool lasting = false; ///< Later uses fail too.
+    bool unplugs = false; ///< See Provider::unplug().
 };
 
 /// There is one at a time. Without one there are no devices.
@@ -149,7 +152,7 @@ public:
     /// Raises an asynchronous event, on the object's context or, for a port or a device, on all.
     void raise(ibv_event_type type, Object *subject = nullptr);
     /// Raises DEVICE_FATAL. From then on every call that needs the kernel fails with EIO, even one
-    /// that destroys, though the object goes.
+    /// that destroys. Trying to is then all that is asked of the library.
     void unplug();
     /// Every misuse so far, and every object that is still alive.
     [[nodiscard]] std::vector<std::string> audit() const;
@@ -179,6 +182,7 @@ public:
 
     std::list<Device> devices;
     std::list<std::unique_ptr<Object>> objects;
+    std::list<std::unique_ptr<Object>> abandoned; ///< Since it was unplugged.
     std::vector<Fault> faults;
     std::vector<std::string> refused; ///< The calls that faults have hit.
     std::vector<std::string> misuses;

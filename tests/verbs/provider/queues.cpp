@@ -215,6 +215,14 @@ void Qp::receive(ibv_wc wc)
     }
 }
 
+void Qp::begin_to_receive()
+{
+    ReceiveQueue &shared = static_cast<Srq *>(qp_base.srq)->receives;
+    receives.waiting.push_back(take_oldest(shared.waiting));
+    --shared.slots_in_use;
+    ++receives.slots_in_use;
+}
+
 void Qp::enter(ibv_qp_state state)
 {
     const ibv_qp_state before = std::exchange(attr.qp_state, state);
