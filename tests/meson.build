@@ -24,6 +24,7 @@ if get_option('examples')
     subdir('examples')
 endif
 subdir('perf')
+subdir('vm')
 subdir('interop')
 subdir('ports')
 subdir('verbs')

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // The connection manager against Linux's and librdmacm. The requester is the client.
 
-#include "command.hpp"
+#include "vm/command.hpp"
 #include "fixture.hpp"
 
 #include <fmt/core.h>
@@ -312,10 +312,10 @@ TEST_P(Rping, ValidatesItsData)
         wait_until("rping to listen", [&] {
             return rxe().run("rdma resource show cm_id").find("LISTEN") != std::string::npos;
         });
-        client = Command(ours("-c " + options)).finish();
+        client = test::Command(ours("-c " + options)).finish();
         server = rxe().finish();
     } else {
-        Command running(ours("-s " + options));
+        test::Command running(ours("-s " + options));
         rxe().run(fmt::format("until ping -c 1 -W 0.2 {}; do :; done", server_ip));
         client = rxe().run("exec rping -c " + options);
         server = running.finish();

@@ -3,6 +3,8 @@
 
 #include "end.hpp"
 
+#include <unistd.h>
+
 #include <cstdio>
 #include <cstring>
 #include <stdexcept>
@@ -70,8 +72,13 @@ inline Bytes message(Code code, std::span<const uint8_t> body = {}, uint32_t off
 /// exit status.
 template <class Serve> int answer_calls(Serve serve)
 {
-    const auto say = [](const Bytes &bytes) {
-        return std::fwrite(bytes.data(), bytes.size(), 1, stdout) == 1 && std::fflush(stdout) == 0;
+    // Whatever else is printed goes to standard error, where it is not taken for an answer.
+    FILE *const answers = fdopen(dup(STDOUT_FILENO), "w");
+    if (answers == nullptr || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) {
+        return 1;
+    }
+    const auto say = [answers](const Bytes &bytes) {
+        return std::fwrite(bytes.data(), bytes.size(), 1, answers) == 1 && std::fflush(answers) == 0;
     };
     Bytes answer = message(Code::kDone);
     Header header{};

@@ -17,14 +17,14 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 /// Long enough to boot under emulation on a busy machine.
-constexpr std::chrono::seconds kPatience{180};
+constexpr std::chrono::seconds kBootPatience{180};
 
 /// Moves all of @p bytes with send() or recv(), which never block, and waits in between.
 template <class Byte, class Transfer>
 void transfer_all(int socket, std::span<Byte> bytes, Transfer transfer, short ready,
                   const std::function<void()> &meanwhile)
 {
-    const auto deadline = Clock::now() + kPatience;
+    const auto deadline = Clock::now() + kBootPatience;
     while (!bytes.empty()) {
         const ssize_t count =
             transfer(socket, bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);

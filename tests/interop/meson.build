@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # The peer runs under emulation and is not under test, so it is never sanitized.
 verbs_peer = executable('verbs_peer', 'verbs_peer.cpp',
+    include_directories: test_support_include,
     dependencies: [dependency('libibverbs', include_type: 'system'),
                    dependency('librdmacm', include_type: 'system')],
     override_options: ['b_sanitize=none', 'optimization=1'],
@@ -19,3 +20,17 @@ test('interop', vm_with_tap,
     is_parallel: false,
     timeout: 900,
 )
+
+if have_verbs
+    test('roce and verbs', vm_with_tap,
+        args: [
+            executable('load_test', 'guest.cpp', 'load_test.cpp', 'mixed_load.cpp',
+                dependencies: [test_support_dep, rdmadev_dep],
+                override_options: ['optimization=0'],
+            ),
+            vm_boot.full_path(),
+        ],
+        suite: 'vm',
+        timeout: 900,
+    )
+endif

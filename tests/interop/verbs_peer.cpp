@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Runs in the guest: an End on libibverbs, driven as control.hpp describes until its input ends.
 
-#include "command.hpp"
+#include "vm/command.hpp"
 #include "control.hpp"
 #include "verbs_cm.hpp"
 
@@ -302,7 +302,7 @@ template <class T> Bytes encode_if_any(const std::optional<T> &value)
     return value ? encode(*value) : Bytes{};
 }
 
-Bytes serve(std::optional<VerbsEnd> &end, std::list<Command> &commands, const Header &header,
+Bytes serve(std::optional<VerbsEnd> &end, std::list<test::Command> &commands, const Header &header,
             const Bytes &body)
 {
     switch (header.code) {
@@ -342,7 +342,7 @@ Bytes serve(std::optional<VerbsEnd> &end, std::list<Command> &commands, const He
         commands.emplace_back(std::string(body.begin(), body.end()));
         return {};
     case Code::kFinish: {
-        std::list<Command> latest;
+        std::list<test::Command> latest;
         latest.splice(latest.end(), commands, std::prev(commands.end()));
         const std::string output = latest.back().finish();
         return {output.begin(), output.end()};
@@ -355,7 +355,7 @@ Bytes serve(std::optional<VerbsEnd> &end, std::list<Command> &commands, const He
 int serve_all()
 {
     std::optional<VerbsEnd> end;
-    std::list<Command> commands;
+    std::list<test::Command> commands;
     return answer_calls([&](const Header &header, const Bytes &body) {
         return serve(end, commands, header, body);
     });

@@ -14,7 +14,7 @@
 #include <system_error>
 #include <utility>
 
-namespace rdmadev::interop {
+namespace rdmadev::test {
 
 /// A shell command that runs beside the caller, for a minute at most.
 class Command {
@@ -74,4 +74,4 @@ private:
     pid_t process_ = 0;
 };
 
-} // namespace rdmadev::interop
+} // namespace rdmadev::test

@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include "support/pools.hpp"
+
+#include <rdmadev.hpp>
+
+#include <chrono>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace rdmadev::interop {
+
+struct LoadOptions {
+    rdmadev_qp_type type = RDMADEV_QPT_RC;
+    const char *server = nullptr; ///< The address to connect to. Without one, this end listens.
+    uint32_t mtu = 0;             ///< The most that a client asks for.
+};
+
+/// What one end saw. It travels between guest and host as it is.
+struct LoadOutcome {
+    rdmadev_gid peer;
+    uint32_t path_mtu; ///< 0 for datagrams.
+    uint32_t sent;     ///< Requests that have completed.
+    uint32_t received;
+    uint32_t grown; ///< Resizes of the CQs.
+    uint32_t shrunk;
+};
+
+/// Either end of a load, on any device, through the public API alone. Several QPs, which share two
+/// CQs, are connected by the connection manager. Over each, both ends at once go through a seeded
+/// plan of every operation that its type has, from buffers and from mbufs, and resize their CQs as
+/// they go. Each end knows the other's plan, and checks every completion and every byte.
+class MixedLoad {
+public:
+    static constexpr uint32_t kLanes = 4;
+    static constexpr uint32_t kRequestsPerLane = 250;
+
+    /// @param packets For a device on an ethdev port.
+    MixedLoad(const std::string &device, rte_mempool *packets, const LoadOptions &options);
+    MixedLoad(const MixedLoad &) = delete;
+    MixedLoad &operator=(const MixedLoad &) = delete;
+    ~MixedLoad();
+
+    /// A client calls this once its server listens.
+    void connect();
+    /// Does what can be done without waiting, and says whether there was anything. Throws, naming
+    /// the request, if something is wrong or nothing has completed for too long.
+    bool step();
+    /// Steps, and sleeps in between, until all is checked and the connections have ended.
+    LoadOutcome finish();
+
+private:
+    class Lane;
+    /// A CQ that takes a new size after every few completions.
+    struct RestlessCq {
+        Cq cq;
+        uint32_t resizes = 0;
+        uint32_t taken = 0;
+    };
+
+    void handle(const rdmadev_cm_event &event);
+    bool take_completions(RestlessCq &queue);
+    void resize(RestlessCq &queue);
+
+    LoadOptions options_;
+    test::GuardedPool mbufs_{511, 4096};
+    Device device_;
+    Pd pd_;
+    PoolRegistration registration_;
+    Worker worker_;
+    RestlessCq sends_;
+    RestlessCq receives_;
+    std::vector<std::unique_ptr<Lane>> lanes_;
+    Listener listener_;
+    LoadOutcome outcome_{};
+    std::chrono::steady_clock::time_point last_completion_ = std::chrono::steady_clock::now();
+};
+
+} // namespace rdmadev::interop
