@@ -13,7 +13,8 @@ class Narrower final : public clang::ASTConsumer {
     void HandleTranslationUnit(clang::ASTContext &context) override
     {
         std::vector<clang::Decl *> own;
-        for (clang::Decl *declaration : context.getTranslationUnitDecl()->decls()) {
+        // What a precompiled header holds is not even loaded.
+        for (clang::Decl *declaration : context.getTranslationUnitDecl()->noload_decls()) {
             if (!context.getSourceManager().isInSystemHeader(declaration->getLocation())) {
                 own.push_back(declaration);
             }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A C program from outside the tree. It pulls in the drivers, and has an exception thrown and caught
- * inside the library, so it links and runs only if the library's needs are all declared. It prints
- * why each argument is no device. */
+/* A C program from outside the tree. It pulls in the drivers, and has an exception thrown and
+ * caught inside the library, so it links and runs only if the library's needs are all declared. It
+ * prints why each argument is no device. */
 
 #include <rdmadev.h>
 #include <rte_version.h>

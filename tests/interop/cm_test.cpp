@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // The connection manager against Linux's and librdmacm. The requester is the client.
 
-#include "vm/command.hpp"
 #include "fixture.hpp"
+#include "vm/command.hpp"
 
 #include <fmt/core.h>
 

@@ -78,7 +78,8 @@ template <class Serve> int answer_calls(Serve serve)
         return 1;
     }
     const auto say = [answers](const Bytes &bytes) {
-        return std::fwrite(bytes.data(), bytes.size(), 1, answers) == 1 && std::fflush(answers) == 0;
+        return std::fwrite(bytes.data(), bytes.size(), 1, answers) == 1 &&
+               std::fflush(answers) == 0;
     };
     Bytes answer = message(Code::kDone);
     Header header{};

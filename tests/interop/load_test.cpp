@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // The roce driver on the host against the verbs driver on rxe. This program plays both: it boots a
 // guest that runs it again.
-#include "vm/command.hpp"
 #include "mixed_load.hpp"
 #include "rig.hpp"
+#include "vm/command.hpp"
 
 #include <gtest/gtest.h>
 
@@ -68,7 +68,7 @@ int play_the_guest(const char *device)
             const Scene &scene = kScenes.at(casting.scene);
             // The VLAN's MTU falls with the link's, but does not rise with it.
             test::Command(fmt::format("ip link set eth0 mtu {0} && ip link set vlan100 mtu {0}",
-                                scene.guest_link_mtu))
+                                      scene.guest_link_mtu))
                 .finish();
             load.emplace(device, nullptr,
                          options_for(scene, casting.verbs_listens ? nullptr : scene.host_ip));

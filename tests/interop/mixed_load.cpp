@@ -241,7 +241,8 @@ private:
     void post_receives()
     {
         const size_t wanted = messages_.size() + (client() && !datagrams() ? 1 : 0);
-        for (; receives_posted_ < std::min<size_t>(wanted, received_ + kDepth); ++receives_posted_) {
+        for (; receives_posted_ < std::min<size_t>(wanted, received_ + kDepth);
+             ++receives_posted_) {
             rdmadev_recv_wr wr{.wr_id = kFarewell};
             std::array<rdmadev_sge, 2> list{};
             wr.sg_list = list.data();

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Runs in the guest: an End on libibverbs, driven as control.hpp describes until its input ends.
 
-#include "vm/command.hpp"
 #include "control.hpp"
 #include "verbs_cm.hpp"
+#include "vm/command.hpp"
 
 #include <endian.h>
 #include <infiniband/verbs.h>

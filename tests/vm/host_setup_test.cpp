@@ -194,7 +194,8 @@ TEST_P(HostSetup, ADeviceThatTheUserMayNotOpenNamesItsFolder)
     {
         const OrdinaryUser user(RLIM_INFINITY);
         EXPECT_THROW(Device("verbs"), Error);
-        EXPECT_NE(std::strstr(rdmadev_last_error(), "/dev/infiniband"), nullptr) << rdmadev_last_error();
+        EXPECT_NE(std::strstr(rdmadev_last_error(), "/dev/infiniband"), nullptr)
+            << rdmadev_last_error();
     }
     shell("chmod 666 /dev/infiniband/uverbs*");
     const OrdinaryUser user(RLIM_INFINITY);
