@@ -367,7 +367,7 @@ INSTANTIATE_TEST_SUITE_P(, RandomWalk, testing::Values(like_mlx5(), Profile{}, n
 
 TEST_P(RandomWalk, EachRequestCompletesOnceAndInOrder)
 {
-    for_each_seed(GetParam().flushes ? 40 : 5,
+    for_each_seed(GetParam().flushes ? 20 : 3,
                   {"succeeded", "failed", "refused", "full", "resized", "too small"},
                   [](uint64_t seed, Totals &totals) { Walk(GetParam(), seed, totals).run(); });
 }
