@@ -13,9 +13,14 @@
 namespace rdmadev::perf {
 namespace {
 
-constexpr uint32_t kEveryRight = RDMADEV_ACCESS_LOCAL_WRITE | RDMADEV_ACCESS_REMOTE_WRITE |
-                                 RDMADEV_ACCESS_REMOTE_READ | RDMADEV_ACCESS_REMOTE_ATOMIC;
 constexpr size_t kAlignment = 4096;
+
+/// A device without atomics need not know that right.
+uint32_t rights_for(const Case &c)
+{
+    return RDMADEV_ACCESS_LOCAL_WRITE | RDMADEV_ACCESS_REMOTE_WRITE | RDMADEV_ACCESS_REMOTE_READ |
+           (c.test.verb == Verb::kAtomic ? RDMADEV_ACCESS_REMOTE_ATOMIC : 0U);
+}
 
 } // namespace
 
@@ -47,7 +52,7 @@ void Buffers::take_from_pool(rdmadev_pd *pd, const Case &c)
     static unsigned serial = 0;
     pool_ = Pool(fmt::format("messages{}", serial++).c_str(), c.buffers, 0, 0,
                  static_cast<uint16_t>(RTE_PKTMBUF_HEADROOM + c.stride()), SOCKET_ID_ANY);
-    registration_ = PoolRegistration(pd, pool_, kEveryRight);
+    registration_ = PoolRegistration(pd, pool_, rights_for(c));
     while (rte_mbuf *mbuf = rte_pktmbuf_alloc(pool_)) {
         mbufs_.emplace_back(mbuf);
         auto *data = rte_pktmbuf_mtod(mbuf, std::byte *);
@@ -67,7 +72,7 @@ void Buffers::take_from_range(rdmadev_pd *pd, const Case &c)
                                              size, heap ? "heap" : "EAL"));
     }
     const std::span bytes{static_cast<std::byte *>(range_.get()), size};
-    mr_ = Mr(pd, bytes, kEveryRight);
+    mr_ = Mr(pd, bytes, rights_for(c));
     for (size_t i = 0; i < c.buffers; ++i) {
         add(bytes.subspan(i * c.stride() + c.headroom(), c.size), mr_);
     }

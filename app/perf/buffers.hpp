@@ -51,9 +51,12 @@ struct RemoteBuffers {
     uint64_t address = 0;
     uint64_t stride = 0;
     uint32_t rkey = 0;
+    /// If the case has Credits.
+    uint64_t credits_address = 0;
+    uint32_t credits_rkey = 0;
 };
 
-/// One end's message buffers, paged in and registered with every right.
+/// One end's message buffers, paged in and registered with every right that the test uses.
 class Buffers {
 public:
     Buffers(rdmadev_pd *pd, const Case &c);

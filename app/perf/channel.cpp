@@ -48,6 +48,11 @@ void Channel::join(const message::Hello &hello, auto call)
 
 void Channel::connect(const rdmadev_address &peer, const message::Hello &hello)
 {
+    // Over iWARP, an attempt that was refused has used up the QP.
+    if (qp_.query().state == RDMADEV_QPS_ERR) {
+        qp_.modify({.state = RDMADEV_QPS_RESET}, RDMADEV_QP_STATE);
+        receiving_ = false;
+    }
     join(hello, [&](const rdmadev_cm_param &param) { qp_.connect(peer, param); });
 }
 

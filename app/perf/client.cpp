@@ -87,7 +87,7 @@ template <class Answer> Answer Client::ask(const message::Any &order)
 
 void Client::connect(uint8_t timeout)
 {
-    if (const auto &port = side_.station.port(); port && testbed_.crosses_port()) {
+    if (const auto &port = side_.station.port(); port && testbed_.terms().path == Path::kPort) {
         // Packets sent before that would cost a timeout. If it stays down, connecting says so.
         app::wait_for_link(port->id(), kLinkPatience);
     }
@@ -151,8 +151,9 @@ void Client::set_up(const Case &c)
     End &end = *side_.end;
     const uint64_t token = rte_rand();
     const auto test = std::ranges::find(kTests, c.test.name, &Test::name) - kTests.begin();
-    const message::Prepare order{static_cast<uint32_t>(test), c.size, options_, token,
-                                 end.describe_exposed()};
+    const message::Prepare order{
+        static_cast<uint32_t>(test), c.size, options_, token, end.describe_exposed(),
+        side_.terms().lockable};
     end.meet(side_.peer(), ask<message::Prepared>(order).exposed);
 
     const uint64_t heap_before = heap_bytes();

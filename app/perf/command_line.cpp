@@ -35,6 +35,7 @@ constexpr const char *kExamples =
     "  rdmadev-perf write_bw,bare --size 8,1m --json\n"
     "  rdmadev-perf read_bw --size 8..1m --qps 4 --loss 1% --verify\n"
     "  rdmadev-perf --listen & rdmadev-perf write_bw,send_lat --connect 192.0.2.1\n"
+    "  rdmadev-perf --device verbs,name=mlx5_0 --verify\n"
     "  rdmadev-perf -l 0 --no-pci --no-huge -m 256 --vdev=net_ring0 -- send_lat \\\n"
     "      --device roce,port=net_ring0,ip=192.0.2.1,mtu=4096,loopback=port";
 

@@ -19,7 +19,8 @@ constexpr uint32_t kLargestCq = 1024;
 constexpr uint32_t kUsualSrq = 4096;
 /// Attempts to connect that are under way at once. Any port's queues hold as many requests.
 constexpr uint32_t kAttempts = 256;
-/// How long to wait for what was sent before the peer said so. On one lcore it is here already.
+/// How long to wait for what was sent before the peer said so. On one lcore and its port, it
+/// is here already.
 constexpr double kStragglerSeconds = 0.001;
 constexpr double kStragglerSecondsAcrossLcores = 0.1;
 /// For what needs nothing more from the peer.
@@ -45,6 +46,9 @@ End::End(Station &station, Crew &crew, const Case &c, Role role, uint32_t mtu)
     if (c.responds(role)) {
         exposed_.emplace(station.pd(), c);
     }
+    if (c.needs_credits) {
+        credits_.emplace(station.pd(), c);
+    }
     for (unsigned index = 0; index < std::min(c.lcores(role), c.connections()); ++index) {
         add_share(index);
     }
@@ -67,7 +71,9 @@ void End::add_share(unsigned index)
     share.send_cq = Cq(share.worker, for_lanes(case_.send_depth(), kLargestCq));
     share.recv_cq = Cq(share.worker, for_lanes(receives, kLargestCq));
     if (case_.srq && exposed_) {
-        share.srq_depth = for_lanes(receives, std::max(receives, kUsualSrq));
+        // Credits promise each QP receives of its own.
+        share.srq_depth =
+            for_lanes(receives, credits_ ? UINT32_MAX : std::max(receives, kUsualSrq));
         share.srq =
             Srq(share.worker, {.pd = station_.pd(), .max_wr = share.srq_depth, .max_sge = 1});
     }
@@ -75,13 +81,20 @@ void End::add_share(unsigned index)
 
 RemoteBuffers End::describe_exposed() const
 {
-    return exposed_ ? exposed_->describe() : RemoteBuffers{};
+    RemoteBuffers exposed = exposed_ ? exposed_->describe() : RemoteBuffers{};
+    if (credits_) {
+        credits_->describe(exposed);
+    }
+    return exposed;
 }
 
 void End::meet(const rdmadev_address &peer, RemoteBuffers remote)
 {
     peer_ = peer;
     remote_ = remote;
+    if (credits_) {
+        credits_->meet(remote);
+    }
     if (case_.transport == RDMADEV_QPT_UD && local_) {
         for (Share &share : shares_) {
             share.ah = Ah(share.worker, station_.pd(), {.gid = peer.gid});
@@ -180,8 +193,8 @@ void End::expect(uint32_t round)
         }
         for (const Share &share : shares_) {
             if (!share.busy.empty()) {
-                traffic_.push_back(
-                    Traffic::make({case_, role_, share, local_, exposed_, remote_, round_trips_}));
+                traffic_.push_back(Traffic::make({case_, role_, share, local_, exposed_, remote_,
+                                                  credits_ ? &*credits_ : nullptr, round_trips_}));
             }
         }
     }
@@ -261,7 +274,7 @@ bool End::settled()
         }
         return false;
     }
-    const bool spread = std::ranges::max(case_.spread) > 1;
+    const bool spread = case_.on_nic || std::ranges::max(case_.spread) > 1;
     if (waited < (spread ? kStragglerSecondsAcrossLcores : kStragglerSeconds)) {
         return false;
     }

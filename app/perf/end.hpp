@@ -93,6 +93,7 @@ private:
     rdmadev_conn_param conn_;
     std::optional<Buffers> local_;
     std::optional<Buffers> exposed_;
+    std::optional<Credits> credits_;
     rdmadev_address peer_{};
     RemoteBuffers remote_;
     std::vector<Share> shares_;

@@ -40,7 +40,6 @@ Json result_object(const Result &result, Role role)
     if (!c.is_bare()) {
         object["connection"] = rdmadev_qp_type_name(c.transport);
         object["connect_seconds"] = figures.connect_seconds;
-        object["bytes_per_qp"] = result.bytes_per_qp;
     }
     if (!c.is_bare() && c.is_reliable()) {
         object["acks"] = c.lazy_acks ? "lazy" : "eager";
@@ -60,8 +59,14 @@ Json result_object(const Result &result, Role role)
             c.opcode == RDMADEV_WR_ATOMIC_FETCH_AND_ADD ? "fetch_and_add" : "cmp_and_swap";
     }
     object["loss"] = c.loss.tx;
-    object["dropped_packets"] = result.packets.dropped;
-    object["resent_packets"] = result.packets.resent;
+    // A NIC's packets and queues are out of the process's sight.
+    if (!c.on_nic) {
+        object["dropped_packets"] = result.packets.dropped;
+        object["resent_packets"] = result.packets.resent;
+    }
+    if (!c.on_nic && !c.is_bare()) {
+        object["bytes_per_qp"] = result.bytes_per_qp;
+    }
     return object;
 }
 
@@ -77,10 +82,17 @@ std::string to_json(const Report &report)
     object["version"] = rdmadev_version();
     if (const auto &setup = report.setup) {
         object["devices"] = setup->devices;
-        object["path"] = setup->terms.crosses_port ? "port" : "internal";
-        object["engine"] = setup->service_engine ? "service" : "inline";
+        object["path"] = kPathNames.at(static_cast<size_t>(setup->terms.path));
+        constexpr std::array kEngines{"nic", "inline", "service"};
+        object["engine"] = kEngines.at(static_cast<size_t>(setup->engine));
         object["mtu"] = setup->terms.mtu;
         object["lcores"] = setup->own_lcores();
+        if (setup->terms.lockable) {
+            object["lockable_bytes"] = *setup->terms.lockable;
+        }
+        for (const auto &[test, why] : setup->left_out) {
+            object["left_out"][std::string{test}] = why;
+        }
         if (setup->role) {
             object["role"] = setup->role == Role::kClient ? "client" : "listener";
             object["peer"] = setup->peer;

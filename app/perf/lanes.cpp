@@ -45,8 +45,9 @@ void fail_post()
     throw std::runtime_error(fmt::format("a request was refused: {}", rdmadev_last_error()));
 }
 
-Sender::Sender(const Case &c, const Share &share, const Buffers &local, RemoteBuffers remote)
-    : case_(c), cq_(share.send_cq), window_(c.window()),
+Sender::Sender(const Case &c, const Share &share, const Buffers &local, RemoteBuffers remote,
+               Credits *credits)
+    : case_(c), cq_(share.send_cq), credits_(credits), window_(c.window()),
       flags_(c.inline_size == 0 ? 0 : uint16_t{RDMADEV_SEND_INLINE}),
       ends_signalled_(!c.is_ping_pong()),
       personal_(c.verify || c.is_numbered() ||
@@ -81,7 +82,7 @@ void Sender::start(uint64_t messages)
         Lane &lane = lanes_[next_lane_];
         next_lane_ = next_lane_ + 1 == lanes_.size() ? 0 : next_lane_ + 1;
         lane.limit += share;
-        top_up(lane);
+        top_up(lane, false);
     }
 }
 
@@ -109,6 +110,18 @@ void Sender::flush()
             }
             ++awaited_;
         }
+    }
+}
+
+void Sender::top_up_on_credit(Lane &lane, bool after_read)
+{
+    if (after_read) {
+        credits_->take_answer(lane.number);
+    }
+    post_until(lane, std::min(lane.limit, credits_->allowed(lane.number)));
+    const MessageId last = message_id(&lane - lanes_.data(), lane.posted - 1);
+    if (credits_->ask(lane.qp, lane.number, last, lane.posted, lane.posted == lane.limit)) {
+        ++awaited_;
     }
 }
 
@@ -143,8 +156,9 @@ uint64_t Sender::collect()
     return std::exchange(flushed_, 0);
 }
 
-Receiver::Receiver(const Case &c, const Share &share, const Buffers &buffers)
-    : case_(c), buffers_(buffers), cq_(share.recv_cq), srq_(share.srq), numbered_(c.is_numbered()),
+Receiver::Receiver(const Case &c, const Share &share, const Buffers &buffers, Credits *credits)
+    : case_(c), buffers_(buffers), cq_(share.recv_cq), srq_(share.srq), credits_(credits),
+      numbered_(c.is_numbered()),
       header_size_(c.transport == RDMADEV_QPT_UD ? RDMADEV_GRH_SIZE : 0),
       ring_(buffers, share.busy.front()->tag.lane, c.slots + kCompletionBurst - 1, header_size_,
             {}),
@@ -172,6 +186,13 @@ void Receiver::post_own_buffer(rdmadev_qp *qp, size_t index)
     const rdmadev_recv_wr request{
         .wr_id = index, .num_sge = sge.length == 0 ? uint16_t{0} : uint16_t{1}, .sg_list = &sge};
     post(qp, &request, 1);
+}
+
+void Receiver::grant(std::span<const rdmadev_wc> taken)
+{
+    for (const rdmadev_wc &wc : taken) {
+        credits_->grant(lane_number(wc));
+    }
 }
 
 void Receiver::check(const rdmadev_wc &wc, MessageId id) const

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
-#include "buffers.hpp"
+#include "credits.hpp"
 #include "testbed.hpp"
 
 #include <rte_branch_prediction.h>
@@ -78,7 +78,8 @@ template <class Request> struct RequestRing {
 /// Posts requests and takes their completions, keeping each QP as full as the window allows.
 class Sender {
 public:
-    Sender(const Case &c, const Share &share, const Buffers &local, RemoteBuffers remote);
+    Sender(const Case &c, const Share &share, const Buffers &local, RemoteBuffers remote,
+           Credits *credits);
 
     /// Shares out more messages among the QPs, in turn, and starts posting them.
     void start(uint64_t messages);
@@ -96,7 +97,8 @@ public:
     /// After send_one(): has the unsignalled messages acknowledged.
     void flush();
 
-    void step()
+    /// Returns how many completions it took.
+    uint32_t step()
     {
         const std::span taken{wc_.data(), rdmadev_cq_poll(cq_, wc_.data(), kCompletionBurst)};
         for (const rdmadev_wc &wc : taken) {
@@ -107,8 +109,9 @@ public:
         }
         awaited_ -= taken.size();
         for (const rdmadev_wc &wc : taken) {
-            top_up(lanes_[lane_of(wc.wr_id)]);
+            top_up(lanes_[lane_of(wc.wr_id)], wc.opcode == RDMADEV_WC_RDMA_READ);
         }
+        return static_cast<uint32_t>(taken.size());
     }
 
     /// A lane with messages left to post always has a signalled one out.
@@ -132,9 +135,18 @@ private:
         uint64_t limit = 0;
     };
 
-    void top_up(Lane &lane)
+    void top_up(Lane &lane, bool after_read)
     {
-        const uint64_t end = std::min(lane.limit, lane.completed + window_);
+        if (unlikely(credits_ != nullptr)) {
+            top_up_on_credit(lane, after_read);
+        } else {
+            post_until(lane, lane.limit);
+        }
+    }
+
+    void post_until(Lane &lane, uint64_t limit)
+    {
+        const uint64_t end = std::min(limit, lane.completed + window_);
         while (lane.posted < end) {
             post(lane, static_cast<uint32_t>(std::min<uint64_t>(end - lane.posted, case_.burst)),
                  lane.posted);
@@ -177,12 +189,14 @@ private:
         posted_ += count;
     }
 
+    void top_up_on_credit(Lane &lane, bool after_read);
     void personalise(std::span<rdmadev_send_wr> burst, const Lane &lane, uint64_t place) const;
     [[noreturn]] void fail(std::span<const rdmadev_wc> taken);
     void account(std::span<const rdmadev_wc> taken);
 
     Case case_;
     rdmadev_cq *cq_;
+    Credits *credits_;
     uint32_t window_;
     uint16_t flags_;
     bool ends_signalled_;
@@ -201,11 +215,12 @@ private:
 /// Takes the completions of receives, and posts as many again.
 class Receiver {
 public:
-    Receiver(const Case &c, const Share &share, const Buffers &buffers);
+    Receiver(const Case &c, const Share &share, const Buffers &buffers, Credits *credits);
 
-    /// Takes all that has arrived.
-    void step()
+    /// Takes all that has arrived, and returns how much that was.
+    uint32_t step()
     {
+        const uint64_t before = received_;
         for (bool more = true; more;) {
             const std::span<const rdmadev_wc> taken = take(kCompletionBurst);
             if (unlikely(case_.verify)) {
@@ -214,8 +229,12 @@ public:
                 }
             }
             restock(taken);
+            if (unlikely(credits_ != nullptr)) {
+                grant(taken);
+            }
             more = taken.size() == kCompletionBurst;
         }
+        return static_cast<uint32_t>(received_ - before);
     }
 
     // The parts of step(), for a ping-pong to put its reply between.
@@ -235,7 +254,7 @@ public:
     /// Says which message it was, and with verify checks it.
     MessageId identify(const rdmadev_wc &wc)
     {
-        const uint32_t lane = static_cast<const CmTag *>(rdmadev_qp_context(wc.qp))->lane;
+        const uint32_t lane = lane_number(wc);
         uint64_t &next = next_place_[lane];
         // The immediate holds the low bits of the place.
         const int64_t gap = numbered_ ? static_cast<int32_t>(wc.imm_data - next) : 0;
@@ -274,6 +293,11 @@ public:
     [[nodiscard]] bool all_returned() const { return stock_ == 0 || srq_ != nullptr; }
 
 private:
+    static uint32_t lane_number(const rdmadev_wc &wc)
+    {
+        return static_cast<const CmTag *>(rdmadev_qp_context(wc.qp))->lane;
+    }
+
     void post(rdmadev_qp *qp, const rdmadev_recv_wr *requests, uint32_t count)
     {
         const uint32_t accepted = srq_ != nullptr ? rdmadev_post_srq_recv(srq_, requests, count)
@@ -291,6 +315,7 @@ private:
     }
 
     void post_own_buffer(rdmadev_qp *qp, size_t index);
+    void grant(std::span<const rdmadev_wc> taken);
     void check(const rdmadev_wc &wc, MessageId id) const;
     [[noreturn]] void fail(std::span<const rdmadev_wc> taken);
 
@@ -298,6 +323,7 @@ private:
     const Buffers &buffers_;
     rdmadev_cq *cq_;
     rdmadev_srq *srq_;
+    Credits *credits_;
     bool numbered_;
     uint32_t header_size_;
     RequestRing<rdmadev_recv_wr> ring_;

@@ -79,7 +79,14 @@ public:
         Setup &setup = report_.setup.emplace(Setup{.terms = side.terms()});
         for (const Station &station : testbed.stations()) {
             setup.devices.push_back(station.spec());
-            setup.service_engine = setup.service_engine || station.info().service_engine;
+            if (station.info().service_engine) {
+                setup.engine = Engine::kService;
+            } else if (station.port() && setup.engine == Engine::kNic) {
+                setup.engine = Engine::kInline;
+            }
+        }
+        if (!options_.listen) {
+            setup.left_out = omissions(options_, side.terms());
         }
         if (options_.two_processes()) {
             std::array<char, RDMADEV_GID_STRLEN> text{};

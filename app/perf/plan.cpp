@@ -105,14 +105,60 @@ std::vector<uint32_t> sizes_for(const Test &test, const Options &options, const 
     return {64 * kKiB};
 }
 
+/// Says so if a device lacks it, or else nothing.
+std::string lack(std::string_view user, rdmadev_capability capability, const Terms &terms)
+{
+    return terms.has(capability) ? ""
+                                 : fmt::format("{} needs the capability {}, which a device lacks",
+                                               user, rdmadev_capability_name(capability));
+}
+
+void refuse(const std::string &why)
+{
+    if (!why.empty()) {
+        throw std::invalid_argument(why);
+    }
+}
+
+/// Refuses what no test could do on these devices.
+void check_options(const Options &options, const Terms &terms)
+{
+    if (options.transport != RDMADEV_QPT_RC) {
+        refuse(lack(fmt::format("--connection {}", rdmadev_qp_type_name(options.transport)),
+                    options.transport == RDMADEV_QPT_UC ? RDMADEV_CAP_UC : RDMADEV_CAP_UD, terms));
+    }
+    if (options.srq) {
+        refuse(lack("--srq", RDMADEV_CAP_SRQ, terms));
+    }
+    if (options.loss > 0) {
+        refuse(lack("--loss", RDMADEV_CAP_LOSS_INJECTION, terms));
+    }
+    if (options.lazy_acks.value_or(false) && options.transport != RDMADEV_QPT_RC) {
+        refuse("--acks lazy is for RC, since UC and UD have no ACKs");
+    }
+    if (options.lazy_acks.value_or(false) && terms.path == Path::kNic) {
+        refuse("--acks lazy is not for a NIC, which times its ACKs by itself");
+    }
+}
+
+/// Why the test cannot run on these devices, or nothing.
+std::string device_obstacle(const Test &test, const Terms &terms)
+{
+    if (test.verb == Verb::kNone && terms.path == Path::kInternal) {
+        return "bare needs a path through a port, and these packets stay inside the device: "
+               "give two devices, or loopback=port on a port that loops back";
+    }
+    if (test.verb == Verb::kNone && terms.path == Path::kNic) {
+        return "bare needs an ethdev port at both ends, and a device has none";
+    }
+    return test.verb == Verb::kAtomic ? lack(test.name, RDMADEV_CAP_ATOMIC, terms) : "";
+}
+
 /// Why the test cannot run with these options, or nothing.
-std::string obstacle(const Test &test, const Options &options, const Terms &terms)
+std::string obstacle(const Test &test, const Options &options)
 {
     if (test.verb == Verb::kNone) {
-        return terms.crosses_port
-                   ? ""
-                   : "bare needs a path through a port, and these packets stay inside the device: "
-                     "give two devices, or loopback=port on a port that loops back";
+        return "";
     }
     const bool carried = options.transport == RDMADEV_QPT_RC || test.verb == Verb::kSend ||
                          (options.transport == RDMADEV_QPT_UC && test.verb == Verb::kWrite);
@@ -161,17 +207,29 @@ void choose_qps(Case &c, const Options &options, const Terms &terms)
     }
 }
 
-void choose_pacing(Case &c, const Options &options)
+/// How many buffers fit under the memlock limit, in each of an end's sets. At least one.
+size_t lockable_buffers(const Case &c, const Terms &terms)
 {
-    c.lazy_acks = c.is_reliable() && !c.is_bare() && options.lazy_acks.value_or(c.is_ping_pong());
+    const size_t bytes = terms.lockable.value_or(SIZE_MAX) / (c.is_symmetric() ? 2 : 1);
+    return std::max<size_t>(bytes / (RTE_PKTMBUF_HEADROOM + c.stride()), 1);
+}
+
+void choose_pacing(Case &c, const Options &options, const Terms &terms)
+{
+    c.lazy_acks = c.is_reliable() && !c.is_bare() &&
+                  options.lazy_acks.value_or(c.is_ping_pong() && !c.on_nic);
+    c.needs_credits = c.is_reliable() && !c.test.latency && !terms.has(RDMADEV_CAP_RNR_RETRY) &&
+                      (c.test.verb == Verb::kSend || c.test.verb == Verb::kWrite);
     if (c.test.latency) {
         c.depth = c.burst = 1;
         c.signal_every = c.is_ping_pong() ? kPingsPerCompletion : 1;
         return;
     }
     const size_t bytes = std::min(kBytesInFlight, kVerifyBudget / c.busy_qps);
+    const size_t in_flight =
+        c.verify ? std::min(kMaxInFlight, lockable_buffers(c, terms)) : kMaxInFlight;
     const auto usual = static_cast<uint32_t>(std::clamp<size_t>(
-        std::min({bytes / c.stride(), kMaxInFlight / c.busy_qps, kMaxQueued / c.qps}), 1,
+        std::min({bytes / c.stride(), in_flight / c.busy_qps, kMaxQueued / c.qps}), 1,
         kDefaultDepth));
     const uint32_t least = std::max(options.burst.value_or(1), options.signal_every.value_or(1));
     c.depth = options.depth.value_or(std::max(usual, least));
@@ -183,7 +241,7 @@ void choose_pacing(Case &c, const Options &options)
     c.signal_every = options.signal_every.value_or(c.burst);
 }
 
-void choose_memory(Case &c, const Options &options)
+void choose_memory(Case &c, const Options &options, const Terms &terms)
 {
     const size_t in_flight = size_t{c.busy_qps} * c.depth;
     const size_t queued = size_t{c.qps} * c.depth;
@@ -200,15 +258,17 @@ void choose_memory(Case &c, const Options &options)
     }
     if (c.verify) {
         c.groups = c.busy_qps;
-        const size_t depths = std::min(kSmallRound / (in_flight * (c.stride() + kKiB)),
-                                       size_t{kVerifyDepths * kDefaultDepth / c.depth});
+        const size_t depths = std::min({kSmallRound / (in_flight * (c.stride() + kKiB)),
+                                        size_t{kVerifyDepths * kDefaultDepth / c.depth},
+                                        lockable_buffers(c, terms) / in_flight});
         c.slots = c.depth * static_cast<uint32_t>(std::clamp<size_t>(depths, 1, kVerifyDepths));
         c.buffers = c.groups * c.slots;
     } else {
         c.groups = std::min(c.busy_qps, std::lcm(c.spread[0], c.spread[1]));
         c.slots = c.depth;
         c.buffers = static_cast<uint32_t>(
-            std::clamp<size_t>(kBufferBudget / c.stride(), 1, size_t{c.groups} * c.slots));
+            std::clamp<size_t>(kBufferBudget / c.stride(), 1,
+                               std::min(size_t{c.groups} * c.slots, lockable_buffers(c, terms))));
     }
 
     const bool fits_mbuf = c.size <= kMaxPoolSize;
@@ -226,8 +286,9 @@ std::vector<Test> tests_for(const Options &options, const Terms &terms)
         return options.tests;
     }
     std::vector<Test> tour;
-    std::ranges::copy_if(kTests, std::back_inserter(tour),
-                         [&](const Test &test) { return obstacle(test, options, terms).empty(); });
+    std::ranges::copy_if(kTests, std::back_inserter(tour), [&](const Test &test) {
+        return obstacle(test, options).empty() && device_obstacle(test, terms).empty();
+    });
     return tour;
 }
 
@@ -249,27 +310,31 @@ size_t buffer_bytes(const Case &c)
 
 Case make_case(const Test &test, uint32_t size, const Options &options, const Terms &terms)
 {
-    if (const std::string why = obstacle(test, options, terms); !why.empty()) {
-        throw std::invalid_argument(why);
-    }
+    check_options(options, terms);
+    refuse(obstacle(test, options));
+    refuse(device_obstacle(test, terms));
     Case c{.test = test,
            .size = test.verb == Verb::kAtomic ? kAtomicSize : size,
            .transport = test.verb == Verb::kNone ? RDMADEV_QPT_RC : options.transport,
            .srq = options.srq && test.verb != Verb::kNone,
            .bidirectional = options.bidirectional,
            .lazy_acks = false,
-           .verify = options.verify};
+           .verify = options.verify,
+           .on_nic = terms.path == Path::kNic};
     if (c.transport == RDMADEV_QPT_UD && size > terms.mtu) {
         throw std::invalid_argument(fmt::format(
             "a UD message is one packet, and {} bytes are more than the MTU, {}", size, terms.mtu));
     }
     choose_qps(c, options, terms);
     c.opcode = opcode_for(c, options);
+    if (c.opcode == RDMADEV_WR_RDMA_WRITE_WITH_IMM || c.opcode == RDMADEV_WR_SEND_WITH_IMM) {
+        refuse(lack(fmt::format("{} at size {}", test.name, size), RDMADEV_CAP_IMMEDIATE, terms));
+    }
     if (options.iterations) {
         c.messages = std::min(*options.iterations, kUnlimited / c.busy_qps) * c.busy_qps;
     }
-    choose_pacing(c, options);
-    choose_memory(c, options);
+    choose_pacing(c, options, terms);
+    choose_memory(c, options, terms);
     if (c.is_bare()) {
         c.burst = kBareBurst;
         c.signal_every = 0;
@@ -284,7 +349,7 @@ Case make_case(const Test &test, uint32_t size, const Options &options, const Te
     c.timeout =
         options.timeout.value_or(options.loss > 0 ? lossy : rdmadev_conn_param_default().timeout);
     const bool one_lcore_each = c.busy_qps == 1 || std::ranges::max(c.spread) == 1;
-    c.beside_bare = options.beside_bare && terms.crosses_port && one_lcore_each && !c.verify;
+    c.beside_bare = options.beside_bare && terms.path == Path::kPort && one_lcore_each && !c.verify;
     return c;
 }
 
@@ -296,7 +361,7 @@ uint32_t Case::window() const
 uint32_t Case::send_depth() const
 {
     // A ping-pong ends with one more request, whose completion stands for the last pings'.
-    return window() + (is_ping_pong() ? 1 : 0);
+    return window() + (is_ping_pong() || needs_credits ? 1 : 0);
 }
 
 uint32_t Case::receive_depth() const
@@ -353,9 +418,7 @@ std::vector<uint32_t> parse_sizes(std::string_view text)
 
 std::vector<Case> make_plan(const Options &options, const Terms &terms)
 {
-    if (options.lazy_acks.value_or(false) && options.transport != RDMADEV_QPT_RC) {
-        throw std::invalid_argument("--acks lazy is for RC, since UC and UD have no ACKs");
-    }
+    check_options(options, terms);
     const std::vector<Test> tests = tests_for(options, terms);
     const bool only_atomics =
         std::ranges::all_of(tests, [](const Test &test) { return test.verb == Verb::kAtomic; });
@@ -379,6 +442,18 @@ std::vector<Case> make_plan(const Options &options, const Terms &terms)
     return plan;
 }
 
+std::vector<Omission> omissions(const Options &options, const Terms &terms)
+{
+    std::vector<Omission> left_out;
+    for (const Test &test : kTests) {
+        std::string why = device_obstacle(test, terms);
+        if (options.tests.empty() && obstacle(test, options).empty() && !why.empty()) {
+            left_out.push_back({test.name, std::move(why)});
+        }
+    }
+    return left_out;
+}
+
 void check_limits(const std::vector<Case> &plan, const Options &options,
                   const rdmadev_device_info &device)
 {
@@ -399,7 +474,9 @@ void check_limits(const std::vector<Case> &plan, const Options &options,
         } else if (!options.depth && options.signal_every == c.depth) {
             cause = "--signal-every";
         }
-        require(cause, c.depth, device.max_wr, "requests in flight on a QP");
+        require(cause, c.depth, device.max_wr - (c.needs_credits ? 1 : 0),
+                "requests in flight on a QP");
+        require("--size", c.size, device.max_message_size, "bytes in a message");
         require("--inline", c.inline_size, device.max_inline_data, "bytes inline");
     }
 }

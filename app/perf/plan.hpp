@@ -94,13 +94,25 @@ struct Options {
     [[nodiscard]] bool two_processes() const { return listen || connect; }
 };
 
+enum class Path : uint8_t {
+    kPort,
+    kInternal, ///< Packets stay inside the one device.
+    kNic,      ///< A device at either end has no ethdev port, and moves its packets by itself.
+};
+inline constexpr std::array<std::string_view, 3> kPathNames{"port", "internal", "nic"};
+
 /// What the two ends have between them. Until they have met, this is a guess.
 struct Terms {
     uint32_t client_lcores = 1;
     uint32_t server_lcores = 1;
     uint32_t mtu = kMaxMtu;
-    /// False if packets stay inside the one device.
-    bool crosses_port = true;
+    Path path = Path::kPort;
+    /// Those that both devices have.
+    uint32_t capabilities = UINT32_MAX;
+    /// How much memory an end's buffers may pin, if the client's memlock limit applies.
+    std::optional<uint64_t> lockable;
+
+    [[nodiscard]] bool has(uint32_t capability) const { return (capabilities & capability) != 0; }
 };
 
 /// One measurement, with every setting decided.
@@ -136,6 +148,9 @@ struct Case {
     rdmadev_loss loss;
     bool verify;
     bool beside_bare;
+    bool on_nic;
+    /// See Credits.
+    bool needs_credits;
 
     [[nodiscard]] bool is_bare() const { return test.verb == Verb::kNone; }
     [[nodiscard]] bool is_ping_pong() const
@@ -184,6 +199,14 @@ Case make_case(const Test &test, uint32_t size, const Options &options, const Te
 
 /// Each test at each size. If no test is named, a tour of those that are possible.
 std::vector<Case> make_plan(const Options &options, const Terms &terms = {});
+
+struct Omission {
+    std::string_view test;
+    std::string why;
+};
+
+/// The tests that a tour leaves out for what the devices lack.
+std::vector<Omission> omissions(const Options &options, const Terms &terms);
 
 /// Refuses a plan that asks more of a QP than the device allows.
 void check_limits(const std::vector<Case> &plan, const Options &options,

@@ -14,8 +14,8 @@
 namespace rdmadev::perf::message {
 namespace {
 
-/// "rdmaprf1". Change it with any message, and with how make_case() lays out QPs and buffers.
-constexpr uint64_t kSignature = 0x3166'7270'616d'6472;
+/// "rdmaprf2". Change it with any message, and with how make_case() lays out QPs and buffers.
+constexpr uint64_t kSignature = 0x3266'7270'616d'6472;
 constexpr size_t kMaxText = kMaxBytes - 64;
 /// Beyond any time or rate that a clock could show.
 constexpr double kHuge = 1e15;
@@ -132,6 +132,8 @@ void fields(auto &io, RemoteBuffers &m)
     io.number(m.address);
     io.number(m.stride);
     io.number(m.rkey);
+    io.number(m.credits_address);
+    io.number(m.credits_rkey);
 }
 
 void fields(auto &io, Tally &m)
@@ -166,6 +168,8 @@ void fields(auto &io, Hello &m)
     io.number(m.lcores, 1U, uint32_t{RTE_MAX_LCORE});
     io.number(m.mtu, kMinMtu, kMaxMtu);
     io.number(m.timeout, uint8_t{1}, kMaxTimeout);
+    io.number(m.capabilities);
+    io.number(m.has_port);
     io.require(std::has_single_bit(m.mtu), "a path MTU that is no power of 2");
 }
 
@@ -189,6 +193,7 @@ void fields(auto &io, Prepare &m)
     fields(io, m.options);
     io.number(m.token);
     fields(io, m.exposed);
+    maybe(io, m.lockable, [&](uint64_t &bytes) { io.number(bytes); });
 }
 
 void fields(auto &io, Prepared &m)

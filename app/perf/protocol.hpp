@@ -36,6 +36,8 @@ struct Hello {
     uint32_t mtu;
     /// The client's choice for the control QP.
     uint8_t timeout;
+    uint32_t capabilities;
+    bool has_port;
 };
 
 struct Refusal {
@@ -58,6 +60,8 @@ struct Prepare {
     /// Tells this case's Lanes from any others.
     uint64_t token;
     RemoteBuffers exposed;
+    /// That of the client's Terms, for which Hello has no room.
+    std::optional<uint64_t> lockable;
 };
 
 struct Prepared {

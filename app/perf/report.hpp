@@ -10,14 +10,18 @@
 
 namespace rdmadev::perf {
 
+/// What does the transport's work in this process.
+enum class Engine : uint8_t { kNic, kInline, kService };
+
 /// Where the cases ran.
 struct Setup {
     std::vector<std::string> devices;
-    bool service_engine;
+    Engine engine;
     /// Which end this process is, and the other's address, unless it is both.
     std::optional<Role> role;
     std::string peer;
     Terms terms;
+    std::vector<Omission> left_out;
 
     [[nodiscard]] uint32_t own_lcores() const
     {

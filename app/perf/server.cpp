@@ -14,10 +14,17 @@ constexpr size_t kLongestRefusal = RDMADEV_MAX_LOOKUP_ANSWER_DATA - 32;
 Server::Server(Testbed &testbed, const Options &options, Observer observer)
     : side_(testbed, Role::kServer), apart_(options.listen), observer_(std::move(observer))
 {
-    for (const rdmadev_qp_type type : {RDMADEV_QPT_RC, RDMADEV_QPT_UC, RDMADEV_QPT_UD}) {
+    const auto listen = [&](rdmadev_qp_type type) {
         listeners_.emplace_back(
             side_.station.worker(0),
             rdmadev_listen_attr{.port = options.port, .type = type, .context = &tag_});
+    };
+    listen(RDMADEV_QPT_RC);
+    if (testbed.terms().has(RDMADEV_CAP_UC)) {
+        listen(RDMADEV_QPT_UC);
+    }
+    if (testbed.terms().has(RDMADEV_CAP_UD)) {
+        listen(RDMADEV_QPT_UD);
     }
 }
 
@@ -142,9 +149,10 @@ void Server::prepare(const message::Prepare &order)
 {
     Options options = order.options;
     options.listen = apart_;
+    Terms terms = side_.terms();
+    terms.lockable = order.lockable;
     try {
-        result_ = {.settings =
-                       make_case(kTests.at(order.test), order.size, options, side_.terms())};
+        result_ = {.settings = make_case(kTests.at(order.test), order.size, options, terms)};
         check_limits({result_.settings}, options, side_.station.info());
     } catch (const std::invalid_argument &error) {
         throw message::Invalid(std::string{"a test that cannot run here: "} + error.what());

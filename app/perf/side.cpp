@@ -15,12 +15,13 @@ Side::~Side()
 void Side::agree(const message::Hello &peer)
 {
     const bool client = role_ == Role::kClient;
-    terms_ = {.client_lcores = client ? crew_.lcores() : peer.lcores,
-              .server_lcores = client ? peer.lcores : crew_.lcores(),
-              .mtu = std::min(testbed_.mtu(), peer.mtu),
-              .crosses_port = testbed_.crosses_port()};
+    terms_ = testbed_.terms();
+    (client ? terms_.server_lcores : terms_.client_lcores) = peer.lcores;
+    terms_.mtu = std::min(terms_.mtu, peer.mtu);
+    terms_.path = peer.has_port ? terms_.path : Path::kNic;
+    terms_.capabilities &= peer.capabilities;
     patience_seconds_ = timeout_seconds(peer.timeout) * rdmadev_conn_param_default().retry_cnt / 2;
-    if (terms_.crosses_port) {
+    if (terms_.path == Path::kPort) {
         station.pause_engines();
         tap_.emplace(station.port()->id(), channel.outcome()->qp_num);
         station.resume_engines();

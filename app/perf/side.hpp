@@ -27,7 +27,11 @@ public:
     /// How this process introduces itself.
     [[nodiscard]] message::Hello hello(uint8_t timeout) const
     {
-        return {.lcores = crew_.lcores(), .mtu = testbed_.mtu(), .timeout = timeout};
+        return {.lcores = crew_.lcores(),
+                .mtu = testbed_.terms().mtu,
+                .timeout = timeout,
+                .capabilities = station.info().capabilities,
+                .has_port = station.port().has_value()};
     }
     /// Once the channel is open, and before anything is sent on it.
     void agree(const message::Hello &peer);

@@ -76,12 +76,12 @@ std::string describe_ends(const Setup &setup)
 std::string describe_qps(const Result &result)
 {
     const Case &c = result.settings;
-    return fmt::format("Connected {} {} QP{}{} in {} ms, with {} bytes of memory each.{}\n", c.qps,
-                       rdmadev_qp_type_name(c.transport), c.qps == 1 ? "" : "s",
-                       c.srq ? " with shared receives" : "",
-                       figure(1e3 * result.figures.connect_seconds), result.bytes_per_qp,
-
-                       c.bidirectional ? " Rates are the sum of both directions." : "");
+    return fmt::format(
+        "Connected {} {} QP{}{} in {} ms{}.{}\n", c.qps, rdmadev_qp_type_name(c.transport),
+        c.qps == 1 ? "" : "s", c.srq ? " with shared receives" : "",
+        figure(1e3 * result.figures.connect_seconds),
+        c.on_nic ? "" : fmt::format(", with {} bytes of memory each", result.bytes_per_qp),
+        c.bidirectional ? " Rates are the sum of both directions." : "");
 }
 
 } // namespace
@@ -92,12 +92,21 @@ std::string describe(const Setup &setup)
     for (const std::string &device : setup.devices) {
         text += fmt::format("Device: {}\n", device);
     }
-    return text + fmt::format("{}, {}, path MTU {}. Packets {}.\n", describe_ends(setup),
-                              setup.service_engine ? "engine on a service core" : "engine inline",
-                              setup.terms.mtu,
-                              setup.terms.crosses_port
-                                  ? "cross a port"
-                                  : "stay inside the device and cross no port");
+    constexpr std::array kEngines{"", ", engine inline", ", engine on a service core"};
+    constexpr std::array kPaths{"cross a port", "stay inside the device and cross no port",
+                                "go through a NIC or the kernel"};
+    const Terms &terms = setup.terms;
+    text += fmt::format("{}{}, path MTU {}. Packets {}.\n", describe_ends(setup),
+                        kEngines.at(static_cast<size_t>(setup.engine)), terms.mtu,
+                        kPaths.at(static_cast<size_t>(terms.path)));
+    if (terms.lockable && setup.role != Role::kServer) {
+        text += fmt::format("The memlock limit leaves {} for each end's buffers.\n",
+                            app::format_size(*terms.lockable));
+    }
+    for (const Omission &omission : setup.left_out) {
+        text += fmt::format("Left out: {}.\n", omission.why);
+    }
+    return text;
 }
 
 std::string Table::row(const Result &result)

@@ -1,10 +1,16 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "testbed.hpp"
 
+#include "devices.hpp"
+
 #include <fmt/core.h>
+#include <linux/capability.h>
 #include <rte_ethdev.h>
 #include <rte_pause.h>
 #include <rte_service.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -30,6 +36,20 @@ bool makes_memif(const Options &options)
     return options.two_processes() && (options.eal.empty() || options.devices.empty());
 }
 
+/// How many bytes the process may pin, unless that is any number.
+std::optional<uint64_t> memlock_limit()
+{
+    __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
+    std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+    const bool exempt = syscall(SYS_capget, &header, sets.data()) == 0 &&
+                        (sets[0].effective & (1U << unsigned{CAP_IPC_LOCK})) != 0;
+    rlimit limit{};
+    if (exempt || getrlimit(RLIMIT_MEMLOCK, &limit) < 0 || limit.rlim_cur == RLIM_INFINITY) {
+        return std::nullopt;
+    }
+    return limit.rlim_cur;
+}
+
 } // namespace
 
 std::string describe(const rdmadev_cm_event &event)
@@ -42,7 +62,7 @@ Station::Station(std::string spec, Device device, rte_mempool *pool, unsigned lc
                  std::optional<uint16_t> queues)
     : spec_(std::move(spec)), packet_pool_(pool), device_(std::move(device)), pd_(device_)
 {
-    if (info().port_id >= 0) {
+    if (app::has_port(info())) {
         const auto id = static_cast<uint16_t>(info().port_id);
         // A queue needs a worker to read it.
         const unsigned wanted =
@@ -136,35 +156,56 @@ void Station::empty_queues() const
 
 Testbed::Testbed(const Options &options)
 {
-    const unsigned lcores = crew_.lcores();
     const std::vector<std::string> specs = provide_ports(options);
-    const auto workers = static_cast<unsigned>(specs.size()) * lcores;
-    packet_pool_ = app::create_packet_pool(app::packets_needed(workers, workers));
+    const auto workers = static_cast<unsigned>(specs.size()) * crew_.lcores();
     for (const std::string &spec : specs) {
         Device device(spec.c_str());
+        const bool has_port = app::has_port(device.info());
         if (!stations_.empty()) {
             const rdmadev_device_info &other = stations_.front().info();
-            if (other.port_id >= 0 && other.port_id == device.info().port_id) {
+            if (has_port && other.port_id == device.info().port_id) {
                 throw std::runtime_error("two devices cannot share a port: give --device once");
             }
             if (std::ranges::equal(other.gid.raw, device.info().gid.raw)) {
                 throw std::runtime_error("the two devices need different addresses");
             }
         }
+        if (has_port && !packet_pool_) {
+            packet_pool_ = app::create_packet_pool(app::packets_needed(workers, workers));
+        }
         add_station(spec, std::move(device), options);
     }
-    mbufs_taken_ = rte_mempool_in_use_count(packet_pool_.get());
+    if (packet_pool_) {
+        mbufs_taken_ = rte_mempool_in_use_count(packet_pool_.get());
+    } else if (options.queues) {
+        throw std::invalid_argument("--queues is for an ethdev port, and the device has none");
+    }
+    settle_terms(options);
+}
 
+void Testbed::settle_terms(const Options &options)
+{
     const rdmadev_device_info &near = stations_.front().info();
     const rdmadev_device_info &far = stations_.back().info();
     const uint32_t largest = std::min(near.mtu, far.mtu);
-    mtu_ = options.mtu.value_or(largest);
-    if (mtu_ > largest) {
-        throw std::runtime_error(fmt::format(
-            "--mtu {} is more than the device's {}: mtu= in its SPEC raises that", mtu_, largest));
+    terms_ = {.client_lcores = crew_.lcores(),
+              .server_lcores = crew_.lcores(),
+              .mtu = options.mtu.value_or(largest),
+              .capabilities = near.capabilities & far.capabilities};
+    if (!app::has_port(near) || !app::has_port(far)) {
+        terms_.path = Path::kNic;
+        if (const std::optional<uint64_t> limit = memlock_limit()) {
+            // A quarter is left for the queues, which a NIC pins too.
+            terms_.lockable = *limit / 4 * 3 / (options.two_processes() ? 1 : 2);
+        }
+    } else if (!options.two_processes() && stations_.size() == 1 && !near.loops_through_port) {
+        terms_.path = Path::kInternal;
     }
-    crosses_port_ = near.port_id >= 0 && far.port_id >= 0 &&
-                    (options.two_processes() || specs.size() == 2 || near.loops_through_port);
+    if (terms_.mtu > largest) {
+        throw std::runtime_error(
+            fmt::format("--mtu {} is more than the device's {}: {} raises that", terms_.mtu,
+                        largest, packet_pool_ ? "mtu= in its SPEC" : "its interface's MTU"));
+    }
 }
 
 void Testbed::add_station(const std::string &spec, Device device, const Options &options)
@@ -184,7 +225,7 @@ void Testbed::add_station(const std::string &spec, Device device, const Options 
 
 std::vector<std::string> Testbed::provide_ports(const Options &options)
 {
-    if (makes_memif(options)) {
+    if (makes_memif(options) && std::ranges::none_of(options.devices, app::opens_without_port)) {
         // A frame that is longer than a slot would corrupt the ring.
         app::create_memif(fmt::format("{},role={},bsize=8192,socket=/rdmadev-perf-{}", kMemifName,
                                       options.listen ? "server" : "client", options.port));
@@ -208,7 +249,7 @@ unsigned Testbed::close()
     stations_.clear();
     rings_.reset();
     // AF_XDP frees what it has sent only in a later burst, even if it is stopped.
-    if (app::has_port_of("net_af_xdp")) {
+    if (!packet_pool_ || app::has_port_of("net_af_xdp")) {
         return 0;
     }
     return std::max(rte_mempool_in_use_count(packet_pool_.get()), mbufs_taken_) - mbufs_taken_;

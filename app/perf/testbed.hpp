@@ -49,7 +49,7 @@ protected:
     ~QueueReader() = default;
 };
 
-/// A device, with its port started and a worker for each lcore.
+/// A device, with its port started, if it has one, and a worker for each lcore.
 class Station {
 public:
     Station(std::string spec, Device device, rte_mempool *pool, unsigned lcores,
@@ -105,10 +105,8 @@ public:
         return role == Role::kClient ? stations_.front() : stations_.back();
     }
     [[nodiscard]] Crew &crew() { return crew_; }
-    /// The largest that this process's devices and --mtu allow.
-    [[nodiscard]] uint32_t mtu() const { return mtu_; }
-    /// False if packets stay inside the one device.
-    [[nodiscard]] bool crosses_port() const { return crosses_port_; }
+    /// As far as this process decides them.
+    [[nodiscard]] const Terms &terms() const { return terms_; }
 
     /// Closes the devices and stops the ports. Returns how many mbufs have not come back.
     unsigned close();
@@ -116,15 +114,16 @@ public:
 private:
     std::vector<std::string> provide_ports(const Options &options);
     void add_station(const std::string &spec, Device device, const Options &options);
+    void settle_terms(const Options &options);
 
     Crew crew_;
+    /// Only if a device has a port.
     app::Mempool packet_pool_;
     std::optional<app::RingPair> rings_;
     std::deque<Station> stations_;
     /// By the ports' drivers as they started, which some keep until they are closed.
     unsigned mbufs_taken_ = 0;
-    uint32_t mtu_ = 0;
-    bool crosses_port_ = false;
+    Terms terms_;
 };
 
 } // namespace rdmadev::perf

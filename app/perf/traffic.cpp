@@ -24,21 +24,22 @@ public:
             sender->start(pending_->messages);
             pending_.reset();
         }
-        const uint32_t work = rdmadev_worker_poll(worker);
+        // A NIC's work shows only in its completions.
+        uint32_t work = rdmadev_worker_poll(worker);
         if (sender) {
-            send();
+            work += send();
         }
         if (receiver) {
-            receiver->step();
+            work += receiver->step();
             set_received(receiver->received());
         }
         return work;
     }
 
 private:
-    void send()
+    uint32_t send()
     {
-        sender->step();
+        const uint32_t completions = sender->step();
         if (sender->idle()) {
             deadline_.reset();
             set_finished(true);
@@ -46,6 +47,7 @@ private:
             deadline_.reset();
             sender->wind_down();
         }
+        return completions;
     }
 
     /// Left for the lcore's own first step, so that all fill their QPs at once.
@@ -151,6 +153,7 @@ public:
             set_finished(sender->idle());
         } else if (answered()) {
             take_answer();
+            return 1;
         } else if (ping_pong_) {
             tidy_now_and_then();
             if (!settings.is_reliable() && wait_.extend() > patience_) {
@@ -269,6 +272,7 @@ public:
             watch(due_);
             send_now(*ping);
             tidy();
+            return 1;
         } else {
             tidy_now_and_then();
         }
@@ -285,10 +289,10 @@ private:
 Traffic::Traffic(const Parts &parts) : worker(parts.share.worker)
 {
     if (parts.local) {
-        sender.emplace(parts.settings, parts.share, *parts.local, parts.remote);
+        sender.emplace(parts.settings, parts.share, *parts.local, parts.remote, parts.credits);
     }
     if (parts.exposed && parts.settings.uses_receives()) {
-        receiver.emplace(parts.settings, parts.share, *parts.exposed);
+        receiver.emplace(parts.settings, parts.share, *parts.exposed, parts.credits);
     }
 }
 

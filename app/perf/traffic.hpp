@@ -22,6 +22,8 @@ public:
         const std::optional<Buffers> &local;
         const std::optional<Buffers> &exposed;
         RemoteBuffers remote;
+        /// Null unless the case needs them.
+        Credits *credits;
         /// Where the client of a latency test puts its times.
         RoundTrips &round_trips;
     };
@@ -38,7 +40,7 @@ public:
     virtual void start(Limit /*limit*/) {}
     virtual void wrap_up() {}
 
-    /// Polls the worker and acts on what came. Returns 0 if the worker had nothing to do.
+    /// Polls the worker and acts on what came. Returns 0 if there was nothing to do.
     virtual uint32_t step() = 0;
 
     /// Whether all that it started has completed.

@@ -5,6 +5,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <random>
 
@@ -70,6 +71,56 @@ TEST(PerfPlan, NoTwoLcoresShareAGroupOfBuffers)
     EXPECT_EQ(plan_one("write_bw", 8, {}, terms).qps, 3U);
     EXPECT_EQ(plan_one("write_bw", 8, {.qps = 100}, terms).groups, 6U);
     EXPECT_EQ(plan_one("write_lat", 8, {}, terms).qps, 1U);
+}
+
+/// What iWARP has of the capabilities that matter here.
+constexpr Terms kIwarp{.path = Path::kNic, .capabilities = RDMADEV_CAP_SRQ};
+
+TEST(PerfPlan, WhatADeviceLacksIsRefusedByName)
+{
+    const std::vector<std::pair<Options, const char *>> refused{
+        {{.tests = parse_tests("bare")}, "ethdev port"},
+        {{.tests = parse_tests("atomic_lat")}, "ATOMIC"},
+        {{.tests = parse_tests("write_lat"), .sizes = {0}}, "IMMEDIATE"},
+        {{.transport = RDMADEV_QPT_UC}, "capability UC"},
+        {{.transport = RDMADEV_QPT_UD}, "capability UD"},
+        {{.lazy_acks = true}, "--acks lazy"},
+        {{.loss = 0.01}, "LOSS_INJECTION"},
+    };
+    for (const auto &[options, why] : refused) {
+        try {
+            make_plan(options, kIwarp);
+            ADD_FAILURE() << why;
+        } catch (const std::invalid_argument &error) {
+            EXPECT_NE(std::string_view{error.what()}.find(why), std::string::npos) << error.what();
+        }
+    }
+}
+
+TEST(PerfPlan, TheTourSaysWhatItLeavesOut)
+{
+    std::vector<std::string_view> left_out;
+    for (const Omission &omission : omissions({}, kIwarp)) {
+        left_out.push_back(omission.test);
+    }
+    EXPECT_EQ(left_out, (std::vector<std::string_view>{"bare", "atomic_bw", "atomic_lat"}));
+    for (const Case &c : make_plan({}, kIwarp)) {
+        EXPECT_EQ(std::ranges::count(left_out, c.test.name), 0);
+        EXPECT_EQ(c.needs_credits, c.test.name == "write_bw" || c.test.name == "send_bw");
+        EXPECT_FALSE(c.beside_bare || c.lazy_acks);
+    }
+    EXPECT_TRUE(omissions({}, {}).empty());
+}
+
+TEST(PerfPlan, DefaultBuffersFitUnderTheMemlockLimit)
+{
+    constexpr uint64_t kLockable = 3U << 20U;
+    for (const bool verify : {false, true}) {
+        for (const Case &c : make_plan({.verify = verify}, {.lockable = kLockable})) {
+            EXPECT_LE((c.is_symmetric() ? 2 : 1) * c.buffers * c.stride(), kLockable)
+                << c.test.name << ' ' << c.size;
+        }
+    }
 }
 
 bool is_valid(std::span<const std::byte> bytes)

@@ -113,6 +113,7 @@ test_devices() {
     holds '.path == "internal"'
     run "${ring[@]}" -D 0.001 --device $spec
     each '.test != "bare" and (has("bare_ratio") | not)'
+    holds '.left_out | keys == ["bare"]'
     refuses 2 'bare needs a path through a port' "${ring[@]}" bare --device $spec
     refuses 1 "more than the device's 1024" "${ring[@]}" bare --device $spec --mtu 4096
     refuses 1 'cannot share a port' "${ring[@]}" -d $spec -d roce,port=0,ip=192.0.2.2
