@@ -45,6 +45,9 @@ rdmadev_conn_param connection_param(const Arguments &arguments);
 /// Throws unless this is an RC or UC QP that has no peer yet.
 void require_connectable(const Qp &qp);
 
+/// Does what `connect` does through a listener that lasts for the call, and leaves no events.
+void connect_through_manager(Session &session, Qp &qp, Qp &peer, const Arguments &arguments);
+
 /// The traffic class and the priority.
 Parameters class_options();
 /// Those, and the rest of a path but for the address.

@@ -261,7 +261,9 @@ CommandGroup completion_commands()
                       RDMADEV_WC_LOC_PROT_ERR, RDMADEV_WC_WR_FLUSH_ERR, RDMADEV_WC_MW_BIND_ERR,
                       RDMADEV_WC_BAD_RESP_ERR, RDMADEV_WC_LOC_ACCESS_ERR,
                       RDMADEV_WC_REM_INV_REQ_ERR, RDMADEV_WC_REM_ACCESS_ERR, RDMADEV_WC_REM_OP_ERR,
-                      RDMADEV_WC_RETRY_EXC_ERR, RDMADEV_WC_RNR_RETRY_EXC_ERR}));
+                      RDMADEV_WC_RETRY_EXC_ERR, RDMADEV_WC_RNR_RETRY_EXC_ERR,
+                      RDMADEV_WC_REM_ABORT_ERR, RDMADEV_WC_FATAL_ERR, RDMADEV_WC_RESP_TIMEOUT_ERR,
+                      RDMADEV_WC_GENERAL_ERR}));
     const Type opcode = types::choice(
         "OPCODE", types::named(rdmadev_wc_opcode_name,
                                {RDMADEV_WC_SEND, RDMADEV_WC_RDMA_WRITE, RDMADEV_WC_RDMA_READ,

@@ -22,7 +22,7 @@ rdmadev_endpoint chosen_endpoint(const Qp &qp, const Arguments &arguments)
     return endpoint;
 }
 
-void connect(Session & /*session*/, const Arguments &arguments)
+void connect(Session &session, const Arguments &arguments)
 {
     auto &qp = arguments.object<Qp>("QP");
     auto &peer = arguments.object<Qp>("PEER");
@@ -31,6 +31,11 @@ void connect(Session & /*session*/, const Arguments &arguments)
     if (qp.type != peer.type) {
         fail("{} is {} and {} is {}", qp.name, rdmadev_qp_type_name(qp.type), peer.name,
              rdmadev_qp_type_name(peer.type));
+    }
+    if (!qp.worker.device.can(RDMADEV_CAP_CONNECT_BY_HAND) ||
+        !peer.worker.device.can(RDMADEV_CAP_CONNECT_BY_HAND)) {
+        connect_through_manager(session, qp, peer, arguments);
+        return;
     }
     const rdmadev_endpoint one = chosen_endpoint(qp, arguments);
     const rdmadev_endpoint other = chosen_endpoint(peer, arguments);

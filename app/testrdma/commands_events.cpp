@@ -175,7 +175,8 @@ CommandGroup event_commands()
         types::named(rdmadev_event_name,
                      {RDMADEV_EVENT_QP_REQ_ERR, RDMADEV_EVENT_QP_ACCESS_ERR, RDMADEV_EVENT_COMM_EST,
                       RDMADEV_EVENT_SQ_DRAINED, RDMADEV_EVENT_PORT_ACTIVE, RDMADEV_EVENT_PORT_ERR,
-                      RDMADEV_EVENT_SRQ_LIMIT_REACHED, RDMADEV_EVENT_QP_LAST_WQE_REACHED}));
+                      RDMADEV_EVENT_SRQ_LIMIT_REACHED, RDMADEV_EVENT_QP_LAST_WQE_REACHED,
+                      RDMADEV_EVENT_QP_FATAL, RDMADEV_EVENT_SRQ_ERR, RDMADEV_EVENT_DEVICE_FATAL}));
     const Type cm_event = types::keyword(
         "EVENT", types::named(rdmadev_cm_event_name,
                               {RDMADEV_CM_REQUEST, RDMADEV_CM_ESTABLISHED, RDMADEV_CM_FAILED,

@@ -68,11 +68,10 @@ void require_running(const Worker &worker, const Arguments &arguments)
     }
 }
 
-/// Waits for the event that ends what was just begun, and prints it. Throws if that is a failure.
-rdmadev_cm_event await_outcome(Session &session, const Manager::Filter &concerns_it,
-                               std::chrono::nanoseconds timeout)
+/// Waits for an event from serial number @p first on. Throws if it is a failure.
+CmEvent await_event(Session &session, uint64_t first, const Manager::Filter &concerns_it,
+                    std::chrono::nanoseconds timeout)
 {
-    const uint64_t first = session.manager.serial();
     std::optional<CmEvent> outcome;
     const auto arrived = [&] {
         outcome = session.manager.take(
@@ -85,8 +84,16 @@ rdmadev_cm_event await_outcome(Session &session, const Manager::Filter &concerns
     if (outcome->is_failure()) {
         fail("{}", outcome->describe());
     }
-    fmt::print("{}\n", outcome->describe());
-    return outcome->event;
+    return *outcome;
+}
+
+/// Waits for the event that ends what was just begun, and prints it. Throws if that is a failure.
+rdmadev_cm_event await_outcome(Session &session, const Manager::Filter &concerns_it,
+                               std::chrono::nanoseconds timeout)
+{
+    const CmEvent outcome = await_event(session, session.manager.serial(), concerns_it, timeout);
+    fmt::print("{}\n", outcome.describe());
+    return outcome.event;
 }
 
 void await_outcome(Session &session, const Arguments &arguments, const Qp &qp,
@@ -261,7 +268,50 @@ void lookup(Session &session, const Arguments &arguments)
     }
 }
 
+void connect_via(Session &session, Listener &listener, Qp &qp, Qp &peer, const CmParam &options)
+{
+    const uint64_t first = session.manager.serial();
+    const auto await = [&](const Object &one, const Object &other) {
+        const auto concerns_them = [&](const CmEvent &entry) {
+            return entry.subject == one.name || entry.subject == other.name;
+        };
+        await_event(session, first, concerns_them, options.longest());
+    };
+    qp.handle.connect({peer.worker.device.handle.info().gid, listener.handle.port()},
+                      options.param);
+    qp.stage = Qp::Stage::kConnecting;
+    await(listener, qp);
+    Manager::accept(listener.waiting.at(0), peer, options.param);
+    listener.waiting.pop_front();
+    await(qp, peer);
+    await(qp, peer);
+    qp.partner = peer.name;
+    peer.partner = qp.name;
+}
+
 } // namespace
+
+void connect_through_manager(Session &session, Qp &qp, Qp &peer, const Arguments &arguments)
+{
+    if (&qp == &peer || arguments.has("psn")) {
+        fail("without CONNECT_BY_HAND a QP cannot be its own peer, nor be given a 'psn'");
+    }
+    const CmParam options{arguments};
+    const std::string name = "(connect)"; // No user's object can have it.
+    auto &listener = session.objects.create<Listener>(
+        name, peer.worker, rdmadev_listen_attr{.type = qp.type}, Listener::Policy{});
+    const auto stop_listening = [&] {
+        session.objects.destroy(listener);
+        session.forget_events(name);
+    };
+    try {
+        connect_via(session, listener, qp, peer, options);
+    } catch (...) {
+        stop_listening();
+        throw;
+    }
+    stop_listening();
+}
 
 CommandGroup manager_commands()
 {

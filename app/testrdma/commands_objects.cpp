@@ -4,12 +4,14 @@
 #include <rte_ethdev.h>
 
 #include <algorithm>
+#include <array>
 
 namespace testrdma {
 namespace {
 
 constexpr uint64_t kLargestSegment = UINT16_MAX - RTE_PKTMBUF_HEADROOM;
 constexpr const char *kAllRights = "local-write,write,read,atomic,bind";
+constexpr std::array kQueueOptions{"queue", "rx-queue", "tx-queue"};
 
 void show_object(const Object &object)
 {
@@ -27,7 +29,7 @@ T &create(Session &session, const Arguments &arguments, Args &&...args)
 
 void create_device(Session &session, const Arguments &arguments)
 {
-    create<Device>(session, arguments, lower(arguments.get<std::string>("SPEC")));
+    create<Device>(session, arguments, arguments.get<std::string>("SPEC"));
 }
 
 /// The queue that the user chose, or else the lowest that is free. The library cannot know which
@@ -64,6 +66,18 @@ uint16_t choose_queue(const Session &session, const Arguments &arguments, const 
 void create_worker(Session &session, const Arguments &arguments)
 {
     auto &device = arguments.object<Device>("DEVICE");
+    if (!device.has_port()) {
+        const auto names_queue = [&](const char *option) {
+            return arguments.number(option, RDMADEV_NO_QUEUE) != RDMADEV_NO_QUEUE;
+        };
+        if (arguments.has("fed") || std::ranges::any_of(kQueueOptions, names_queue)) {
+            fail("{} has no ethdev port, so its workers have no queues and are not fed",
+                 device.name);
+        }
+        create<Worker>(session, arguments, device, nullptr,
+                       Worker::Queues{RDMADEV_NO_QUEUE, RDMADEV_NO_QUEUE, false});
+        return;
+    }
     const Worker::Queues queues{choose_queue(session, arguments, "rx-queue", &Worker::Queues::rx),
                                 choose_queue(session, arguments, "tx-queue", &Worker::Queues::tx),
                                 arguments.has("fed")};
@@ -170,6 +184,9 @@ void show(Session &session, const Arguments &arguments)
 
 void show_ports(Session &session, const Arguments & /*arguments*/)
 {
+    if (session.network.ports().empty()) {
+        fmt::print("no ports\n");
+    }
     for (const auto &port : session.network.ports()) {
         char name[RTE_ETH_NAME_MAX_LEN];
         rte_ether_addr mac{};
@@ -218,8 +235,9 @@ CommandGroup object_commands()
         "Objects",
         {
             {"create device",
-             "Open a device on a started port",
-             {name, required(types::text("SPEC"), "such as roce,port=0,ip=192.0.2.1/24")},
+             "Open a device, on a started port or on a NIC",
+             {name, required(types::text("SPEC"),
+                             "such as roce,port=0,ip=192.0.2.1/24 or verbs,name=mlx5_0")},
              create_device},
             {"create worker",
              "Create a worker, with queues of the port or none",

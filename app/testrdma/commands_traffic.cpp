@@ -18,13 +18,23 @@ Qp &find_peer(const Session &session, const Qp &qp, const Arguments &arguments)
         return *peer;
     }
     const rdmadev_qp_attr attr = qp.handle.query();
-    Qp *peer = nullptr;
+    const bool numbered = qp.worker.device.can(RDMADEV_CAP_CONNECT_BY_HAND);
+    Qp *const named = arguments.find<Qp>("to");
+    Qp *peer = numbered ? nullptr : named;
     session.objects.for_each<Qp>([&](Qp &other) {
-        if (other.handle.num() == attr.dest_qp_num &&
-            std::ranges::equal(other.endpoint.gid.raw, attr.path.gid.raw)) {
+        if (numbered ? other.handle.num() == attr.dest_qp_num &&
+                           std::ranges::equal(other.endpoint.gid.raw, attr.path.gid.raw)
+                     : other.name == qp.partner && other.partner == qp.name) {
             peer = &other;
         }
     });
+    if (named != nullptr && named != peer) {
+        fail("{} sends only to its peer, which is not {}", qp.name, named->name);
+    }
+    if (peer == nullptr && !numbered) {
+        fail("{} does not tell who its peer is: name that with 'to', or its memory with 'target'",
+             qp.name);
+    }
     if (peer == nullptr) {
         fail("the peer of {} is not in this process{}", qp.name,
              qp.type == RDMADEV_QPT_RC ? ": give its memory as 'target'"
@@ -46,17 +56,23 @@ Flow::Plan chosen_plan(const Qp &qp, const Arguments &arguments)
 {
     constexpr uint32_t kUsualSize = 4096;
     const bool datagrams = qp.type == RDMADEV_QPT_UD;
-    const uint32_t mtu = qp.worker.device.handle.info().mtu;
+    const Device &device = qp.worker.device;
+    const uint32_t mtu = device.handle.info().mtu;
     const Flow::Plan plan{.operation = arguments.number<Operation>(
                               "op", datagrams ? Operation::kSend : Operation::kMixed),
                           .size = arguments.number("size", datagrams ? mtu : kUsualSize),
                           .depth = arguments.number("depth"),
-                          .count = arguments.number<uint64_t>("count")};
+                          .count = arguments.number<uint64_t>("count"),
+                          .atomics = device.can(RDMADEV_CAP_ATOMIC),
+                          .confirms_writes = qp.type == RDMADEV_QPT_RC && !device.has_port()};
     if (uint64_t{plan.size} * plan.depth > kLargestBuffer) {
         fail("size times depth is over 1G");
     }
-    if (!datagrams && arguments.has("to")) {
-        fail("{} sends only to its peer: 'to' is for UD", qp.name);
+    if (arguments.has("to") && arguments.has("target")) {
+        fail("'to' and 'target' contradict each other");
+    }
+    if (plan.operation == Operation::kAtomic && !plan.atomics) {
+        fail("{} has no atomics", device.name);
     }
     if (qp.type == RDMADEV_QPT_UC &&
         (arguments.has("target") || plan.operation == Operation::kRead ||
@@ -96,7 +112,7 @@ void start_traffic(Session &session, const Arguments &arguments)
         return;
     }
     Qp &peer = find_peer(session, qp, arguments);
-    require_room(qp, "send", attr.cap.max_send_wr, plan.depth);
+    require_room(qp, "send", attr.cap.max_send_wr, (plan.confirms_writes ? 2 : 1) * plan.depth);
     if (plan.uses_receives(qp.type)) {
         const Receiver &receiver = peer.receiver();
         require_room(receiver.owner, "receive", receiver.depth(), plan.depth);
@@ -190,6 +206,9 @@ template <bool Paused> void set_paused(Session & /*session*/, const Arguments &a
     if (worker.device.handle.info().service_engine) {
         fail("the engine of {} runs on a service core, not when it is polled", worker.name);
     }
+    if (!worker.device.has_port()) {
+        fail("{} is on a NIC, which works whether or not it is polled", worker.name);
+    }
     worker.paused = Paused;
 }
 
@@ -213,7 +232,8 @@ CommandGroup traffic_commands()
             {"start traffic",
              "Send checked messages in the background",
              {required(types::object(Kind::kQp), "the QP to send from, in RTS"),
-              option("to", types::object(Kind::kQp), "for UD: the QP to send to"),
+              option("to", types::object(Kind::kQp),
+                     "the QP to send to, for UD and where a QP does not know its peer"),
               option("op", operation,
                      "the operation (default mixed: each that the QP has, in turn)"),
               option("size", types::number(1, kLargestBuffer),

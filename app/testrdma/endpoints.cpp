@@ -103,6 +103,7 @@ void Qp::note_reset()
     sends_due.clear();
     ends_unsignalled = false;
     stage = Stage::kNone;
+    partner.clear();
     last_sender.reset();
 }
 

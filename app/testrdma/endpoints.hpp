@@ -96,6 +96,8 @@ struct Qp final : Owner<Kind::kQp, rdmadev::Qp>, QpRecipe, Receiver {
     /// The last send was unsignalled, so nothing will show that it has succeeded.
     bool ends_unsignalled = false;
     Stage stage = Stage::kNone;
+    /// The QP here that `connect` joined it to through the connection manager. iWARP does not tell.
+    std::string partner;
     /// Of the last datagram that the user polled.
     std::optional<Correspondent> last_sender;
 

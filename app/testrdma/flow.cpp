@@ -21,12 +21,12 @@ Flow::Flow(uint16_t id, Qp &qp, Qp *peer, const Plan &plan)
     : tag_(kTag | uint64_t{id} << 32U), qp_(qp), peer_(peer), plan_(plan),
       receiver_(peer != nullptr && plan.uses_receives(qp.type) ? &peer->receiver() : nullptr),
       stride_((plan.size + kAtomicSize - 1) / kAtomicSize * kAtomicSize),
-      near_(stride_ * plan.depth), far_(near_.size() + kAtomicSize),
+      near_(stride_ * plan.depth + kAtomicSize), far_(near_.size()),
       near_mr_(qp.pd.handle, near_, RDMADEV_ACCESS_LOCAL_WRITE),
       far_mr_((peer ? peer : &qp)->pd.handle, far_,
               RDMADEV_ACCESS_LOCAL_WRITE |
                   (peer ? RDMADEV_ACCESS_REMOTE_WRITE | RDMADEV_ACCESS_REMOTE_READ |
-                              RDMADEV_ACCESS_REMOTE_ATOMIC
+                              (plan.atomics ? RDMADEV_ACCESS_REMOTE_ATOMIC : 0U)
                         : 0U)),
       slots_(plan.depth), free_slots_(plan.depth)
 {
@@ -45,6 +45,11 @@ Flow::Flow(uint16_t id, Qp &qp, Qp *peer, const Plan &plan)
 std::span<std::byte> Flow::part(Bytes &memory, uint32_t index) const
 {
     return std::span{memory}.subspan(index * stride_, plan_.size);
+}
+
+std::span<std::byte> Flow::last_word(Bytes &memory)
+{
+    return std::span{memory}.last(kAtomicSize);
 }
 
 std::span<std::byte> Flow::inbox_part(uint32_t inbox)
@@ -95,7 +100,8 @@ uint32_t Flow::repeat_lost()
 
 void Flow::begin_message(uint32_t index)
 {
-    const auto kinds = static_cast<unsigned>(reliable() ? Operation::kMixed : Operation::kRead);
+    const Operation after_last = plan_.atomics ? Operation::kMixed : Operation::kAtomic;
+    const auto kinds = static_cast<unsigned>(reliable() ? after_last : Operation::kRead);
     const Operation operation = plan_.operation == Operation::kMixed
                                     ? static_cast<Operation>(posted_ % kinds)
                                     : plan_.operation;
@@ -155,7 +161,7 @@ void Flow::post_request(uint32_t index)
     } else if (slot.operation == Operation::kAtomic) {
         near.length = kAtomicSize;
         wr.opcode = RDMADEV_WR_ATOMIC_FETCH_AND_ADD;
-        wr.remote_addr = reinterpret_cast<uintptr_t>(&far_[near_.size()]);
+        wr.remote_addr = far_mr_.sge(last_word(far_)).addr;
         wr.atomic.compare_add = 1;
     } else if (slot.operation == Operation::kWriteRead) {
         wr.remote_addr = plan_.target.addr + uint64_t{index} * plan_.size;
@@ -163,6 +169,10 @@ void Flow::post_request(uint32_t index)
         submit(wr, slot);
         wr.opcode = RDMADEV_WR_RDMA_READ;
         wr.sg_list = &far;
+    } else if (plan_.confirms_writes) {
+        submit(wr, slot);
+        wr.opcode = RDMADEV_WR_RDMA_READ;
+        near = near_mr_.sge(last_word(near_));
     }
     submit(wr, slot);
 }

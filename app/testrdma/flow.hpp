@@ -36,7 +36,10 @@ public:
         uint32_t size;
         uint32_t depth; ///< Messages in flight.
         uint64_t count; ///< 0 runs until stopped.
-        Extent target;  ///< Only for kWriteRead.
+        bool atomics;   ///< The device has them.
+        /// A NIC may complete a WRITE before its data has landed, so a READ follows each.
+        bool confirms_writes;
+        Extent target; ///< Only for kWriteRead.
     };
 
     /// Set in the wr_id of a flow's requests, and of no others.
@@ -91,6 +94,7 @@ private:
                 std::span<const std::byte> expected);
     [[nodiscard]] uint32_t label(uint32_t index) const;
     [[nodiscard]] std::span<std::byte> part(Bytes &memory, uint32_t index) const;
+    [[nodiscard]] static std::span<std::byte> last_word(Bytes &memory);
     /// With room for a datagram's header before the message.
     [[nodiscard]] std::span<std::byte> inbox_part(uint32_t inbox);
 
@@ -100,7 +104,7 @@ private:
     Plan plan_;
     Receiver *receiver_;
     size_t stride_;
-    /// One part for each slot. The far side ends in the word that atomics count in.
+    /// One part for each slot. Each ends in a word: for a confirming READ, and to count atomics.
     Bytes near_;
     Bytes far_;
     /// For receives. After a loss, a message lands in the one that was posted for another.

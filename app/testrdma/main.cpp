@@ -3,11 +3,14 @@
 #include "input.hpp"
 #include "options.hpp"
 
+#include "devices.hpp"
 #include "eal.hpp"
 
+#include <rte_ethdev.h>
 #include <stdio_ext.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <cstdlib>
@@ -29,6 +32,10 @@ Words device_specs(const Network &network, const Options &options)
                                         network.in_process() ? ",mtu=4096" : ""));
         }
     }
+    // The two ends of a NIC are two devices on it, so that every name is as with the ring ports.
+    if (specs.size() == 1 && network.ports().empty()) {
+        specs.push_back(specs.front());
+    }
     for (auto &spec : specs) {
         spec += options.service ? ",engine=service" : "";
     }
@@ -44,7 +51,9 @@ std::string populate(Session &session, const Options &options)
         const auto &device = session.objects.create<Device>(fmt::format("dev{}", n), specs[n]);
         // Each queue needs a reader.
         Words workers{fmt::format("worker{}", n)};
-        while (workers.size() < session.network.queues(device.handle.info().port_id)) {
+        while (workers.size() < (device.has_port()
+                                     ? session.network.queues(device.handle.info().port_id)
+                                     : options.queues)) {
             workers.push_back(fmt::format("worker{}-{}", n, workers.size()));
         }
         for (const auto &worker : workers) {
@@ -62,16 +71,19 @@ std::string populate(Session &session, const Options &options)
     if (specs.empty()) {
         return "There are no objects. Start with 'show ports' and 'help create device'.\n";
     }
-    if (!session.network.in_process() || specs.size() != 2) {
+    const bool in_process = session.network.in_process();
+    if (specs.size() != 2 || !(in_process || session.network.ports().empty())) {
         return banner + "No QP is connected. Start with 'help listen' or 'help connect address'.\n";
     }
     try {
         execute(session, "connect qp0 qp1");
-    } catch (const rdmadev::Error &error) {
+    } catch (const std::runtime_error &error) {
         execute(session, "modify qp0 reset");
+        execute(session, "modify qp1 reset");
         return banner + fmt::format("qp0 and qp1 are not connected: {}\n", error.what());
     }
-    return banner + R"(qp0 and qp1 are connected, over a pair of ports inside this process. Try:
+    return banner + "qp0 and qp1 are connected" +
+           (in_process ? ", over a pair of ports inside this process" : "") + R"(. Try:
 
     fill mr0 text hello
     post write qp0 mr0:5 mr1
@@ -142,10 +154,20 @@ Eal start_eal(const char *program, const Options &options)
     }
 }
 
+/// Nothing if EAL has no port, and no device needs one.
+std::optional<rdmadev::app::PortOptions> port_options(const Options &options)
+{
+    if (rte_eth_dev_count_avail() == 0 && !options.devices.empty() &&
+        std::ranges::all_of(options.devices, rdmadev::app::opens_without_port)) {
+        return std::nullopt;
+    }
+    return {{.queues = options.queues, .rx_interrupts = options.interrupts}};
+}
+
 int run(const char *program, const Options &options)
 {
     const Eal eal = start_eal(program, options);
-    Session session{{.queues = options.queues, .rx_interrupts = options.interrupts}};
+    Session session{port_options(options)};
     const int status = attempt([&] {
         const std::string banner = populate(session, options);
         if (options.script || isatty(STDIN_FILENO) == 0) {

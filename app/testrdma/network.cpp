@@ -135,7 +135,14 @@ FrameSummary summarise(const rte_mbuf &frame)
     return summary;
 }
 
-Network::Network(const rdmadev::app::PortOptions &options)
+Network::Network(const std::optional<rdmadev::app::PortOptions> &options)
+{
+    if (options) {
+        start(*options);
+    }
+}
+
+void Network::start(const rdmadev::app::PortOptions &options)
 {
     if (rte_eth_dev_count_avail() == 0) {
         pair_.emplace(kRingSlots, options.queues);
@@ -200,6 +207,9 @@ void Network::transmit(uint16_t port_id, std::span<const std::byte> frame) const
 
 void Network::close()
 {
+    if (!packets_) {
+        return;
+    }
     for (; !ports_.empty(); ports_.pop_back()) {
         discard_received(ports_.back());
     }

@@ -16,7 +16,8 @@ namespace testrdma {
 /// Keeps every port that EAL found started. If it found none, two ring ports that face each other.
 class Network {
 public:
-    explicit Network(const rdmadev::app::PortOptions &options);
+    /// With no options it has no ports and no pool.
+    explicit Network(const std::optional<rdmadev::app::PortOptions> &options);
 
     [[nodiscard]] bool in_process() const { return pair_.has_value(); }
     [[nodiscard]] const std::list<rdmadev::app::StartedPort> &ports() const { return ports_; }
@@ -34,6 +35,8 @@ public:
     void close();
 
 private:
+    void start(const rdmadev::app::PortOptions &options);
+
     rdmadev::app::Mempool packets_;
     std::optional<rdmadev::app::RingPair> pair_;
     std::list<rdmadev::app::StartedPort> ports_;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "objects.hpp"
 
+#include "devices.hpp"
 #include "network.hpp"
 #include "text.hpp"
 
@@ -9,6 +10,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 namespace testrdma {
 namespace {
@@ -40,6 +42,24 @@ std::string format_extent(const Extent &extent)
 {
     return fmt::format("{} bytes at {:#x}@{:#x}", format_size(extent.length), extent.addr,
                        extent.rkey);
+}
+
+/// Lines that name them, each after a newline and @p label. None if there are none.
+std::string format_capabilities(std::string_view label, uint32_t capabilities)
+{
+    constexpr size_t kWidth = 62;
+    std::string text;
+    for (uint32_t bit = 1; bit != 0; bit <<= 1U) {
+        const char *const name = rdmadev_capability_name(static_cast<rdmadev_capability>(bit));
+        if (name == nullptr || (capabilities & bit) == 0) {
+            continue;
+        }
+        if (text.empty() || text.size() - text.rfind('\n') + std::strlen(name) > kWidth) {
+            text += fmt::format("\n{:<7}", label);
+        }
+        text += fmt::format(" {}", name);
+    }
+    return text;
 }
 
 } // namespace
@@ -115,18 +135,26 @@ std::vector<std::span<std::byte>> Object::segments()
     fail("{} is a {}, which holds no bytes", name, kind_name(kind));
 }
 
+bool Device::has_port() const
+{
+    return rdmadev::app::has_port(handle.info());
+}
+
 std::string Device::describe() const
 {
     const auto &info = handle.info();
+    const char *const engine = info.service_engine ? ", service engine" : ", inline engine";
     return fmt::format(
-        "{} on port {}, address {}, mac {}\nmtu {}, {} engine, link {}\n"
+        "{} on {}, address {}{}\nmtu {}{}, link {}\n"
         "limits: {} workers, {} QPs, {} keys, message {}\n"
-        "        cq size {}, depth {}, {} sges, inline {}, {} reads",
-        info.driver, info.port_id, format_gid(info.gid), format_mac(info.mac), info.mtu,
-        info.service_engine ? "service" : "inline", rdmadev_link_is_up(handle) ? "up" : "down",
-        info.max_workers, format_size(info.max_qps), format_size(info.max_keys),
-        format_size(info.max_message_size), format_size(info.max_cq_size), format_size(info.max_wr),
-        info.max_sge, info.max_inline_data, info.max_rd_atomic);
+        "        cq size {}, depth {}, {} sges ({} in a read), inline {}, {} reads{}{}",
+        info.driver, has_port() ? fmt::format("port {}", info.port_id) : info.name,
+        format_gid(info.gid), has_port() ? ", mac " + format_mac(info.mac) : "", info.mtu,
+        has_port() ? engine : "", rdmadev_link_is_up(handle) ? "up" : "down", info.max_workers,
+        format_size(info.max_qps), format_size(info.max_keys), format_size(info.max_message_size),
+        format_size(info.max_cq_size), format_size(info.max_wr), info.max_sge, info.max_read_sge,
+        info.max_inline_data, info.max_rd_atomic, format_capabilities("has:", info.capabilities),
+        format_capabilities("lacks:", ~info.capabilities));
 }
 
 Worker::Worker(Device &owner, rte_mempool *packet_pool, Queues own_queues)
@@ -141,6 +169,9 @@ Worker::Worker(Device &owner, rte_mempool *packet_pool, Queues own_queues)
 
 std::string Worker::describe() const
 {
+    if (!device.has_port()) {
+        return parents();
+    }
     return fmt::format("{}, {}, dropping {:g}% of tx and {:g}% of rx\nrx-queue {}, tx-queue {}{}",
                        parents(), paused ? "paused" : "running", loss.tx * 100, loss.rx * 100,
                        format_queue(queues.rx), format_queue(queues.tx),

@@ -86,6 +86,11 @@ template <Kind OwnKind, class Handle> struct Owner : Object {
 struct Device final : Owner<Kind::kDevice, rdmadev::Device> {
     explicit Device(const std::string &spec) : Owner(rdmadev::Device{spec.c_str()}) {}
     [[nodiscard]] std::string describe() const override;
+    [[nodiscard]] bool has_port() const;
+    [[nodiscard]] bool can(rdmadev_capability capability) const
+    {
+        return (handle.info().capabilities & capability) != 0;
+    }
 };
 
 /// An event or a frame that waits for the user.

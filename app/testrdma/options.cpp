@@ -21,7 +21,8 @@ and starts with two connected devices inside the process. Type 'help' there.
   --script FILE   run FILE ('-' is standard input) and stop at the first failure
   --echo          print each line of a script before running it
   --device SPEC   open this device, such as roce,port=0,ip=192.0.2.1/24, in place
-                  of one on each port; may be repeated
+                  of one on each port; may be repeated. One without a port, such
+                  as verbs,name=mlx5_0, is opened twice, with its QPs connected
   --queues N      give each port N queues each way, and a worker for each
   --fed           read the queues in the console, and feed the workers
   --interrupts    turn on the ports' RX interrupts, for 'wait worker'

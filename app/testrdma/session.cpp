@@ -30,7 +30,7 @@ void note_signal(int number)
 
 } // namespace
 
-Session::Session(const rdmadev::app::PortOptions &ports) : network(ports)
+Session::Session(const std::optional<rdmadev::app::PortOptions> &ports) : network(ports)
 {
     for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
         std::signal(number, note_signal);

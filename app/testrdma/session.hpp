@@ -24,7 +24,7 @@ struct Interrupted : std::exception {
 class Session {
 public:
     /// Takes over the signals that Interrupted names.
-    explicit Session(const rdmadev::app::PortOptions &ports);
+    explicit Session(const std::optional<rdmadev::app::PortOptions> &ports);
 
     /// Runs the engines and the traffic for a bounded time, and returns whether anything moved.
     /// Throws BackgroundFailure, once, for a flow or a listener that has met one.

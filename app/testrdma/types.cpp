@@ -157,6 +157,15 @@ bool is_numeric(const std::string &word)
     return std::isdigit(static_cast<unsigned char>(word[0])) != 0;
 }
 
+int port_of(const Objects &objects, const std::string &word)
+{
+    const auto &device = *static_cast<Device *>(parse_object(objects, word, {Kind::kDevice}));
+    if (!device.has_port()) {
+        fail("{} has no ethdev port", device.name);
+    }
+    return device.handle.info().port_id;
+}
+
 std::chrono::nanoseconds parse_duration(const std::string &word)
 {
     using Seconds = std::chrono::duration<double>;
@@ -237,11 +246,7 @@ Type port()
     return {"PORT",
             [](const Objects &objects, const std::string &word) {
                 const uint64_t id =
-                    is_numeric(word)
-                        ? parse_number(word, 0, UINT16_MAX)
-                        : static_cast<Device *>(parse_object(objects, word, {Kind::kDevice}))
-                              ->handle.info()
-                              .port_id;
+                    is_numeric(word) ? parse_number(word, 0, UINT16_MAX) : port_of(objects, word);
                 if (rte_eth_dev_is_valid_port(static_cast<uint16_t>(id)) == 0) {
                     fail("there is no port {}: 'show ports' lists them", quote(word));
                 }

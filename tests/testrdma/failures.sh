@@ -57,6 +57,8 @@ fails 'listen poll worker0\nlisten cm worker0' "bad:2: 'cm' cannot be a name, be
 fails 'connect address qp0 host:1' "'host:1' is not an address such as"
 fails 'modify qp0 reset\nconnect address qp0 192.0.2.2' "bad:2: qp0: FAILED NO_LISTENER" 192.0.2.2:7471
 fails "listen l worker0 reject data $(printf %0149d 0)" "149 bytes, and this answer carries at most 148"
+fails 'start traffic qp0 to qp0' "only to its peer, which is not qp0"
+fails 'post write qp0 mr0:8 mr1\npoll cq0 status general_err' "not GENERAL_ERR"
 fails 'disconnect qp0' "use 'drain qp0'"
 fails 'connect qp0 192.0.2.2' "use 'connect address'"
 fails 'modify qp0 reset\nconnect address qp0 192.0.2.2:1 port 2' "HOST has port 1, and 'port' says 2"

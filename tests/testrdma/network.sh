@@ -100,5 +100,6 @@ modify qp0 reset
 connect address qp0 192.0.2.2 timeout 20ms nowait
 poll cm qp0 failed cause link_down
 END
-has out "wake-ups: poll cq0" "wake-ups: poll events worker1" "link down"
+has out "wake-ups: poll cq0" "wake-ups: poll events worker1" "link down" "has:    ATOMIC FASTREG" \
+    "lacks:  DMABUF"
 ! grep -E 'after [0-9]{3,} wake-ups' out || die "the wait spins"
