@@ -9,6 +9,8 @@
 // It needs no root, hugepages or NIC:
 //
 //     c++ -std=c++20 fastreg.cpp $(pkg-config --cflags --libs rdmadev) -o fastreg && ./fastreg
+//
+// Given a device string, it runs on that instead, if that device has fast registration.
 
 #include <rdmadev.hpp>
 
@@ -101,14 +103,13 @@ bool holds(const rte_mbuf *chain, std::span<const std::byte> expected)
                               expected);
 }
 
-void fetch_blocks(rte_mempool *pool)
+void fetch_blocks(const rdmadev::Device &device, rte_mempool *pool)
 {
     std::vector<uint32_t> numbers(kBlocks * kBlockSize / sizeof(uint32_t));
     std::iota(numbers.begin(), numbers.end(), 1);
     const std::span<std::byte> store = std::as_writable_bytes(std::span{numbers});
 
     // Each handle comes after those that it needs, so they are destroyed in the right order.
-    const rdmadev::Device device{"roce,port=0,ip=192.0.2.1/24,loopback=port"};
     rdmadev::Worker worker{device, {.packet_pool = pool, .socket_id = SOCKET_ID_ANY}};
     const rdmadev::Pd pd{device};
     const rdmadev::PoolRegistration mbufs{pd, pool, RDMADEV_ACCESS_LOCAL_WRITE};
@@ -138,8 +139,18 @@ void fetch_blocks(rte_mempool *pool)
     }
 }
 
+void start_port(uint16_t port, rte_mempool *pool)
+{
+    const rte_eth_conf conf{};
+    const auto any_socket = static_cast<unsigned>(SOCKET_ID_ANY);
+    check_dpdk(rte_eth_dev_configure(port, 1, 1, &conf), "configure the port");
+    check_dpdk(rte_eth_rx_queue_setup(port, 0, 512, any_socket, nullptr, pool), "set up RX");
+    check_dpdk(rte_eth_tx_queue_setup(port, 0, 512, any_socket, nullptr), "set up TX");
+    check_dpdk(rte_eth_dev_start(port), "start the port");
+}
+
 /// EAL, the pool and the port are the application's. This port receives what it transmits.
-void run()
+void run(const char *spec)
 {
     std::vector<std::string> options{"fastreg",
                                      "--no-pci",
@@ -158,26 +169,33 @@ void run()
         rte_pktmbuf_pool_create("mbufs", 1023, 0, 0, RTE_MBUF_DEFAULT_BUF_SIZE, SOCKET_ID_ANY),
         rte_mempool_free};
     check_dpdk(pool ? 0 : -rte_errno, "create a pool");
-    const rte_eth_conf conf{};
-    const auto any_socket = static_cast<unsigned>(SOCKET_ID_ANY);
-    check_dpdk(rte_eth_dev_configure(0, 1, 1, &conf), "configure the port");
-    check_dpdk(rte_eth_rx_queue_setup(0, 0, 512, any_socket, nullptr, pool.get()), "set up RX");
-    check_dpdk(rte_eth_tx_queue_setup(0, 0, 512, any_socket, nullptr), "set up TX");
-    check_dpdk(rte_eth_dev_start(0), "start the port");
+    rdmadev::Device device{spec};
+    const rdmadev_device_info &info = device.info();
+    if ((info.capabilities & RDMADEV_CAP_FASTREG) == 0) {
+        throw std::runtime_error(std::string{info.name} +
+                                 " has no fast registration, which is what this example shows");
+    }
+    const int port = info.port_id;
+    if (port >= 0) {
+        start_port(static_cast<uint16_t>(port), pool.get());
+    }
 
-    fetch_blocks(pool.get());
+    fetch_blocks(device, pool.get());
 
-    check_dpdk(rte_eth_dev_stop(0), "stop the port");
+    device.reset();
+    if (port >= 0) {
+        check_dpdk(rte_eth_dev_stop(static_cast<uint16_t>(port)), "stop the port");
+    }
     pool.reset();
     check_dpdk(rte_eal_cleanup(), "stop EAL");
 }
 
 } // namespace
 
-int main()
+int main(int argc, char **argv)
 {
     try {
-        run();
+        run(argc > 1 ? argv[1] : "roce,port=0,ip=192.0.2.1/24,loopback=port");
         return EXIT_SUCCESS;
     } catch (const std::exception &error) {
         std::fprintf(stderr, "fastreg: %s\n", error.what());

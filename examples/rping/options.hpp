@@ -23,7 +23,7 @@ inline constexpr const char *kUsage =
     R"(usage: rping [EAL options --] --device SPEC -s [-p PORT] [-v] [-P]
        rping [EAL options --] --device SPEC -c -a ADDRESS [-p PORT] [-C COUNT] [-S SIZE] [-v] [-V]
 
-  --device SPEC  such as roce,port=0,ip=192.0.2.1/24
+  --device SPEC  such as roce,port=0,ip=192.0.2.1/24 or verbs,name=mlx5_0
   -s, -c         be the server, or a client
   -a ADDRESS     the server's IPv4 or IPv6 address
   -p PORT        the server's port (default 7174)
@@ -33,6 +33,7 @@ inline constexpr const char *kUsage =
   -V             check that what comes back is what was sent
   -P             serve any number of clients, until Ctrl-C
 
+EAL starts only if it is given options. A device on an ethdev port needs it.
 A server accepts -C, -S and -V, and does as its client says.
 )";
 

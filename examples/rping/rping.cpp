@@ -13,6 +13,10 @@
 //     eal='--no-pci --no-huge --no-shconf --vdev net_memif0'
 //     rping $eal,role=server -- --device roce,port=0,ip=192.0.2.1 -s
 //     rping $eal,role=client -- --device roce,port=0,ip=192.0.2.2 -c -a 192.0.2.1 -C 3 -vV
+//
+// A device without an ethdev port needs no EAL:
+//
+//     rping --device verbs,name=mlx5_0 -s
 
 #include "options.hpp"
 #include "port.hpp"
@@ -109,9 +113,10 @@ public:
         ended_ = true;
     }
 
+    /// A NIC may deliver the first message before the event that lets us answer it.
     void poll()
     {
-        for (rdmadev_wc wc{}; !ended_ && !cq_.poll({&wc, 1}).empty();) {
+        for (rdmadev_wc wc{}; established_ && !ended_ && !cq_.poll({&wc, 1}).empty();) {
             heard_ = Clock::now();
             probing_ &= wc.wr_id != kProbe;
             complete(wc);
@@ -149,12 +154,12 @@ private:
             fail("the peer sent " + std::to_string(wc.byte_len) + " bytes, so it is not rping");
         } else if (wc.opcode == RDMADEV_WC_RECV) {
             second_half_ = !second_half_;
+            post_receive(); // Before we answer: over iWARP the next message would not wait for it.
             if (options_.is_server) {
                 serve();
             } else {
                 continue_ping();
             }
-            post_receive();
         }
     }
 
@@ -290,9 +295,9 @@ rdmadev::Listener listen(Host &host)
 }
 
 /// Returns whether all went well.
-bool converse(Host &host)
+bool converse(const Options &options, rte_mempool *pool)
 {
-    const Options &options = host.options;
+    Host host{options, pool};
     rdmadev::Listener listener;
     std::list<Connection> connections;
     if (options.is_server) {
@@ -332,20 +337,33 @@ bool converse(Host &host)
     return !failed;
 }
 
+rdmadev_device_info device_info(const Options &options)
+{
+    try {
+        return rdmadev::Device{options.device}.info();
+    } catch (const rdmadev::Error &error) {
+        const char *const hint =
+            "\nEAL was not started. For an ethdev port, give its options before '--'.";
+        throw std::runtime_error(std::string{error.what()} + (options.eal.size() > 1 ? "" : hint));
+    }
+}
+
 bool run(Options &options)
 {
     const int argc = static_cast<int>(options.eal.size());
-    check_dpdk(rte_eal_init(argc, options.eal.data()) < 0 ? -rte_errno : 0, "start EAL");
+    if (argc > 1) {
+        check_dpdk(rte_eal_init(argc, options.eal.data()) < 0 ? -rte_errno : 0, "start EAL");
+    }
 
-    const rdmadev_device_info info = rdmadev::Device{options.device}.info();
+    const rdmadev_device_info info = device_info(options);
+    if (info.port_id < 0) {
+        return converse(options, nullptr);
+    }
     const auto port = static_cast<uint16_t>(info.port_id);
     rte_mempool *const pool = create_pool(port, info.mtu);
     start_port(port, pool);
 
-    const bool succeeded = [&] {
-        Host host{options, pool};
-        return converse(host);
-    }();
+    const bool succeeded = converse(options, pool);
 
     // DPDK 22.11 can crash when it stops a memif as its peer leaves, or frees the heap under one.
     if (driver_of(port) == "net_memif") {

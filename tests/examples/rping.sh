@@ -107,6 +107,8 @@ arguments() {
     refuses "--no-pci is not an option of rping; EAL's go before" --no-pci "${device[@]}" -s
     refuses "unexpected argument '5'" "${device[@]}" -s 5
     refuses "cannot listen on 192.0.2.9" "${eal[@]}" "${device[@]}" -s -a 192.0.2.9
+    run 1 "${device[@]}" -s
+    has err "EAL was not started"
     run 1 "${eal[@]}" --device roce,port=7,ip=192.0.2.1 -s
     has err "no port '7'"
     run 1 "${eal[@]}" "${device[@]}" -c -a 198.51.100.1
