@@ -5,7 +5,11 @@ set -euo pipefail
 
 perf=$1
 work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
+declare -A pids=()
+trap 'kill -KILL "${pids[@]}" 2>/dev/null || true; rm -rf "$work"' EXIT
+
+# A listener's. The default memif socket is named after it.
+port=$((20000 + $$ % 40000))
 
 bandwidth=write_bw,read_bw,send_bw,atomic_bw
 verbs=$bandwidth,write_lat,read_lat,send_lat,atomic_lat
@@ -48,4 +52,42 @@ refuses() {
     exits "$1" "$perf" "${@:3}"
     says err "$2"
     [[ $1 != 2 || ! -s $work/out ]] || fail "wrong arguments left something on standard output"
+}
+
+# start NAME ARGUMENT...: runs the program in the background, with NAME.out and NAME.err.
+start() {
+    echo "+ $perf ${*:2} &"
+    # Emptied here, or awaits could read the last run's before the new process has opened them.
+    : >"$work/$1.out" 2>"$work/$1.err"
+    "$perf" "${@:2}" >"$work/$1.out" 2>"$work/$1.err" &
+    pids[$1]=$!
+}
+
+listen() { start listener "$@" --listen --port $port --json; }
+
+# ends NAME STATUS: waits for it, and makes its output the one that the checks read.
+ends() {
+    local status=0
+    wait "${pids[$1]}" 2>/dev/null || status=$?
+    unset "pids[$1]"
+    cp "$work/$1.out" "$work/out"
+    cp "$work/$1.err" "$work/err"
+    [[ $status == "$2" ]] || fail "the $1's exit status is $status, not $2"
+}
+
+# awaits FILE PATTERN [COUNT]
+awaits() {
+    local _
+    for _ in {1..3000}; do
+        (($(grep -Ec -- "$2" "$work/$1") < ${3-1})) || return 0
+        sleep 0.02
+    done
+    fail "no '$2' in $1"
+}
+
+# stop_listener RUNS: once it has served so many.
+stop_listener() {
+    awaits listener.err '^Listening' $(($1 + 1))
+    kill -TERM "${pids[listener]}"
+    ends listener 130
 }

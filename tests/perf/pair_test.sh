@@ -4,51 +4,8 @@
 # shellcheck source=common.sh
 source "$(dirname "$0")/common.sh"
 
-# The default memif socket is named after the port.
-port=$((20000 + $$ % 40000))
 # A process may be kept off its CPU for long when tests run side by side.
 client=(--connect "192.0.2.1:$port" --timeout 17)
-
-declare -A pids=()
-trap 'kill -KILL "${pids[@]}" 2>/dev/null || true; rm -rf "$work"' EXIT
-
-# start NAME ARGUMENT...: runs the program in the background, with NAME.out and NAME.err.
-start() {
-    echo "+ $perf ${*:2} &"
-    # Emptied here, or awaits could read the last run's before the new process has opened them.
-    : >"$work/$1.out" 2>"$work/$1.err"
-    "$perf" "${@:2}" >"$work/$1.out" 2>"$work/$1.err" &
-    pids[$1]=$!
-}
-
-listen() { start listener "$@" --listen --port $port --json; }
-
-# ends NAME STATUS: waits for it, and makes its output the one that the checks read.
-ends() {
-    local status=0
-    wait "${pids[$1]}" 2>/dev/null || status=$?
-    unset "pids[$1]"
-    cp "$work/$1.out" "$work/out"
-    cp "$work/$1.err" "$work/err"
-    [[ $status == "$2" ]] || fail "the $1's exit status is $status, not $2"
-}
-
-# awaits FILE PATTERN [COUNT]
-awaits() {
-    local _
-    for _ in {1..3000}; do
-        (($(grep -Ec -- "$2" "$work/$1") < ${3-1})) || return 0
-        sleep 0.02
-    done
-    fail "no '$2' in $1"
-}
-
-# stop_listener RUNS: once it has served so many.
-stop_listener() {
-    awaits listener.err '^Listening' $(($1 + 1))
-    kill -TERM "${pids[listener]}"
-    ends listener 130
-}
 
 test_tests() {
     listen --forever
