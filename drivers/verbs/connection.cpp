@@ -17,6 +17,8 @@ constexpr int kStaleConnection = 10;
 constexpr int kMtuTooLarge = 26;
 constexpr int kLookupUnsupported = 1;
 
+constexpr int kLongestResolveMs = 1000;
+
 template <class Value> void set_option(const CmId &id, int level, int name, Value value)
 {
     check(rdma_set_option(id.get(), level, name, &value, sizeof value), "rdma_set_option");
@@ -134,7 +136,7 @@ void Connection::resolve()
     }
     SocketAddress address{peer, peer_.port, source.interface};
     if (const int result = rdma_resolve_addr(id_->get(), nullptr, &address.any,
-                                             static_cast<int>(param_.timeout.count()));
+                                             resolve_ms_);
         result != 0) {
         fail_to_reach(error_code(result), "rdma_resolve_addr", peer);
     }
@@ -312,6 +314,11 @@ void Connection::on_message(const CmMessage &message)
         case RDMA_CM_EVENT_ROUTE_RESOLVED:
             return request();
         case RDMA_CM_EVENT_ADDR_ERROR:
+            if (stage_ == Stage::resolving && message.status == -ETIMEDOUT) {
+                resolve_ms_ = std::min(2 * resolve_ms_, kLongestResolveMs);
+                return resolve();
+            }
+            [[fallthrough]];
         case RDMA_CM_EVENT_ROUTE_ERROR:
             return end(stage_ == Stage::requesting ? RDMADEV_CM_CAUSE_REJECTED // A strange Q_Key.
                                                    : RDMADEV_CM_CAUSE_NO_NEIGHBOUR);

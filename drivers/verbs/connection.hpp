@@ -80,6 +80,8 @@ private:
     uint8_t responder_resources_ = 0;
     uint8_t initiator_depth_ = 0;
     uint32_t peer_qp_num_ = 0;
+    /// The kernel can miss a quick answer to ARP, and looks again only when this time is up.
+    int resolve_ms_ = 20;
     Stage stage_ = Stage::resolving;
     bool is_server_ = false;
     bool client_has_left_ = false;

@@ -28,7 +28,7 @@ HardwareCq::HardwareCq(const Worker &worker, uint32_t size)
             cq_.reset(ibv_cq_ex_to_cq(ibv_create_cq_ex(context, &attr)));
         }
     }
-    extended_ = cq_ != nullptr;
+    read_ = way_to_read(cq_ != nullptr);
     if (!cq_) {
         cq_ = made(ibv_create_cq(context, static_cast<int>(size), this, worker.channel(), 0),
                    "ibv_create_cq");
@@ -46,7 +46,9 @@ void HardwareCq::arm()
 CompletionQueue::CompletionQueue(Worker &worker, uint32_t size) : core::Cq(worker), size_(size)
 {
     backlog_.reserve(size_t{size} * 2);
-    hardware_.emplace_back(worker, std::min(size, largest_hardware()));
+    // A QP with default queues fits, which spares small programs a second one.
+    constexpr uint32_t kLeast = 511;
+    hardware_.emplace_back(worker, std::min(std::max(size, kLeast), largest_hardware()));
     worker.cqs().push_back(member_);
 }
 
@@ -109,6 +111,7 @@ HardwareCq &CompletionQueue::find_room(uint32_t entries, const SharedQueue *srq)
         ibv_resize_cq(last.get(), static_cast<int>(grown)) == 0 && fits(last)) {
         return last;
     }
+    only_source_ = nullptr;
     HardwareCq &further = hardware_.emplace_back(
         owner(), std::min(std::max({2 * entries, total, size_}), largest_hardware()));
     hardware_.remove_if(
@@ -171,6 +174,7 @@ uint32_t CompletionQueue::collect(size_t limit) noexcept
         const rdmadev_wc *const end = fresh.data() + std::min(fresh.size(), limit - waiting());
         const std::span taken{fresh.data(), take_fresh(fresh.data(), end)};
         for (const rdmadev_wc &wc : taken) {
+            only_source_ = nullptr;
             backlog_.push_back(wc);
             static_cast<QueuePair *>(wc.qp)->note_backlog(1);
         }
@@ -217,6 +221,7 @@ void CompletionQueue::expect_hidden(uint32_t count) noexcept
 
 void CompletionQueue::start_flushing(soft::ListHook<WorkQueue> &queue) noexcept
 {
+    only_source_ = nullptr;
     flushing_.push_back(queue);
     owner().tended_cqs().push_back(tended_);
 }

@@ -23,8 +23,11 @@ public:
     HardwareCq(const Worker &worker, uint32_t size);
 
     [[nodiscard]] ibv_cq *get() const noexcept { return cq_.get(); }
-    [[nodiscard]] bool extended() const noexcept { return extended_; }
+    
     [[nodiscard]] uint32_t capacity() const noexcept { return static_cast<uint32_t>(cq_->cqe); }
+
+    /// Returns how many it wrote. @p room is above 0.
+    uint32_t read(rdmadev_wc *out, size_t room) const noexcept { return read_(get(), out, room); }
 
     /// Asks for a notification of the next completion, unless it has.
     void arm();
@@ -34,8 +37,11 @@ private:
     friend class CompletionQueue;
     friend class Reservation;
 
+    using Read = uint32_t (*)(ibv_cq *, rdmadev_wc *, size_t) noexcept;
+    static Read way_to_read(bool extended) noexcept;
+
     Owned<ibv_cq> cq_;
-    bool extended_ = false;
+    Read read_ = nullptr;
     bool armed_ = false;
     uint32_t reserved_ = 0;
     uint32_t queues_ = 0;
@@ -79,6 +85,7 @@ private:
 
     [[nodiscard]] Worker &owner() const noexcept;
     [[nodiscard]] size_t waiting() const noexcept { return backlog_.size() - backlog_taken_; }
+    uint32_t poll_all_sources(std::span<rdmadev_wc> completions) noexcept;
     rdmadev_wc *take_backlog(rdmadev_wc *out, const rdmadev_wc *end) noexcept;
     rdmadev_wc *take_fresh(rdmadev_wc *out, const rdmadev_wc *end) noexcept;
     rdmadev_wc *take_flushed(rdmadev_wc *out, const rdmadev_wc *end) noexcept;
@@ -86,6 +93,8 @@ private:
     HardwareCq &find_room(uint32_t entries, const SharedQueue *srq);
     [[nodiscard]] uint32_t largest_hardware() const noexcept;
 
+    /// Set while nothing else has completions.
+    const HardwareCq *only_source_ = nullptr;
     std::vector<rdmadev_wc> backlog_;
     size_t backlog_taken_ = 0;
     std::list<HardwareCq> hardware_;

@@ -56,7 +56,7 @@ ibv_pd *try_parent_domain(const Worker &worker, const core::Pd &pd) noexcept
 } // namespace
 
 QueuePair::QueuePair(Worker &worker, const rdmadev_qp_init_attr &attr)
-    : core::Qp(worker, attr), Timer(worker.timers()), signal_all_(attr.signal_all),
+    : core::Qp(worker, attr), Timer(worker.timers()), added_flags_(attr.signal_all ? IBV_SEND_SIGNALED : 0),
       invalidate_flag_(worker.nic().quirks().kernel_invalidate_flag
                            ? IBV_WC_IP_CSUM_OK | IBV_WC_WITH_INV
                            : IBV_WC_WITH_INV),
@@ -114,7 +114,7 @@ QueuePair::Created QueuePair::create()
                                      .pd = domain,
                                      .send_ops_flags = operations_of(device, type())};
         if (ibv_qp *qp = ibv_create_qp_ex(domain->context, &extended)) {
-            return {Owned<ibv_qp>{qp}, ibv_qp_to_qp_ex(qp)};
+            return {Owned<ibv_qp>{qp}, ibv_qp_to_qp_ex(qp) != nullptr};
         }
     }
     ibv_qp *qp = ibv_create_qp(domain, &classic);
@@ -139,7 +139,7 @@ void QueuePair::adopt(Created created)
     }
     qp_ = std::move(created.qp);
     extended_ = created.extended;
-    set_num(qp_->qp_num);
+    set_num(blank_.qp_num = qp_->qp_num);
 }
 
 int QueuePair::query_provider(ibv_qp_state &state) const noexcept
@@ -207,6 +207,8 @@ void QueuePair::apply(const rdmadev_qp_attr &attr, uint32_t mask)
     modify_provider(attr, mask);
     state_ = attr.state;
     provider_in_reset_ = provider_in_sqe_ = false;
+    may_fetch_ = attr.max_rd_atomic != 0;
+    choose_posting();
     if (resumes) {
         sends_.restart();
     }

@@ -2,6 +2,7 @@
 #include "nic_srq.hpp"
 
 #include "memory.hpp"
+#include "nic_qp.hpp"
 
 #include <rte_mbuf.h>
 
@@ -12,8 +13,9 @@ SharedQueue::SharedQueue(Worker &worker, const rdmadev_srq_init_attr &attr)
       addressee_{.mailbox = &worker.mailbox(), .srq = this}
 {
     for (Slot &slot : slots_) {
-        free_.push_back(&slot);
+        stack_.push_back(&slot);
     }
+    first_free_ = stack_.data();
     ibv_srq_init_attr init{.srq_context = &addressee_, .attr = {attr.max_wr, attr.max_sge}};
     srq_ = made(ibv_create_srq(provider_pd(pd()), &init), "ibv_create_srq");
 }
@@ -25,6 +27,26 @@ SharedQueue::~SharedQueue()
     for (const Slot &slot : slots_) {
         rte_pktmbuf_free(slot.mbuf);
     }
+}
+
+QueuePair *SharedQueue::find_qp(uint32_t number) const noexcept
+{
+    const auto found = owner().qps().find(number);
+    return found != owner().qps().end() ? found->second : nullptr;
+}
+
+bool SharedQueue::fail(Slot &slot, QueuePair *qp, rdmadev_wc_status status,
+                              rdmadev_wc &wc) noexcept
+{
+    *--first_free_ = &slot;
+    rte_mbuf *const mbuf = std::exchange(slot.mbuf, nullptr);
+    if (qp == nullptr) {
+        rte_pktmbuf_free(mbuf);
+        return false;
+    }
+    wc = qp->failure(slot.wr_id, mbuf, status, RDMADEV_WC_RECV);
+    qp->enter_error();
+    return true;
 }
 
 void SharedQueue::arm(uint32_t limit)

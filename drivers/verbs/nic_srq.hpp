@@ -17,16 +17,30 @@ public:
     [[nodiscard]] uint32_t limit() override;
 
     [[nodiscard]] ibv_srq *get() const noexcept { return srq_.get(); }
-    void free(Slot &slot) noexcept { free_[--taken_] = &slot; }
+    /// Null if it is gone.
+    [[nodiscard]] QueuePair *find_qp(uint32_t number) const noexcept;
+    /// A slot is freed by putting it before this.
+    [[nodiscard]] Slot **freed() const noexcept { return first_free_; }
+    void set_freed(Slot **first) noexcept { first_free_ = first; }
+    /// Frees the slot of a receive that failed, or whose QP is gone. Returns whether it wrote @p wc.
+    bool fail(Slot &slot, QueuePair *qp, rdmadev_wc_status status, rdmadev_wc &wc) noexcept;
+
     /// The CQs in which its receives complete, and for how many QPs.
     std::map<CompletionQueue *, uint32_t> &cqs() noexcept { return cqs_; }
 
 private:
     [[nodiscard]] Worker &owner() const noexcept { return static_cast<Worker &>(worker()); }
 
+    /// For a burst that does not go in one piece.
+    uint32_t post_awkward(std::span<const rdmadev_recv_wr> requests) noexcept;
+    [[nodiscard]] uint32_t room() const noexcept
+    {
+        return static_cast<uint32_t>(stack_.data() + stack_.size() - first_free_);
+    }
+
     std::vector<Slot> slots_;
-    std::vector<Slot *> free_; ///< From taken_ on.
-    uint32_t taken_ = 0;
+    std::vector<Slot *> stack_;
+    Slot **first_free_ = nullptr;
     std::map<CompletionQueue *, uint32_t> cqs_;
     Addressee addressee_;
     Owned<ibv_srq> srq_;

@@ -5,7 +5,7 @@
 #include "nic_qp.hpp"
 #include "nic_srq.hpp"
 
-#include <ctime>
+
 
 namespace rdmadev::verbs {
 namespace {
@@ -14,14 +14,6 @@ using namespace std::chrono_literals;
 
 /// Looking for events takes a system call.
 constexpr soft::Time kLookInterval = 1ms;
-
-/// Behind Worker::now() by up to a tick of the kernel, and several times as quick to read.
-soft::Time coarse_now() noexcept
-{
-    timespec time{};
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-    return std::chrono::seconds{time.tv_sec} + soft::Time{time.tv_nsec};
-}
 
 ibv_td *try_thread_domain(const Device &device) noexcept
 {
@@ -104,27 +96,26 @@ void Worker::note_failed_bind(uint32_t key, Region *region) noexcept
 
 uint32_t Worker::poll() noexcept
 {
+    return tended_cqs_.empty() && rte_rdtsc() - looked_ < look_interval_ ? 0 : work();
+}
+
+[[gnu::noinline]] uint32_t Worker::work() noexcept
+{
     uint32_t done = 0;
-    if (!tended_cqs_.empty()) {
-        tended_cqs_.take_each(SIZE_MAX, [&done](CompletionQueue &cq) {
-            done += cq.tend();
-            return true;
-        });
-    }
-    // While a handshake or a flush is under way, its steps should not wait for the kernel's tick.
-    if ((timers_.next() == soft::kNever ? coarse_now() : now()) >= next_look_) [[unlikely]] {
-        done += look();
-    }
-    if (mailbox_.take_flag()) [[unlikely]] {
-        done += open_mail();
-    }
-    return done;
+    tended_cqs_.take_each(SIZE_MAX, [&done](CompletionQueue &cq) {
+        done += cq.tend();
+        return true;
+    });
+    return rte_rdtsc() - looked_ < look_interval_ ? done : done + look();
 }
 
 uint32_t Worker::look() noexcept
 {
+    // Without EAL nobody knows how fast the cycles go, so the worker's life so far tells.
     const soft::Time time = now();
-    next_look_ = time + kLookInterval;
+    looked_ = rte_rdtsc();
+    const auto intervals = static_cast<uint64_t>((time - born_) / kLookInterval);
+    look_interval_ = looked_ > born_cycles_ ? (looked_ - born_cycles_) / (intervals + 1) : 0;
     nic().dispatcher().try_to_read();
     // First what has arrived, so that an answer which is there does not time out.
     uint32_t done = mailbox_.take_flag() ? open_mail() : 0;

@@ -5,6 +5,8 @@
 #include "nic.hpp"
 #include "staging.hpp"
 
+#include <rte_cycles.h>
+
 #include <unordered_map>
 
 namespace rdmadev::verbs {
@@ -72,16 +74,20 @@ public:
     uint32_t hear_events() noexcept;
 
     /// Has the next poll look for events.
-    void look_soon() noexcept { next_look_ = {}; }
+    void look_soon() noexcept { look_interval_ = 0; }
     /// Has the next arm() wake its caller.
     void note_news() noexcept { news_ = true; }
 
 private:
+    uint32_t work() noexcept;
     uint32_t look() noexcept;
     uint32_t open_mail() noexcept;
     void acknowledge_notifications() const noexcept;
 
-    soft::Time next_look_{};
+    uint64_t looked_ = 0;        ///< When it last looked for events, in cycles.
+    uint64_t look_interval_ = 0; ///< Likewise.
+    uint64_t born_cycles_ = rte_rdtsc();
+    soft::Time born_ = now();
     soft::List<CompletionQueue> tended_cqs_;
     soft::List<CompletionQueue> cqs_;
     std::unordered_map<uint32_t, QueuePair *> qps_;

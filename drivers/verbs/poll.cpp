@@ -8,6 +8,8 @@
 
 #include <fmt/format.h>
 
+#include <variant>
+
 namespace rdmadev::verbs {
 namespace {
 
@@ -45,196 +47,268 @@ static_assert(RDMADEV_WC_GRH == unsigned{IBV_WC_GRH} &&
     }
 }
 
-/// One reading of a hardware CQ. Each of the take_ functions starts at a completion, and returns
-/// whether the reader has gone on to another.
-template <class Reader> class Reading {
-public:
-    Reading(Worker &worker, rdmadev_wc *out, soft::SpentMbufs &spent) noexcept
-        : worker_(worker), out_(out), spent_(spent)
-    {}
+template <class Reader> rdmadev_wc_status status_of(Reader reader) noexcept
+{
+    return reader.status() == IBV_WC_SUCCESS
+               ? RDMADEV_WC_SUCCESS
+               : failed_status(reader.status(), reader.vendor_error());
+}
 
-    /// Returns the end of what it has written, which is @p end unless the CQ is empty.
-    [[gnu::always_inline]] rdmadev_wc *read(ibv_cq *cq, const rdmadev_wc *end) noexcept
+/// Writes the completions of a QP's successes, 16 bytes at a time.
+class Stamp {
+public:
+    explicit Stamp(const QueuePair &qp) noexcept
     {
-        typename Reader::Room room; // NOLINT(*-member-init)
-        while (reader_.start(cq, std::min(static_cast<uint32_t>(end - out_), kReadAtOnce), room)) {
-            while (take_some()) {
-            }
-            if (reader_.finish() || out_ == end) {
-                break;
-            }
-        }
-        return out_;
+        std::memcpy(&middle_, field(&qp.blank(), kMiddle), sizeof middle_);
+        std::memcpy(&end_, field(&qp.blank(), kEnd), sizeof end_);
+    }
+
+    /// As a receive, with the slot's mbuf, and without its length.
+    [[gnu::always_inline]] void begin(rdmadev_wc &wc, const Slot &slot) const noexcept
+    {
+        std::memcpy(field(&wc, 0), &slot, kMiddle);
+        std::memcpy(field(&wc, kMiddle), &middle_, sizeof middle_);
+        std::memcpy(field(&wc, kEnd), &end_, sizeof end_);
+    }
+
+    [[gnu::always_inline]] static void describe_send(rdmadev_wc &wc, const Slot &slot) noexcept
+    {
+        std::memcpy(field(&wc, offsetof(rdmadev_wc, opcode)), &slot.outcome, sizeof slot.outcome);
     }
 
 private:
+    using Part = uint64_t __attribute__((vector_size(16)));
+    static constexpr size_t kMiddle = offsetof(rdmadev_wc, qp);
+    static constexpr size_t kEnd = offsetof(rdmadev_wc, imm_data);
+    static_assert(offsetof(rdmadev_wc, mbuf) == offsetof(Slot, mbuf) &&
+                  kMiddle + sizeof(Part) == offsetof(rdmadev_wc, byte_len) &&
+                  offsetof(rdmadev_wc, opcode) + sizeof(Slot::Outcome) == kEnd &&
+                  kEnd + sizeof(Part) == offsetof(rdmadev_wc, src_qp) + sizeof(uint32_t));
+
+    static std::byte *field(rdmadev_wc *wc, size_t offset) noexcept
+    {
+        return reinterpret_cast<std::byte *>(wc) + offset;
+    }
+    static const std::byte *field(const rdmadev_wc *wc, size_t offset) noexcept
+    {
+        return reinterpret_cast<const std::byte *>(wc) + offset;
+    }
+
+    Part middle_;
+    Part end_;
+};
+
+template <class Reader>
+[[gnu::noinline]] void read_extras(Reader reader, rdmadev_wc &wc, unsigned flags) noexcept
+{
+    const auto &qp = static_cast<const QueuePair &>(*wc.qp);
+    if (qp.type() == RDMADEV_QPT_UD) {
+        wc.flags = RDMADEV_WC_GRH;
+        wc.src_qp = reader.source_qp();
+    }
+    if ((flags & IBV_WC_WITH_IMM) != 0) {
+        wc.flags |= RDMADEV_WC_WITH_IMM;
+        wc.imm_data = ntohl(reader.immediate());
+        if (reader.opcode() == IBV_WC_RECV_RDMA_WITH_IMM) {
+            wc.opcode = RDMADEV_WC_RECV_RDMA_WITH_IMM;
+        }
+    } else if ((flags & qp.invalidate_flag()) != 0) {
+        wc.flags |= RDMADEV_WC_WITH_INV;
+        wc.invalidated_rkey = reader.immediate();
+        qp.owner().note_key_change(wc.invalidated_rkey, nullptr);
+    }
+}
+
+/// Fills in what is particular to a receive that has succeeded.
+template <bool Cargo, class Reader>
+[[gnu::always_inline]] inline void describe_receive(Reader reader, rdmadev_wc &wc,
+                                                    Slot &slot) noexcept
+{
+    wc.byte_len = reader.length();
+    // A UD receive always has a header, and a WRITE's has an immediate.
+    if (const unsigned flags = reader.flags(); flags != 0) [[unlikely]] {
+        read_extras(reader, wc, flags);
+    }
+    if constexpr (Cargo) {
+        core::trim_received(*std::exchange(slot.mbuf, nullptr),
+                            wc.opcode == RDMADEV_WC_RECV ? wc.byte_len : 0);
+    }
+}
+
+/// One reading of a hardware CQ. Each of the take_ functions starts at a completion, and returns
+/// whether the reader has gone on.
+template <class Reader> class Reading {
+public:
+    /// Fills all the room unless the CQ is empty, and returns how many it wrote.
+    static uint32_t read(ibv_cq *cq, rdmadev_wc *out, size_t room) noexcept
+    {
+        typename Reader::Room entries; // NOLINT(*-member-init)
+        Reading reading{out, room};
+        while (reading.reader_.start(cq, reading.room_, entries)) {
+            while (reading.take_some() && reading.room_ != 0 && reading.reader_.valid()) {
+            }
+            if (reading.reader_.finish(entries) || reading.room_ == 0) {
+                break;
+            }
+        }
+        return static_cast<uint32_t>(room - reading.room_);
+    }
+
+private:
+    Reading(rdmadev_wc *out, size_t room) noexcept : out_(out), room_(room) {}
+
+    bool next() noexcept { return reader_.next(room_ == 0); }
+    /// It may reach past the ring, but no completion matches what lies there.
+    std::span<Slot> run_from(Slot &first) const noexcept { return {&first, room_}; }
+    void wrote(size_t count) noexcept
+    {
+        out_ += count;
+        room_ -= count;
+    }
+
     [[gnu::always_inline]] bool take_some() noexcept
+    {
+        const uint64_t id = reader_.id();
+        if (id % alignof(Slot) != 0 || id != Slot::at(id).queue->oldest_id() ||
+            reader_.status() != IBV_WC_SUCCESS) {
+            Reading copy = *this; // Only that leaves the registers.
+            const bool more = copy.take_other();
+            *this = copy;
+            return more;
+        }
+        return take_plain(Slot::at(id));
+    }
+
+    [[gnu::always_inline]] bool take_plain(Slot &first) noexcept
+    {
+        WorkQueue &queue = *first.queue;
+        if (!queue.sends()) {
+            return take_run<false, false>(first);
+        }
+        bool more = true;
+        const size_t count = reader_.skip_run(run_from(first), more);
+        const Stamp stamp{queue.qp()};
+        count_while(std::span{&first, count}, [&](size_t index) {
+            stamp.begin(out_[index], (&first)[index]);
+            Stamp::describe_send(out_[index], (&first)[index]);
+            return true;
+        });
+        wrote(count);
+        queue.pop_to(&first + count);
+        return more;
+    }
+
+    [[gnu::noinline]] bool take_other() noexcept
     {
         const uint64_t id = reader_.id();
         Slot &slot = Slot::of(id);
         if ((id & Slot::kShared) != 0) {
-            take_shared(slot);
-            return reader_.next();
+            return (id & Slot::kCargo) != 0 ? take_shared<true>(slot) : take_shared<false>(slot);
         }
         WorkQueue &queue = *slot.queue;
-        if (&slot != queue.oldest() || (id & Slot::kHidden) != 0 ||
+        if ((id & ~uint64_t{Slot::kCargo}) != queue.oldest_id() ||
             reader_.status() != IBV_WC_SUCCESS) {
-            if (!queue.reach(id, status(), spent_)) {
-                return reader_.next();
-            }
-            if ((id & Slot::kHidden) != 0) {
-                queue.unload(slot, spent_);
-                queue.pop_to(&slot + 1);
-                return reader_.next();
+            if (!queue.reach(id, status_of(reader_))) {
+                return next();
             }
         }
-        if (!queue.sends()) {
-            return take_run(queue, id, [this, &queue](Slot &each) { receive(each, queue.qp()); });
+        if ((id & Slot::kCargo) == 0) {
+            return take_plain(slot);
         }
-        if ((id & Slot::kCargo) != 0) {
-            return take_run(queue, id, [this, &queue](Slot &each) {
-                out_->mbuf = queue.unload(each, spent_);
-                describe(each);
-            });
-        }
-        return take_run(queue, id, [this](const Slot &each) { describe(each); });
+        return queue.sends() ? take_run<true, true>(slot)
+                             : take_run<false, true>(slot);
     }
 
-    /// Successes of a queue's oldest requests, one after the other and with the same tags.
-    template <class Fill>
-    [[gnu::always_inline]] bool take_run(WorkQueue &queue, uint64_t id, Fill fill) noexcept
+    /// Successes of a queue's oldest requests, one after the other.
+    template <bool Sends, bool Cargo>
+    [[gnu::always_inline]] bool take_run(Slot &first) noexcept
     {
-        const rdmadev_wc blank{.qp = &queue.qp(), .qp_num = queue.qp().num()};
-        Slot *slot = &Slot::of(id);
-        const uint64_t tags = id - slot->id();
+        WorkQueue &queue = *first.queue;
+        const Stamp stamp{queue.qp()};
+        std::conditional_t<Sends, soft::SpentMbufs, std::monostate> spent;
         bool more = true;
-        do {
-            *out_ = blank;
-            out_->wr_id = slot->wr_id;
-            fill(*slot);
-            ++out_;
-            ++slot;
-            more = reader_.next();
-        } while (more && reader_.id() == slot->id() + tags && reader_.status() == IBV_WC_SUCCESS);
-        queue.pop_to(slot);
+        const auto describe = [&, slots = &first, out = out_](size_t index, Reader reader) RDMADEV_INLINE {
+            stamp.begin(out[index], slots[index]);
+            if constexpr (Sends) {
+                out[index].mbuf = queue.unload(slots[index], spent);
+                Stamp::describe_send(out[index], slots[index]);
+            } else {
+                describe_receive<Cargo>(reader, out[index], slots[index]);
+            }
+        };
+        const size_t count = reader_.visit_run(run_from(first), Cargo ? Slot::kCargo : 0, more, describe);
+        wrote(count);
+        queue.pop_to(&first + count);
         return more;
     }
 
-    [[gnu::always_inline]] void describe(const Slot &slot) const noexcept
+    /// Receives of an SRQ that one QP took.
+    template <bool Cargo> [[gnu::always_inline]] bool take_shared(Slot &first) noexcept
     {
-        static_assert(offsetof(rdmadev_wc, byte_len) ==
-                      offsetof(rdmadev_wc, opcode) + offsetof(Slot::Outcome, length));
-        std::memcpy(reinterpret_cast<std::byte *>(out_) + offsetof(rdmadev_wc, opcode),
-                    &slot.outcome, sizeof slot.outcome);
-    }
-
-    /// Fills in what is particular to a receive that has succeeded.
-    [[gnu::always_inline]] void receive(Slot &slot, const QueuePair &qp) const noexcept
-    {
-        rdmadev_wc &wc = *out_;
-        wc.opcode = RDMADEV_WC_RECV;
-        wc.byte_len = reader_.length();
-        // A UD receive always has a header, and a WRITE's has an immediate.
-        if (const unsigned flags = reader_.flags(); flags != 0) {
-            read_extras(wc, flags, qp);
-        }
-        if (slot.mbuf != nullptr) {
-            wc.mbuf = std::exchange(slot.mbuf, nullptr);
-            core::trim_received(*wc.mbuf, wc.opcode == RDMADEV_WC_RECV ? wc.byte_len : 0);
-        }
-    }
-
-    [[gnu::always_inline]] void read_extras(rdmadev_wc &wc, unsigned flags,
-                                            const QueuePair &qp) const noexcept
-    {
-        if (qp.type() == RDMADEV_QPT_UD) {
-            wc.flags = RDMADEV_WC_GRH;
-            wc.src_qp = reader_.source_qp();
-        }
-        if ((flags & IBV_WC_WITH_IMM) != 0) {
-            wc.flags |= RDMADEV_WC_WITH_IMM;
-            wc.imm_data = ntohl(reader_.immediate());
-            if (reader_.opcode() == IBV_WC_RECV_RDMA_WITH_IMM) {
-                wc.opcode = RDMADEV_WC_RECV_RDMA_WITH_IMM;
-            }
-        } else if ((flags & qp.invalidate_flag()) != 0) {
-            wc.flags |= RDMADEV_WC_WITH_INV;
-            wc.invalidated_rkey = reader_.immediate();
-            worker_.note_key_change(wc.invalidated_rkey, nullptr);
-        }
-    }
-
-    [[gnu::always_inline]] void take_shared(Slot &slot) noexcept
-    {
+        SharedQueue &srq = *first.shared;
         const uint32_t number = reader_.qp_num();
-        if (sharer_ == nullptr || sharer_->num() != number) {
-            const auto found = worker_.qps().find(number);
-            sharer_ = found != worker_.qps().end() ? found->second : nullptr;
+        QueuePair *const qp = srq.find_qp(number);
+        if (qp == nullptr || reader_.status() != IBV_WC_SUCCESS) [[unlikely]] {
+            wrote(srq.fail(first, qp, status_of(reader_), *out_) ? 1 : 0);
+            return next();
         }
-        if (sharer_ == nullptr) [[unlikely]] {
-            rte_pktmbuf_free(std::exchange(slot.mbuf, nullptr));
-        } else if (reader_.status() == IBV_WC_SUCCESS) {
-            *out_ = {.wr_id = slot.wr_id, .qp = sharer_, .qp_num = number};
-            receive(slot, *sharer_);
-            ++out_;
-        } else {
-            *out_++ = sharer_->failure(slot.wr_id, std::exchange(slot.mbuf, nullptr), status(),
-                                       RDMADEV_WC_RECV);
-            sharer_->enter_error();
-        }
-        slot.shared->free(slot);
-    }
-
-    [[nodiscard, gnu::always_inline]] rdmadev_wc_status status() const noexcept
-    {
-        return reader_.status() == IBV_WC_SUCCESS
-                   ? RDMADEV_WC_SUCCESS
-                   : failed_status(reader_.status(), reader_.vendor_error());
+        constexpr uint64_t kTags = Cargo ? Slot::kShared | Slot::kCargo : Slot::kShared;
+        const Stamp stamp{*qp};
+        Slot **freed = srq.freed();
+        bool more = true;
+        do {
+            Slot &slot = Slot::at(reader_.id() - kTags);
+            stamp.begin(*out_, slot);
+            describe_receive<Cargo>(reader_, *out_, slot);
+            *--freed = &slot;
+            wrote(1);
+            more = next();
+        } while (more && static_cast<uint8_t>(reader_.id() % alignof(Slot)) == kTags &&
+                 reader_.status() == IBV_WC_SUCCESS && reader_.qp_num() == number);
+        srq.set_freed(freed);
+        return more;
     }
 
     Reader reader_;
-    Worker &worker_;
     rdmadev_wc *out_;
-    soft::SpentMbufs &spent_;
-    QueuePair *sharer_ = nullptr;
+    size_t room_;
 };
-
-template <class Reader>
-[[gnu::noinline]] rdmadev_wc *read(Worker &worker, ibv_cq *cq, rdmadev_wc *out,
-                                   const rdmadev_wc *end) noexcept
-{
-    soft::SpentMbufs spent;
-    return Reading<Reader>{worker, out, spent}.read(cq, end);
-}
 
 } // namespace
 
+HardwareCq::Read HardwareCq::way_to_read(bool extended) noexcept
+{
+    return extended ? Reading<ExtendedReader>::read : Reading<ClassicReader>::read;
+}
+
 rdmadev_wc *CompletionQueue::take_fresh(rdmadev_wc *out, const rdmadev_wc *end) noexcept
 {
-    // Flushes first too, or a busy QP could keep them waiting for ever.
-    if (!flushing_.empty()) [[unlikely]] {
-        out = take_flushed(out, end);
-    }
-    auto &owner = static_cast<Worker &>(worker());
+    out = take_flushed(out, end); // First too, or a busy QP could keep them waiting for ever.
     for (auto each = hardware_.begin(); each != hardware_.end() && out != end; ++each) {
-        out = each->extended() ? read<ExtendedReader>(owner, each->get(), out, end)
-                               : read<ClassicReader>(owner, each->get(), out, end);
+        out += each->read(out, static_cast<size_t>(end - out));
     }
-    if (out == end && hardware_.size() > 1) { // They take turns at being first.
+    if (out == end) { // They take turns at being first.
         hardware_.splice(hardware_.end(), hardware_, hardware_.begin());
     }
-    return flushing_.empty() ? out : take_flushed(out, end);
+    return take_flushed(out, end);
 }
 
 uint32_t CompletionQueue::poll(std::span<rdmadev_wc> completions) noexcept
 {
     polled_ = true;
-    rdmadev_wc *out = completions.data();
-    const rdmadev_wc *const end = out + completions.size();
-    if (!backlog_.empty()) {
-        out = take_backlog(out, end);
-    }
-    return static_cast<uint32_t>(take_fresh(out, end) - completions.data());
+    return only_source_ != nullptr && !completions.empty()
+               ? only_source_->read(completions.data(), completions.size())
+               : poll_all_sources(completions);
+}
+
+[[gnu::noinline]] uint32_t
+CompletionQueue::poll_all_sources(std::span<rdmadev_wc> completions) noexcept
+{
+    const rdmadev_wc *const end = completions.data() + completions.size();
+    const rdmadev_wc *const out = take_fresh(take_backlog(completions.data(), end), end);
+    const bool one = backlog_.empty() && flushing_.empty() && hardware_.size() == 1;
+    only_source_ = one ? &hardware_.front() : nullptr;
+    return static_cast<uint32_t>(out - completions.data());
 }
 
 } // namespace rdmadev::verbs

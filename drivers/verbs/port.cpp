@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <rte_errno.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -144,8 +145,16 @@ Port Port::open(const core::Options &options)
 }
 
 Port::Port(ibv_device &device, const std::optional<IpAddress> &only)
-    : context_(made(ibv_open_device(&device), "ibv_open_device")), only_(only)
+    : context_(ibv_open_device(&device)), only_(only)
 {
+    if (!context_) {
+        const int code = error_code(-1);
+        core::fail(code,
+                   "cannot open {}: {}; check that /dev/infiniband/{} exists, and that this user "
+                   "may read and write it",
+                   ibv_get_device_name(&device), rte_strerror(code),
+                   static_cast<const char *>(device.dev_name));
+    }
     check(ibv_query_device(context(), &device_attr_), "ibv_query_device");
 }
 

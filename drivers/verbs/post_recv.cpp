@@ -4,110 +4,126 @@
 #include "nic_qp.hpp"
 #include "nic_srq.hpp"
 #include "request.hpp"
+#include "unrolled.hpp"
 
 #include <rte_errno.h>
 
 namespace rdmadev::verbs {
 namespace {
 
+using Requests = std::span<const rdmadev_recv_wr>;
+
+Slot &slot_in(Slot &slot) noexcept
+{
+    return slot;
+}
+
+Slot &slot_in(Slot *slot) noexcept
+{
+    return *slot;
+}
+
 /// Checks receives, records them in slots, and links them for the provider.
-class ReceiveBatch {
+template <class Entry> class ReceiveBatch {
 public:
+    /// An SRQ has pointers to its slots.
+    static constexpr uint64_t kTag = std::is_pointer_v<Entry> ? Slot::kShared : 0;
+
     ReceiveBatch(Worker &worker, const core::Pd &pd, uint32_t max_buffers) noexcept
-        : worker_(worker), pd_(pd), max_buffers_(max_buffers),
-          next_(worker.staging().receives.data()), spare_(worker.staging().buffers.get())
+        : worker_(worker), pd_(pd), max_buffers_(max_buffers)
     {}
 
-    /// Adds a request for each of @p slots, or reports one that is invalid and returns false.
-    template <class Slots>
-    [[gnu::always_inline]] bool add(const rdmadev_recv_wr *wr, Slots slots, uint64_t tag) noexcept
+    /// Returns how many it has staged, and reports the next if that is invalid.
+    [[gnu::always_inline]] uint32_t stage(Requests requests, Entry *entry) noexcept
     {
-        core::MbufBuffers mbufs{pd_};
-        for (auto &entry : slots) {
-            Slot &slot = slot_in(entry);
-            if (wr->mbuf == nullptr && wr->num_sge == 1 && wr->sg_list != nullptr &&
-                wr->sg_list->length != 0) {
-                set_list({wr->sg_list, 1});
-            } else if (add_buffers(*wr, mbufs)) {
-                slot.mbuf = wr->mbuf;
-            } else {
+        ibv_recv_wr *const staged = worker_.staging().receives.data();
+        const auto done = static_cast<uint32_t>(count_while(requests, [&](size_t index) RDMADEV_INLINE {
+            const rdmadev_recv_wr &wr = requests[index];
+            const rdmadev_sge *const buffer = wr.sg_list;
+            if (wr.mbuf != nullptr || wr.num_sge != 1 || buffer == nullptr || buffer->length == 0) {
                 return false;
             }
-            slot.wr_id = wr->wr_id;
-            next_->wr_id = slot.id() + tag;
-            ++next_;
-            ++wr;
-        }
-        return true;
-    }
-
-    [[nodiscard]] uint32_t size() const noexcept
-    {
-        return static_cast<uint32_t>(next_ - worker_.staging().receives.data());
+            record(staged[index], slot_in(entry[index]), wr, {buffer, 1}, kTag);
+            return true;
+        }));
+        return done == requests.size() ? done : ReceiveBatch{*this}.stage_any(requests, done, entry + done);
     }
 
     /// Returns how many the provider took.
-    template <class Post> [[gnu::always_inline]] uint32_t submit(Post post) const noexcept
+    template <class Post>
+    [[gnu::always_inline]] uint32_t submit(uint32_t count, Entry *entries, Post post) const noexcept
     {
-        if (size() == 0) {
+        if (count == 0) {
             return 0;
         }
-        const Submitted submitted = submit_list(worker_.staging().receives.data(), size(), post);
-        if (submitted.count != size()) [[unlikely]] {
+        const Submitted submitted = submit_list(worker_.staging().receives.data(), count, post);
+        if (submitted.count != count) [[unlikely]] {
             report_refusal(submitted.result);
+            for (Entry &entry : std::span{entries, count}.subspan(submitted.count)) {
+                slot_in(entry).mbuf = nullptr;
+            }
         }
         return submitted.count;
     }
 
 private:
-    static Slot &slot_in(Slot &slot) noexcept { return slot; }
-    static Slot &slot_in(Slot *slot) noexcept { return *slot; }
-
-    void set_list(core::BufferList buffers) const noexcept
+    [[gnu::always_inline]] static void record(ibv_recv_wr &to, Slot &slot, const rdmadev_recv_wr &wr,
+                                              core::BufferList buffers, uint64_t tags) noexcept
     {
-        next_->sg_list = provider_list(buffers.data());
-        next_->num_sge = static_cast<int>(buffers.size());
+        slot.wr_id = wr.wr_id;
+        to.wr_id = slot.id() + tags;
+        to.sg_list = provider_list(buffers.data());
+        to.num_sge = static_cast<int>(buffers.size());
     }
 
-    [[gnu::always_inline]] bool add_buffers(const rdmadev_recv_wr &wr,
-                                            core::MbufBuffers &mbufs) noexcept
+    /// Goes on after the first @p done.
+    [[nodiscard, gnu::noinline]] uint32_t stage_any(Requests requests, uint32_t done,
+                                                    Entry *entry) const noexcept
     {
-        if (wr.mbuf != nullptr && wr.num_sge == 0 && wr.mbuf->next == nullptr &&
-            core::receive_room(*wr.mbuf) != 0) {
-            set_list({spare_, 1});
-            return mbufs.find(*wr.mbuf, core::MbufUse::receive, *spare_++);
+        core::MbufBuffers mbufs{pd_};
+        rdmadev_sge *spare = worker_.staging().buffers.get();
+        ibv_recv_wr *const first = worker_.staging().receives.data();
+        ibv_recv_wr *next = first + done;
+        for (const rdmadev_recv_wr &wr : requests.subspan(done)) {
+            Slot &slot = slot_in(*entry++);
+            rte_mbuf *const mbuf = wr.mbuf;
+            if (mbuf != nullptr && wr.num_sge == 0 && mbuf->next == nullptr &&
+                core::receive_room(*mbuf) != 0) [[likely]] {
+                if (!mbufs.find(*mbuf, core::MbufUse::receive, *spare)) {
+                    break;
+                }
+                record(*next++, slot, wr, {spare++, 1}, kTag | Slot::kCargo);
+            } else if (const auto buffers = core::list_buffers(pd_, wr, {spare, max_buffers_})) {
+                record(*next++, slot, wr,
+                       without_empty(*buffers, spare, worker_.nic().quirks().needs_a_buffer),
+                       mbuf != nullptr ? kTag | Slot::kCargo : kTag);
+            } else {
+                break;
+            }
+            slot.mbuf = mbuf;
         }
-        const auto buffers = core::list_buffers(pd_, wr, {spare_, max_buffers_});
-        if (buffers) {
-            set_list(without_empty(*buffers, spare_, worker_.nic().quirks().needs_a_buffer));
-        }
-        return buffers.has_value();
+        return static_cast<uint32_t>(next - first);
     }
 
     Worker &worker_;
     const core::Pd &pd_;
     uint32_t max_buffers_;
-    ibv_recv_wr *next_;
-    rdmadev_sge *spare_;
 };
 
-/// Has @p post take batches of at most @p room requests in all, until one falls short.
-template <class Post>
-[[gnu::always_inline]] inline uint32_t in_batches(std::span<const rdmadev_recv_wr> requests,
-                                                  uint32_t room, Post post) noexcept
+/// For a burst that does not fit as it is. Calls @p post with as many as @p room allows at a time.
+template <class Room, class Post>
+uint32_t post_in_parts(Requests requests, Room room, Post post) noexcept
 {
-    const auto fitting = static_cast<uint32_t>(std::min<size_t>(requests.size(), room));
     uint32_t done = 0;
-    while (done != fitting) {
-        const uint32_t wanted = std::min<uint32_t>(fitting - done, Staging::kBatch);
-        const uint32_t count = post(&requests[done], wanted);
-        done += count;
-        if (count != wanted) [[unlikely]] {
-            return done;
+    for (bool whole = true; whole && done != requests.size();) {
+        const size_t wanted = std::min({requests.size() - done, room(), Staging::kBatch});
+        if (wanted == 0) {
+            core::report_static(ENOSPC, "the receive queue is full");
+            break;
         }
-    }
-    if (done != requests.size()) {
-        core::report_static(ENOSPC, "the receive queue is full");
+        const uint32_t count = post(requests.subspan(done, wanted));
+        done += count;
+        whole = count == wanted;
     }
     return done;
 }
@@ -125,65 +141,66 @@ void report_refusal(int result) noexcept
     }
 }
 
-uint32_t QueuePair::post_recv(std::span<const rdmadev_recv_wr> requests) noexcept
+uint32_t QueuePair::post_recv(Requests requests) noexcept
 {
-    if (srq() != nullptr) [[unlikely]] {
+    // With an SRQ there is no room.
+    if (requests.size() - 1 >= std::min(receives_.room_in_a_row(), Staging::kBatch) ||
+        state_ == RDMADEV_QPS_RESET) [[unlikely]] {
+        return post_awkward(requests);
+    }
+    ReceiveBatch<Slot> batch{owner(), pd(), attr().cap.max_recv_sge};
+    uint32_t count = batch.stage(requests, receives_.head());
+    if (receives_.stopped()) [[unlikely]] {
+        receives_.hold(count);
+    } else {
+        count = batch.submit(count, receives_.head(), [this](ibv_recv_wr *list, ibv_recv_wr **bad) {
+            return ibv_post_recv(qp_.get(), list, bad);
+        });
+        receives_.push(count);
+    }
+    posting_counters().recv_requests.add(count);
+    return count;
+}
+
+[[gnu::noinline]] uint32_t QueuePair::post_awkward(Requests requests) noexcept
+{
+    if (srq() != nullptr) {
         core::refuse("this QP takes its receives from an SRQ; use rdmadev_post_srq_recv()");
         return 0;
     }
-    if (!core::check_state_for_recv(state_)) [[unlikely]] {
+    if (!core::check_state_for_recv(state_)) {
         return 0;
     }
     if (requests.size() > receives_.room()) {
         receives_.cq().collect();
     }
-    const auto post = [this](const rdmadev_recv_wr *first, uint32_t wanted) {
-        ReceiveBatch batch{owner(), pd(), attr().cap.max_recv_sge};
-        for (bool valid = true; valid && batch.size() != wanted;) { // The ring may wrap.
-            const std::span<Slot> slots = receives_.free_slots(batch.size());
-            valid =
-                batch.add(first + batch.size(),
-                          slots.first(std::min<size_t>(slots.size(), wanted - batch.size())), 0);
-        }
-        if (receives_.stopped()) [[unlikely]] {
-            receives_.hold(batch.size());
-            return batch.size();
-        }
-        const uint32_t count = batch.submit([this](ibv_recv_wr *list, ibv_recv_wr **refused) {
-            return ibv_post_recv(qp_.get(), list, refused);
-        });
-        if (count != batch.size()) [[unlikely]] {
-            receives_.unfill(count, batch.size() - count);
-        }
-        receives_.push(count);
-        return count;
-    };
-    const uint32_t count = in_batches(requests, receives_.room(), post);
-    posting_counters().recv_requests.add(count);
-    return count;
+    return post_in_parts(requests, [this] { return receives_.room_in_a_row(); },
+                         [this](Requests part) { return post_recv(part); });
 }
 
-uint32_t SharedQueue::post(std::span<const rdmadev_recv_wr> requests) noexcept
+uint32_t SharedQueue::post(Requests requests) noexcept
 {
-    if (requests.size() > free_.size() - taken_) {
+    if (requests.size() - 1 < std::min<size_t>(room(), Staging::kBatch)) [[likely]] {
+        ReceiveBatch<Slot *> batch{owner(), pd(), attr().max_sge};
+        const uint32_t count = batch.submit(batch.stage(requests, first_free_), first_free_,
+                                            [this](ibv_recv_wr *list, ibv_recv_wr **bad) {
+                                                return ibv_post_srq_recv(get(), list, bad);
+                                            });
+        first_free_ += count;
+        return count;
+    }
+    return post_awkward(requests);
+}
+
+[[gnu::noinline]] uint32_t SharedQueue::post_awkward(Requests requests) noexcept
+{
+    if (requests.size() > room()) {
         for (const auto &[cq, qps] : cqs_) {
             cq->collect();
         }
     }
-    const auto post = [this](const rdmadev_recv_wr *first, uint32_t wanted) {
-        const std::span<Slot *> slots{&free_[taken_], wanted};
-        ReceiveBatch batch{owner(), pd(), attr().max_sge};
-        batch.add(first, slots, Slot::kShared);
-        const uint32_t count = batch.submit([this](ibv_recv_wr *list, ibv_recv_wr **refused) {
-            return ibv_post_srq_recv(get(), list, refused);
-        });
-        for (Slot *refused : slots.subspan(count, batch.size() - count)) {
-            refused->mbuf = nullptr;
-        }
-        taken_ += count;
-        return count;
-    };
-    return in_batches(requests, static_cast<uint32_t>(free_.size()) - taken_, post);
+    return post_in_parts(requests, [this] { return size_t{room()}; },
+                         [this](Requests part) { return post(part); });
 }
 
 } // namespace rdmadev::verbs

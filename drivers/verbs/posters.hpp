@@ -5,8 +5,8 @@
 #include "nic_worker.hpp"
 #include "request.hpp"
 
-// The two ways to hand sends to a provider. A poster takes requests that have been checked, and
-// then submits them with one doorbell, or aborts.
+// The two ways to hand sends to a provider. Between start() and either submit() or abort(), each
+// poster adds requests of one form that have been checked, from its place in the batch on.
 namespace rdmadev::verbs {
 
 static_assert(RDMADEV_SEND_FENCE == unsigned{IBV_SEND_FENCE} &&
@@ -15,14 +15,21 @@ static_assert(RDMADEV_SEND_FENCE == unsigned{IBV_SEND_FENCE} &&
               RDMADEV_SEND_INLINE == unsigned{IBV_SEND_INLINE} &&
               RDMADEV_WR_SEND_WITH_INV == unsigned{IBV_WR_SEND_WITH_INV});
 
+/// What the requests of one poster share.
+struct SendForm {
+    rdmadev_wr_opcode opcode;
+    unsigned flags;
+    size_t buffers;
+};
+
 /// What a poster needs beside the request. In a run, most of it is known to the compiler.
 struct Send {
     rdmadev_wr_opcode opcode;
     bool datagram;
     bool is_inline;
-    unsigned flags;
     uint64_t id;
     core::BufferList buffers;
+    uint32_t own_qkey;
 };
 
 inline ibv_mw *window_of(const rdmadev_bind_info &bind) noexcept
@@ -43,20 +50,35 @@ inline ibv_ah *handle_of(const rdmadev_ud_target &target) noexcept
     return static_cast<const AddressHandle *>(target.ah)->get();
 }
 
+/// A NIC would do this itself, and rxe does not.
+inline uint32_t qkey_of(const rdmadev_ud_target &target, const Send &send) noexcept
+{
+    return static_cast<int32_t>(target.qkey) < 0 ? send.own_qkey : target.qkey;
+}
+
 class ClassicPoster {
 public:
-    ClassicPoster(ibv_qp *qp, ibv_qp_ex * /*extended*/, Staging &staging) noexcept
-        : qp_(qp), first_(staging.sends.data()), next_(first_)
+    static constexpr bool kCallsProvider = false;
+
+    static void start(ibv_qp * /*qp*/) noexcept {}
+    static void abort(ibv_qp * /*qp*/) noexcept {}
+    [[nodiscard, gnu::always_inline]] static Submitted submit(ibv_qp *qp, Staging &staging, size_t count) noexcept
+    {
+        return submit_list(staging.sends.data(), count, [qp](ibv_send_wr *list, ibv_send_wr **refused) {
+            return ibv_post_send(qp, list, refused);
+        });
+    }
+
+    ClassicPoster(ibv_qp * /*qp*/, Staging &staging, size_t place, const SendForm &form) noexcept
+        : first_(&staging.sends[place]), form_{static_cast<uint32_t>(form.buffers), form.opcode, form.flags, 0}
     {}
 
-    [[gnu::always_inline]] void add(const rdmadev_send_wr &wr, const Send &send) noexcept
+    [[gnu::always_inline]] void add(size_t index, const rdmadev_send_wr &wr, const Send &send) const noexcept
     {
-        ibv_send_wr &to = *next_++;
+        ibv_send_wr &to = first_[index];
         to.wr_id = send.id;
         to.sg_list = provider_list(send.buffers.data());
-        to.num_sge = static_cast<int>(send.buffers.size());
-        to.opcode = static_cast<ibv_wr_opcode>(send.opcode);
-        to.send_flags = send.flags;
+        std::memcpy(reinterpret_cast<std::byte *>(&to) + offsetof(ibv_send_wr, num_sge), &form_, sizeof form_);
         switch (send.opcode) {
         case RDMADEV_WR_RDMA_WRITE_WITH_IMM:
             to.imm_data = htonl(wr.imm_data);
@@ -77,7 +99,7 @@ public:
             [[fallthrough]];
         case RDMADEV_WR_SEND:
             if (send.datagram) {
-                to.wr.ud = {handle_of(wr.ud), wr.ud.qp_num, wr.ud.qkey};
+                to.wr.ud = {handle_of(wr.ud), wr.ud.qp_num, qkey_of(wr.ud, send)};
             }
             break;
         case RDMADEV_WR_ATOMIC_CMP_AND_SWP:
@@ -97,39 +119,47 @@ public:
         }
     }
 
-    [[nodiscard]] Submitted submit(uint32_t count) const noexcept
-    {
-        return submit_list(first_, count, [this](ibv_send_wr *list, ibv_send_wr **refused) {
-            return ibv_post_send(qp_, list, refused);
-        });
-    }
-    static void abort() noexcept {}
-
 private:
-    ibv_qp *qp_;
+    /// The fields from num_sge to imm_data, which are stored as one.
+    using Form = uint32_t __attribute__((vector_size(16)));
+    static_assert(offsetof(ibv_send_wr, opcode) == offsetof(ibv_send_wr, num_sge) + 4 &&
+                  offsetof(ibv_send_wr, send_flags) == offsetof(ibv_send_wr, num_sge) + 8 &&
+                  offsetof(ibv_send_wr, imm_data) == offsetof(ibv_send_wr, num_sge) + 12);
+
     ibv_send_wr *first_;
-    ibv_send_wr *next_;
+    Form form_;
 };
 
 /// It writes straight into the provider's queue.
 class ExtendedPoster {
 public:
-    ExtendedPoster(ibv_qp * /*qp*/, ibv_qp_ex *extended, Staging & /*staging*/) noexcept
-        : qp_(extended)
+    static constexpr bool kCallsProvider = true;
+
+    static void start(ibv_qp *qp) noexcept { ibv_wr_start(extended(qp)); }
+    static void abort(ibv_qp *qp) noexcept { ibv_wr_abort(extended(qp)); }
+    /// It takes all or none.
+    [[nodiscard]] static Submitted submit(ibv_qp *qp, Staging & /*staging*/, size_t count) noexcept
     {
-        ibv_wr_start(qp_);
+        const int result = ibv_wr_complete(extended(qp));
+        return {result == 0 ? static_cast<uint32_t>(count) : 0, result};
     }
 
-    [[gnu::always_inline]] void add(const rdmadev_send_wr &wr, const Send &send) const noexcept
+    ExtendedPoster(ibv_qp *qp, Staging & /*staging*/, size_t /*place*/, const SendForm &form) noexcept
+        : qp_(extended(qp))
+    {
+        qp_->wr_flags = form.flags;
+    }
+
+    [[gnu::always_inline]] void add(size_t /*index*/, const rdmadev_send_wr &wr, const Send &send) const noexcept
     {
         qp_->wr_id = send.id;
-        qp_->wr_flags = send.flags;
+        
         begin(wr, send.opcode);
         if (core::kKeyChanges.has(send.opcode)) {
             return;
         }
         if (send.datagram) {
-            ibv_wr_set_ud_addr(qp_, handle_of(wr.ud), wr.ud.qp_num, wr.ud.qkey);
+            ibv_wr_set_ud_addr(qp_, handle_of(wr.ud), wr.ud.qp_num, qkey_of(wr.ud, send));
         }
         if (send.buffers.size() != 1) {
             set_list(send);
@@ -140,15 +170,10 @@ public:
         }
     }
 
-    /// It takes all or none.
-    [[nodiscard]] Submitted submit(uint32_t count) const noexcept
-    {
-        const int result = ibv_wr_complete(qp_);
-        return {result == 0 ? count : 0, result};
-    }
-    void abort() const noexcept { ibv_wr_abort(qp_); }
-
 private:
+    /// It starts with the ibv_qp.
+    static ibv_qp_ex *extended(ibv_qp *qp) noexcept { return reinterpret_cast<ibv_qp_ex *>(qp); }
+
     [[gnu::always_inline]] void begin(const rdmadev_send_wr &wr,
                                       rdmadev_wr_opcode opcode) const noexcept
     {

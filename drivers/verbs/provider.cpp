@@ -10,28 +10,20 @@ namespace rdmadev::verbs {
 namespace {
 
 /// A NIC pins its queues as well as registered memory, and both count against this limit.
-std::string memory_advice()
+rlim_t lockable_memory() noexcept
 {
     rlimit limit{};
-    if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) {
+    return getrlimit(RLIMIT_MEMLOCK, &limit) == 0 ? limit.rlim_cur : RLIM_INFINITY;
+}
+
+std::string memory_advice()
+{
+    if (lockable_memory() == RLIM_INFINITY) {
         return "; ask for less, or for smaller queues";
     }
     return fmt::format("; this process may lock only {} KiB: raise that with 'ulimit -l', memlock "
                        "in limits.conf or systemd's LimitMEMLOCK",
-                       limit.rlim_cur / 1024);
-}
-
-std::string advice_for(int code)
-{
-    switch (code) {
-    case ENOMEM:
-    case EPERM: // With a limit of 0.
-        return memory_advice();
-    case EACCES:
-        return "; check the permissions in /dev/infiniband";
-    default:
-        return {};
-    }
+                       lockable_memory() / 1024);
 }
 
 } // namespace
@@ -44,7 +36,9 @@ int error_code(int result) noexcept
 
 void fail_call(int code, const char *call)
 {
-    core::fail(code, "{} failed: {}{}", call, rte_strerror(code), advice_for(code));
+    const bool cannot_pin = code == ENOMEM || (code == EPERM && lockable_memory() == 0);
+    core::fail(cannot_pin ? ENOMEM : code, "{} failed: {}{}", call, rte_strerror(code),
+               cannot_pin ? memory_advice() : "");
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only for want of memory.

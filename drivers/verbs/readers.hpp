@@ -1,33 +1,83 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "slot.hpp"
+#include "unrolled.hpp"
+
 #include <infiniband/verbs.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdint>
 
-// The two ways to read a provider's CQ, behind one cursor. Each reads up to a limit.
+// The two ways to read a provider's CQ, behind one cursor, which is no more than a pointer:
+//
+//     if (reader.start(...)) {
+//         do { ... } while (reader.next(full) && reader.valid());
+//         reader.finish(...);
+//     }
 namespace rdmadev::verbs {
 
 inline constexpr uint32_t kReadAtOnce = 64;
 
 class ClassicReader {
 public:
-    using Room = std::array<ibv_wc, kReadAtOnce>;
+    struct Room {
+        std::array<ibv_wc, kReadAtOnce + 1> entries;
+        int limit;
+    };
 
-    /// False if there is nothing to read.
-    bool start(ibv_cq *cq, uint32_t limit, Room &room) noexcept
+    /// False if there is nothing to read. It stops by itself after @p limit.
+    bool start(ibv_cq *cq, size_t limit, Room &room) noexcept
     {
-        const int count = ibv_poll_cq(cq, static_cast<int>(limit), room.data());
-        at_ = room.data();
-        end_ = at_ + std::max(count, 0);
-        all_ = static_cast<uint32_t>(count) != limit;
-        return count > 0;
+        room.limit = static_cast<int>(std::min<size_t>(limit, kReadAtOnce));
+        const int count = ibv_poll_cq(cq, room.limit, room.entries.data());
+        if (count <= 0) {
+            return false;
+        }
+        room.entries[count].wr_id = 0; // No slot's id, so a run needs no other test for the end.
+        at_ = room.entries.data();
+        return true;
     }
-    bool next() noexcept { return ++at_ != end_; }
-    /// Returns whether the CQ was read to its end.
-    [[nodiscard]] bool finish() const noexcept { return all_; }
+    bool next(bool /*full*/) noexcept
+    {
+        ++at_;
+        return true;
+    }
+    [[nodiscard]] bool valid() const noexcept { return id() != 0; }
+
+    /// From a success of the first slot, goes on over the successes of the next ones, whose ids have
+    /// the same tags. Calls @p visit with the index and a reader of each, and returns how many there
+    /// were. It clears @p more where next() would give false.
+    template <class Visit>
+    [[gnu::always_inline]] size_t visit_run(std::span<Slot> slots, uint64_t tags, bool & /*more*/, Visit visit) noexcept
+    {
+        const size_t count = count_while(slots, [&](size_t index) RDMADEV_INLINE {
+            ClassicReader one;
+            one.at_ = at_ + index;
+            return one.id() == slots[index].id() + tags && one.status() == IBV_WC_SUCCESS &&
+                   (visit(index, one), true);
+        });
+        at_ += count;
+        return count;
+    }
+
+    /// The same, for untagged slots that need no visit.
+    [[gnu::always_inline]] size_t skip_run(std::span<Slot> slots, bool & /*more*/) noexcept
+    {
+        size_t count = count_while(slots, [&](size_t index) { return at_[index].wr_id == slots[index].id(); });
+        while (at_[count - 1].status != IBV_WC_SUCCESS) { // In a queue, none follows a failure.
+            --count;
+        }
+        at_ += count;
+        return count;
+    }
+
+    /// Returns whether another start() is of no use, even with room to spare.
+    [[nodiscard]] bool finish(const Room &room) const noexcept
+    {
+        return at_ != &room.entries[room.limit];
+    }
 
     [[nodiscard]] uint64_t id() const noexcept { return at_->wr_id; }
     [[nodiscard]] ibv_wc_status status() const noexcept { return at_->status; }
@@ -41,8 +91,6 @@ public:
 
 private:
     const ibv_wc *at_ = nullptr;
-    const ibv_wc *end_ = nullptr;
-    bool all_ = false;
 };
 
 /// It reads in place, and only the fields that are asked for.
@@ -52,18 +100,42 @@ public:
                                         IBV_WC_EX_WITH_QP_NUM | IBV_WC_EX_WITH_SRC_QP;
     using Room = ibv_poll_cq_attr;
 
-    bool start(ibv_cq *cq, uint32_t limit, Room &attr) noexcept
+    bool start(ibv_cq *cq, size_t /*limit*/, Room &attr) noexcept
     {
         cq_ = reinterpret_cast<ibv_cq_ex *>(cq); // As ibv_cq_ex_to_cq(), the other way.
-        left_ = limit;
         attr = {};
         return ibv_start_poll(cq_, &attr) == 0;
     }
-    bool next() noexcept { return --left_ != 0 && ibv_next_poll(cq_) == 0; }
-    [[nodiscard]] bool finish() const noexcept
+    [[nodiscard]] bool next(bool full) const noexcept { return !full && ibv_next_poll(cq_) == 0; }
+    static bool valid() noexcept { return true; }
+
+    template <class Visit>
+    [[gnu::always_inline]] size_t visit_run(std::span<Slot> slots, uint64_t tags, bool &more, Visit visit) const noexcept
+    {
+        const Slot *const end = slots.data() + slots.size();
+        const Slot *slot = slots.data();
+        for (size_t index = 0;; ++index) {
+            visit(index, *this);
+            if (++slot == end || ibv_next_poll(cq_) != 0) [[unlikely]] {
+                more = false;
+                break;
+            }
+            if (id() != slot->id() + tags || status() != IBV_WC_SUCCESS) [[unlikely]] {
+                break;
+            }
+        }
+        return static_cast<size_t>(slot - slots.data());
+    }
+
+    [[gnu::always_inline]] size_t skip_run(std::span<Slot> slots, bool &more) const noexcept
+    {
+        return visit_run(slots, 0, more, [](size_t, ExtendedReader) {});
+    }
+
+    [[nodiscard]] bool finish(const Room & /*attr*/) const noexcept
     {
         ibv_end_poll(cq_);
-        return left_ != 0;
+        return true;
     }
 
     [[nodiscard]] uint64_t id() const noexcept { return cq_->wr_id; }
@@ -78,7 +150,6 @@ public:
 
 private:
     ibv_cq_ex *cq_ = nullptr;
-    uint32_t left_ = 0;
 };
 
 } // namespace rdmadev::verbs

@@ -21,22 +21,24 @@ struct alignas(32) Slot {
         kShared = 4, ///< It is an SRQ's.
     };
 
-    static Slot &of(uint64_t id) noexcept
+    static Slot &at(uint64_t address) noexcept
     {
-        return *reinterpret_cast<Slot *>(core::bytes_at(id & ~uint64_t{alignof(Slot) - 1}));
+        return *reinterpret_cast<Slot *>(core::bytes_at(address));
     }
+    static Slot &of(uint64_t id) noexcept { return at(id & ~uint64_t{alignof(Slot) - 1}); }
     [[nodiscard]] uint64_t id() const noexcept { return core::address_of(this); }
 
+    // The first two, and the outcome, are copied into a completion as they lie.
     uint64_t wr_id;
-    struct Outcome {
-        rdmadev_wc_opcode opcode;
-        uint32_t length; ///< For a change of keys, the key.
-    } outcome;
     /// Null in a free slot.
     union {
         rte_mbuf *mbuf;
         Region *region; ///< For a bind, which has claimed it.
     };
+    struct Outcome {
+        rdmadev_wc_opcode opcode;
+        uint32_t length; ///< For a change of keys, the key.
+    } outcome;
     union {
         WorkQueue *queue;
         SharedQueue *shared;

@@ -39,6 +39,7 @@ struct Staging {
     // Each is linked to the next, once and for all.
     std::array<ibv_send_wr, kBatch> sends{};
     std::array<ibv_recv_wr, kBatch> receives{};
+    std::array<rdmadev_sge, kBatch> single_buffers{};
     std::unique_ptr<rdmadev_sge[]> buffers; // NOLINT(*-avoid-c-arrays)
 };
 
@@ -66,7 +67,7 @@ struct Submitted {
 
 /// Calls @p post with a list of the first @p count staged requests.
 template <class Request, class Post>
-[[gnu::always_inline]] inline Submitted submit_list(Request *first, uint32_t count,
+[[gnu::always_inline]] inline Submitted submit_list(Request *first, size_t count,
                                                     Post post) noexcept
 {
     Request &last = first[count - 1];
@@ -74,7 +75,7 @@ template <class Request, class Post>
     Request *refused = nullptr;
     const int result = post(first, &refused);
     last.next = &last + 1;
-    return {result != 0 && refused != nullptr ? static_cast<uint32_t>(refused - first) : count,
+    return {result != 0 && refused != nullptr ? static_cast<uint32_t>(refused - first) : static_cast<uint32_t>(count),
             result};
 }
 

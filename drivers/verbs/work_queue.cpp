@@ -26,7 +26,7 @@ rte_mbuf *WorkQueue::abandon(Slot &slot) const noexcept
 
 void WorkQueue::hold(uint32_t count) noexcept
 {
-    size_ += count;
+    push(count);
     held_ += count;
     offer_flush();
 }
@@ -34,7 +34,7 @@ void WorkQueue::hold(uint32_t count) noexcept
 void WorkQueue::unfill(uint32_t skip, uint32_t count) noexcept
 {
     for (uint32_t index = skip; index < skip + count; ++index) {
-        abandon(free_slots(index).front());
+        abandon(*after(head_, index));
     }
 }
 
@@ -51,60 +51,58 @@ void WorkQueue::offer_flush() noexcept
     }
 }
 
-rte_mbuf *WorkQueue::unload(Slot &slot, soft::SpentMbufs &spent) const noexcept
+void WorkQueue::pop(uint32_t count) noexcept
 {
-    switch (slot.outcome.opcode) {
-    case RDMADEV_WC_SEND:
-    case RDMADEV_WC_RDMA_WRITE:
-        if (slot.mbuf != nullptr) {
-            spent.add(std::exchange(slot.mbuf, nullptr));
-        }
-        return nullptr;
-    case RDMADEV_WC_BIND_MW:
-    case RDMADEV_WC_LOCAL_INV:
-        qp_.owner().note_key_change(std::exchange(slot.outcome.length, 0),
-                                    slot.outcome.opcode == RDMADEV_WC_BIND_MW ? slot.region
-                                                                              : nullptr);
-        return slot.mbuf = nullptr;
-    default:
-        return std::exchange(slot.mbuf, nullptr);
+    tail_ = after(tail_, count);
+    size_ -= count;
+    if (stopped_) {
+        offer_flush();
     }
 }
 
-void WorkQueue::succeed(uint32_t count, soft::SpentMbufs &spent) noexcept
+void WorkQueue::change_key(Slot &slot) const noexcept
+{
+    qp_.owner().note_key_change(std::exchange(slot.outcome.length, 0),
+                                slot.outcome.opcode == RDMADEV_WC_BIND_MW ? slot.region : nullptr);
+    slot.mbuf = nullptr;
+}
+
+void WorkQueue::succeed(uint32_t count) noexcept
 {
     if (has_cargo_) {
-        for (uint32_t offset = 0; offset < count; ++offset) {
-            // One that is to be handed back is signalled, so the provider has skipped none such.
-            if (rte_mbuf *mbuf = unload(slots_[wrapped(tail_ + offset)], spent)) {
-                spent.add(mbuf);
-            }
+        soft::SpentMbufs spent;
+        Slot *slot = tail_;
+        for (uint32_t left = count; left != 0; --left) {
+            // One that is to be handed back is signalled, so there is none such here.
+            unload(*slot, spent);
+            slot = ++slot != end_ ? slot : slots_.data();
         }
-        has_cargo_ = size_ > count + 1;
+        has_cargo_ = size_ != count;
     }
     pop(count);
 }
 
-bool WorkQueue::reach(uint64_t id, rdmadev_wc_status status, soft::SpentMbufs &spent) noexcept
+bool WorkQueue::reach(uint64_t id, rdmadev_wc_status status) noexcept
 {
-    const auto index = static_cast<uint32_t>(&Slot::of(id) - slots_.data());
-    const uint32_t offset = wrapped(index + depth_ - tail_);
+    const ptrdiff_t ahead = &Slot::of(id) - tail_;
+    const auto offset = static_cast<uint32_t>(ahead >= 0 ? ahead : ahead + depth_);
+    const bool hidden = (id & Slot::kHidden) != 0;
     if (offset >= size_ - held_) [[unlikely]] {
         return false; // It was recalled, or a later one was flushed first.
     }
-    if ((id & Slot::kHidden) != 0) {
+    if (hidden) {
         --hidden_;
         cq_.forget_hidden(1);
     }
     if (status != RDMADEV_WC_SUCCESS || failed_) [[unlikely]] {
-        fail(offset, status, spent);
+        fail(offset, status);
         return false;
     }
-    succeed(offset, spent);
-    return true;
+    succeed(hidden ? offset + 1 : offset);
+    return !hidden;
 }
 
-void WorkQueue::fail(uint32_t offset, rdmadev_wc_status status, soft::SpentMbufs &spent) noexcept
+void WorkQueue::fail(uint32_t offset, rdmadev_wc_status status) noexcept
 {
     if (!failed_) {
         // What it skips has succeeded unsignalled, unless that is a request that never does.
@@ -112,10 +110,10 @@ void WorkQueue::fail(uint32_t offset, rdmadev_wc_status status, soft::SpentMbufs
         uint32_t succeeded = 0;
         while (sends() && succeeded < offset &&
                (!signals_reads ||
-                slots_[wrapped(tail_ + succeeded)].outcome.opcode != RDMADEV_WC_RDMA_READ)) {
+                after(tail_, succeeded)->outcome.opcode != RDMADEV_WC_RDMA_READ)) {
             ++succeeded;
         }
-        succeed(succeeded, spent);
+        succeed(succeeded);
         offset -= succeeded;
         failed_ = true;
         next_status_ = status;
@@ -133,7 +131,7 @@ rdmadev_wc *WorkQueue::flush(rdmadev_wc *out, const rdmadev_wc *end) noexcept
     for (; out != end && can_flush(); ++out) {
         const rdmadev_wc_status status = std::exchange(next_status_, RDMADEV_WC_WR_FLUSH_ERR);
         const bool doomed = !failed_ && status != RDMADEV_WC_WR_FLUSH_ERR;
-        Slot &slot = slots_[tail_];
+        Slot &slot = *tail_;
         *out = qp_.failure(slot.wr_id, abandon(slot), status, slot.outcome.opcode);
         --(released_ != 0 ? released_ : held_);
         pop(1);
@@ -170,7 +168,7 @@ void WorkQueue::restart() noexcept
 {
     stopped_ = failed_ = has_cargo_ = false;
     for (; !empty(); pop(1)) {
-        rte_pktmbuf_free(abandon(slots_[tail_]));
+        rte_pktmbuf_free(abandon(*tail_));
     }
     held_ = released_ = 0;
     next_status_ = RDMADEV_WC_WR_FLUSH_ERR;

@@ -36,13 +36,24 @@ public:
 
     // Posting: fill slots from the head on, and push them.
 
-    /// The free slots up to the end of the ring, or from its start if @p skip reaches past that.
-    [[nodiscard]] std::span<Slot> free_slots(uint32_t skip = 0) noexcept
+    [[nodiscard]] Slot *head() const noexcept { return head_; }
+    /// How many slots there are from this one to the end of the ring.
+    [[nodiscard]] size_t before_end(const Slot *slot) const noexcept
     {
-        const uint32_t first = wrapped(tail_ + size_ + skip);
-        return {&slots_[first], std::min(depth_ - first, room() - skip)};
+        return static_cast<size_t>(end_ - slot);
     }
-    void push(uint32_t count) noexcept { size_ += count; }
+    [[nodiscard]] size_t room_in_a_row() const noexcept { return std::min<size_t>(room(), before_end(head_)); }
+    /// @p count is at most a lap.
+    [[nodiscard]] Slot *after(Slot *slot, size_t count) const noexcept
+    {
+        return count < before_end(slot) ? slot + count : slot - (depth_ - count);
+    }
+    void push(size_t count) noexcept
+    {
+        size_ += static_cast<uint32_t>(count);
+        const uint64_t head = head_->id() + count * sizeof(Slot);
+        head_ = &Slot::at(head < end_->id() ? head : head - depth_ * sizeof(Slot));
+    }
     void hold(uint32_t count) noexcept;
     /// Empties slots that were filled and will not be pushed.
     void unfill(uint32_t skip, uint32_t count) noexcept;
@@ -51,18 +62,34 @@ public:
 
     // Completing.
 
-    /// Null unless all is well, and the provider has a request.
-    [[nodiscard]] Slot *oldest() noexcept
-    {
-        return failed_ || size_ == held_ ? nullptr : &slots_[tail_];
-    }
+    /// The id that the next completion has if all is well and none is skipped.
+    [[nodiscard]] uint64_t oldest_id() const noexcept { return stopped_ ? 0 : tail_->id(); }
     /// Frees the slots from the oldest up to @p end, which is not past the end of the ring.
-    void pop_to(const Slot *end) noexcept { pop(static_cast<uint32_t>(end - &slots_[tail_])); }
-    /// Takes any completion of the provider's. If that is a success, frees the slots before it and
-    /// returns true: the caller then empties its slot and pops it.
-    bool reach(uint64_t id, rdmadev_wc_status status, soft::SpentMbufs &spent) noexcept;
+    void pop_to(Slot *end) noexcept
+    {
+        size_ -= static_cast<uint32_t>(end - tail_);
+        tail_ = end != end_ ? end : slots_.data();
+        if (stopped_) [[unlikely]] {
+            offer_flush();
+        }
+    }
+    /// Takes any completion of the provider's. If that is a success which the application asked
+    /// for, frees the slots before it and returns true: the caller then empties its slot and pops it.
+    bool reach(uint64_t id, rdmadev_wc_status status) noexcept;
     /// Empties the slot of a send that succeeded, and gives an mbuf that is to be handed back.
-    rte_mbuf *unload(Slot &slot, soft::SpentMbufs &spent) const noexcept;
+    [[gnu::always_inline]] rte_mbuf *unload(Slot &slot, soft::SpentMbufs &spent) const noexcept
+    {
+        if (slot.outcome.opcode <= RDMADEV_WC_RDMA_WRITE) [[likely]] {
+            if (rte_mbuf *const mbuf = std::exchange(slot.mbuf, nullptr)) {
+                spent.add(mbuf);
+            }
+            return nullptr;
+        }
+        if (slot.outcome.opcode > RDMADEV_WC_FETCH_ADD) {
+            change_key(slot);
+        }
+        return std::exchange(slot.mbuf, nullptr);
+    }
     /// Makes the completions of what is released or held.
     rdmadev_wc *flush(rdmadev_wc *out, const rdmadev_wc *end) noexcept;
 
@@ -77,32 +104,25 @@ public:
     void restart() noexcept;
 
 private:
-    [[nodiscard]] uint32_t wrapped(uint32_t index) const noexcept
-    {
-        return index >= depth_ ? index - depth_ : index;
-    }
     [[nodiscard]] bool can_flush() const noexcept
     {
         return released_ != 0 || (size_ != 0 && size_ == held_);
     }
-    void pop(uint32_t count) noexcept
-    {
-        tail_ = wrapped(tail_ + count);
-        size_ -= count;
-        if (stopped_) [[unlikely]] {
-            offer_flush();
-        }
-    }
+    void pop(uint32_t count) noexcept;
+    void change_key(Slot &slot) const noexcept;
     void offer_flush() noexcept;
     /// Empties the slot of a request that has not succeeded, and gives its mbuf.
     rte_mbuf *abandon(Slot &slot) const noexcept;
-    void succeed(uint32_t count, soft::SpentMbufs &spent) noexcept;
-    void fail(uint32_t offset, rdmadev_wc_status status, soft::SpentMbufs &spent) noexcept;
+    void succeed(uint32_t count) noexcept;
+    void fail(uint32_t offset, rdmadev_wc_status status) noexcept;
 
     /// With one to spare, so that the address after the last is no other queue's.
     std::vector<Slot> slots_;
+    Slot *head_ = slots_.data();
+    Slot *tail_ = head_;
+    const Slot *end_ = &slots_.back();
     uint32_t depth_;
-    uint32_t tail_ = 0;
+    
     uint32_t size_ = 0;
     uint32_t held_ = 0;
     uint32_t released_ = 0;

@@ -67,10 +67,8 @@ private:
     uint32_t lkey_ = 0;
 };
 
-/// Sets the lengths of a chain into which @p length bytes were received, and frees unused segments.
-inline void trim_received(rte_mbuf &chain, uint32_t length) noexcept
+inline void trim_chain(rte_mbuf &chain, uint32_t length) noexcept
 {
-    chain.pkt_len = length;
     rte_mbuf *segment = &chain;
     uint16_t count = 1;
     for (; length > receive_room(*segment); segment = segment->next, ++count) {
@@ -81,6 +79,17 @@ inline void trim_received(rte_mbuf &chain, uint32_t length) noexcept
     if (chain.nb_segs != count) {
         chain.nb_segs = count;
         rte_pktmbuf_free(std::exchange(segment->next, nullptr));
+    }
+}
+
+/// Sets the lengths of a chain into which @p length bytes were received, and frees unused segments.
+[[gnu::always_inline]] inline void trim_received(rte_mbuf &chain, uint32_t length) noexcept
+{
+    chain.pkt_len = length;
+    if (chain.nb_segs == 1) [[likely]] {
+        chain.data_len = static_cast<uint16_t>(length);
+    } else {
+        trim_chain(chain, length);
     }
 }
 
