@@ -3,6 +3,8 @@
 
 #include "nic_qp.hpp"
 
+#include <fmt/format.h>
+
 namespace rdmadev::verbs {
 
 /// It has an id for each of the port's addresses. One for them all would take the port from every
@@ -66,14 +68,32 @@ private:
         }
     }
 
+    /// The kernel lets such a client through, and its packets would not fit.
+    [[nodiscard]] bool refuse_large_mtu(const Request &request) const
+    {
+        const Device &device = connections_.worker_.nic();
+        ibv_qp_attr path{.qp_state = IBV_QPS_RTR};
+        if (int mask = 0; attr_.type == RDMADEV_QPT_UD || device.port().is_iwarp() ||
+                          rdma_init_qp_attr(request.id->get(), &path, &mask) != 0 ||
+                          bytes_of(path.path_mtu) <= device.info().mtu) {
+            return false;
+        }
+        core::log(core::LogLevel::debug,
+                  fmt::format("refused a client whose path MTU of {} exceeds {}'s {}",
+                              bytes_of(path.path_mtu), device.info().name, device.info().mtu));
+        rdma_reject_ece(request.id->get(), &kMtuTooLarge, sizeof kMtuTooLarge);
+        return true;
+    }
+
     void on_message(const CmMessage &message) override
     {
         Request *request = message.request;
         if (request == nullptr) {
             return;
         }
-        if (waiting_ >= std::max(attr_.backlog, kLeastBacklog)) {
-            return dispatcher().conclude(*request);
+        if (waiting_ >= std::max(attr_.backlog, kLeastBacklog) || refuse_large_mtu(*request)) {
+            dispatcher().conclude(*request);
+            return;
         }
         request->device = &connections_.worker_.device();
         request->type = attr_.type;

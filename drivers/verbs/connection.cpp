@@ -14,7 +14,7 @@ namespace {
 constexpr int kGaveUp = 4;
 constexpr int kNoListener = 8;
 constexpr int kStaleConnection = 10;
-constexpr int kMtuTooLarge = 26;
+
 constexpr int kLookupUnsupported = 1;
 
 constexpr int kLongestResolveMs = 1000;
@@ -135,8 +135,7 @@ void Connection::resolve()
         set_option(*id_, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, param_.conn.timeout);
     }
     SocketAddress address{peer, peer_.port, source.interface};
-    if (const int result = rdma_resolve_addr(id_->get(), nullptr, &address.any,
-                                             resolve_ms_);
+    if (const int result = rdma_resolve_addr(id_->get(), nullptr, &address.any, resolve_ms_);
         result != 0) {
         fail_to_reach(error_code(result), "rdma_resolve_addr", peer);
     }
@@ -166,6 +165,7 @@ void Connection::request()
         return end(RDMADEV_CM_CAUSE_NO_LISTENER, kNoListener);
     }
     check(result, "rdma_connect");
+    reply_is_due_ = is_iwarp();
     enter(Stage::requesting);
 }
 
@@ -232,7 +232,14 @@ bool Connection::bring_up(const CmId &id)
         attr.max_dest_rd_atomic = std::min(responder_resources_, receiving.max_dest_rd_atomic);
         attr.timeout = is_server_ && !param_.conn_given ? sending.timeout : attr.timeout;
     }
-    qp_->bring_up(attr, receiving.ah_attr);
+    try {
+        qp_->bring_up(attr, receiving.ah_attr);
+    } catch (const core::Error &) {
+        if (!is_iwarp() || qp_->state() != RDMADEV_QPS_ERR) {
+            throw;
+        }
+        return false;
+    }
     return true;
 }
 
@@ -250,7 +257,8 @@ void Connection::on_reply(const CmMessage &message)
             return end(is_iwarp() ? RDMADEV_CM_CAUSE_PEER : RDMADEV_CM_CAUSE_LOCAL);
         }
         if (!bring_up(*id_)) {
-            return end(RDMADEV_CM_CAUSE_REJECTED, kGaveUp);
+            return is_iwarp() ? end(RDMADEV_CM_CAUSE_PEER)
+                              : end(RDMADEV_CM_CAUSE_REJECTED, kGaveUp);
         }
         if (!is_iwarp()) {
             check(rdma_establish(id_->get()), "rdma_establish");
@@ -269,6 +277,10 @@ void Connection::on_rejection(const CmMessage &message)
     int reason = message.status;
     if (reason < 0) { // iWARP tells only whether there was a TCP connection.
         reason = reason == -ECONNREFUSED ? kNoListener : RDMADEV_REJECTED_BY_APPLICATION;
+    }
+    if (reason == core::kReasonInPrivateData && !message.private_data.empty() &&
+        message.private_data.front() == kMtuTooLarge) {
+        reason = kMtuTooLarge;
     }
     if (stage_ == Stage::requesting && reason == kStaleConnection) {
         return resolve();
@@ -307,6 +319,11 @@ template <class Step> void Connection::attempt(Step step)
 
 void Connection::on_message(const CmMessage &message)
 {
+    reply_is_due_ = false;
+    if (is_over()) {
+        id_.reset();
+        return;
+    }
     attempt([&] {
         switch (message.type) {
         case RDMA_CM_EVENT_ADDR_RESOLVED:
@@ -412,7 +429,9 @@ void Connection::finish(const rdmadev_cm_event &event)
     if (spent) {
         qp_->fail();
     }
-    id_.reset();
+    if (!reply_is_due_) {
+        id_.reset();
+    }
     worker_.connections().announce(event);
     if (qp_ == nullptr) {
         worker_.connections().end_lookup(*this);

@@ -8,6 +8,9 @@ namespace rdmadev::verbs {
 class QueuePair;
 class Worker;
 
+/// InfiniBand's reason to reject a client whose path MTU is too large.
+inline constexpr uint8_t kMtuTooLarge = 26;
+
 rdmadev_address peer_of(const CmId &id) noexcept;
 /// Gives the event @p length bytes, of which those that did not come are 0.
 void copy_private_data(const CmMessage &message, uint32_t length, rdmadev_cm_event &event) noexcept;
@@ -85,6 +88,8 @@ private:
     Stage stage_ = Stage::resolving;
     bool is_server_ = false;
     bool client_has_left_ = false;
+    /// On iWARP, destroying the id would wait for it.
+    bool reply_is_due_ = false;
     std::unique_ptr<CmId> id_;
 };
 

@@ -188,6 +188,13 @@ void Dispatcher::read() noexcept
     read_all();
 }
 
+bool Dispatcher::device_is_gone() noexcept
+{
+    const std::scoped_lock lock{mutex_};
+    read_all();
+    return device_is_gone_;
+}
+
 void Dispatcher::try_to_read() noexcept
 {
     if (const std::unique_lock lock{mutex_, std::try_to_lock}; lock) {
@@ -252,6 +259,7 @@ void Dispatcher::dispatch(const ibv_async_event &event)
         }
         return;
     case IBV_EVENT_DEVICE_FATAL:
+        device_is_gone_ = true;
         return tell_all(type);
     case IBV_EVENT_CQ_ERR: // Its QPs get events of their own.
         return core::log(core::LogLevel::warning,

@@ -135,6 +135,8 @@ public:
     {
         return link_is_up_.load(std::memory_order_relaxed);
     }
+    /// Whether the device has failed for good, by the latest news.
+    [[nodiscard]] bool device_is_gone() noexcept;
     /// Forgets a request. If it still has its id, the kernel refuses the client.
     void conclude(Request &request) noexcept;
 
@@ -150,6 +152,7 @@ private:
     std::mutex mutex_;
     std::vector<Mailbox *> mailboxes_;
     std::atomic<bool> link_is_up_{true};
+    bool device_is_gone_ = false;
     /// Null if the kernel has no connection manager, without which QPs still connect by hand.
     Owned<rdma_event_channel> channel_;
     int channel_error_;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "memory.hpp"
 
-#include "nic_worker.hpp"
+#include "nic_qp.hpp"
 
 namespace rdmadev::verbs {
 
@@ -62,7 +62,12 @@ Region::Region(Domain &domain, const core::AddressRange &range, uint32_t access,
 void Region::revoke()
 {
     if (mr_) {
-        check(ibv_dereg_mr(mr_.get()), "ibv_dereg_mr");
+        const int result = ibv_dereg_mr(mr_.get());
+        const int code = error_code(result);
+        // The kernel has destroyed all that a removed device had, and fails every call.
+        if (result != 0 && !nic().dispatcher().device_is_gone()) {
+            fail_call(code, "ibv_dereg_mr");
+        }
         std::ignore = mr_.release();
     }
 }
@@ -71,7 +76,8 @@ bool Region::may_show(const core::AddressRange &part, uint32_t access) const noe
 {
     return mr_ && (access_ & RDMADEV_ACCESS_MW_BIND) != 0 &&
            ((access & core::kRemoteChange) == 0 || (access_ & RDMADEV_ACCESS_LOCAL_WRITE) != 0) &&
-           range().contains(part.start, part.length) && (!exposable_ || exposable_->contains(part));
+           range().contains(part.start, part.length) &&
+           (!exposable_ || (exposable_->contains(part) && !nic().quirks().unbounded_windows));
 }
 
 void Region::release(Region *region) noexcept
@@ -91,9 +97,27 @@ Window::Window(Worker &worker, core::Pd &pd, rdmadev_mw_type type)
 
 Window::~Window()
 {
-    static_cast<Worker &>(worker()).windows().erase(index_of(key_));
-    mw_.reset();
+    give_up();
     Region::release(region_);
+}
+
+void Window::note_change(uint32_t key, Region *region, QueuePair &qp) noexcept
+{
+    key_in_effect_ = key;
+    Region::release(std::exchange(region_, region));
+    bound_.unlink();
+    if (region != nullptr && mw_->type == IBV_MW_TYPE_2) {
+        qp.bound_windows().push_back(bound_);
+    }
+}
+
+void Window::give_up() noexcept
+{
+    if (mw_) {
+        static_cast<Worker &>(worker()).windows().erase(index_of(key_));
+        bound_.unlink();
+        mw_.reset();
+    }
 }
 
 } // namespace rdmadev::verbs

@@ -7,6 +7,7 @@
 
 namespace rdmadev::verbs {
 
+class QueuePair;
 class Worker;
 
 class Domain final : public core::Pd {
@@ -51,6 +52,8 @@ public:
     static void release(Region *region) noexcept;
 
 private:
+    [[nodiscard]] Device &nic() const noexcept { return static_cast<Device &>(pd().device()); }
+
     Owned<ibv_mr> mr_;
     std::unique_ptr<const core::Exposable> exposable_;
     uint32_t access_;
@@ -71,13 +74,13 @@ public:
         return index_of(key) == index_of(key_);
     }
 
+    /// Null once it has been given up.
     [[nodiscard]] ibv_mw *get() const noexcept { return mw_.get(); }
-    /// A bind has taken effect, or with no region an invalidation. Takes over the region's claim.
-    void note_change(uint32_t key, Region *region) noexcept
-    {
-        key_in_effect_ = key;
-        Region::release(std::exchange(region_, region));
-    }
+    /// A bind through @p qp has taken effect, or with no region an invalidation. Takes over the
+    /// region's claim.
+    void note_change(uint32_t key, Region *region, QueuePair &qp) noexcept;
+    /// Destroys the provider's window, without which the QP that bound it cannot be destroyed.
+    void give_up() noexcept;
     void note_failed_bind() noexcept { mw_->rkey = key_in_effect_; }
 
 private:
@@ -85,6 +88,7 @@ private:
     uint32_t key_;
     uint32_t key_in_effect_ = key_;
     Region *region_ = nullptr;
+    soft::ListHook<Window> bound_{this};
 };
 
 } // namespace rdmadev::verbs

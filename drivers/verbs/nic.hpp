@@ -24,12 +24,16 @@ struct Quirks {
     /// A bind fails unless the ibv_mw has the window's last key, and reads its region even if the
     /// length is 0.
     bool fussy_binds = false;
+    /// A window's key reaches all of its region.
+    bool unbounded_windows = false;
     /// What was posted in SQD waits for a doorbell.
     bool resumes_at_doorbell = false;
     /// SENDs and WRITEs complete while an earlier READ is under way.
     bool overtakes_reads = false;
     /// A request must have a buffer, if only an empty one.
     bool needs_a_buffer = false;
+    /// The library takes the 145th page that the kernel maps for it for an error.
+    bool has_a_bad_page = false;
 };
 
 class Device final : public core::Device {
@@ -52,6 +56,7 @@ private:
     Port port_;
     Quirks quirks_;
     bool classic_calls_;
+    Owned<ibv_cq> over_bad_page_;
     Dispatcher dispatcher_;
 };
 

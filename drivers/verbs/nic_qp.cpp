@@ -56,7 +56,8 @@ ibv_pd *try_parent_domain(const Worker &worker, const core::Pd &pd) noexcept
 } // namespace
 
 QueuePair::QueuePair(Worker &worker, const rdmadev_qp_init_attr &attr)
-    : core::Qp(worker, attr), Timer(worker.timers()), added_flags_(attr.signal_all ? IBV_SEND_SIGNALED : 0),
+    : core::Qp(worker, attr), Timer(worker.timers()),
+      added_flags_(attr.signal_all ? IBV_SEND_SIGNALED : 0),
       invalidate_flag_(worker.nic().quirks().kernel_invalidate_flag
                            ? IBV_WC_IP_CSUM_OK | IBV_WC_WITH_INV
                            : IBV_WC_WITH_INV),
@@ -77,8 +78,7 @@ QueuePair::~QueuePair()
 {
     owner().connections().forget(*this);
     await_last_receive();
-    collect_all();
-    qp_.reset();
+    destroy_provider();
     clear();
     owner().qps().erase(num());
     if (srq() != nullptr) {
@@ -127,13 +127,25 @@ QueuePair::Created QueuePair::create()
     return {made(qp, "ibv_create_qp")};
 }
 
+void QueuePair::destroy_provider() noexcept
+{
+    if (sends_.with_provider() != 0 && !owner().windows().empty()) {
+        fail(); // So that no bind takes effect unseen.
+    }
+    collect_all();
+    while (!bound_windows_.empty()) {
+        bound_windows_.front()->give_up();
+    }
+    qp_.reset();
+}
+
 /// An earlier one is destroyed.
 void QueuePair::adopt(Created created)
 {
     owner().qps().emplace(created.qp->qp_num, this);
     if (qp_) {
         state_ = RDMADEV_QPS_ERR;
-        qp_.reset();
+        destroy_provider();
         collect_all();
         owner().qps().erase(num());
     }
@@ -142,13 +154,22 @@ void QueuePair::adopt(Created created)
     set_num(blank_.qp_num = qp_->qp_num);
 }
 
-int QueuePair::query_provider(ibv_qp_state &state) const noexcept
+int QueuePair::query_provider(ibv_qp_attr &attr) const noexcept
 {
-    ibv_qp_attr attr{};
     ibv_qp_init_attr init{};
-    const int result = ibv_query_qp(qp_.get(), &attr, IBV_QP_STATE, &init);
-    state = attr.qp_state;
-    return result;
+    return ibv_query_qp(qp_.get(), &attr, IBV_QP_STATE, &init);
+}
+
+/// Until then a NIC allows no move from SQD but that to ERR.
+void QueuePair::await_drained_sends() const
+{
+    const soft::Time end = Worker::now() + kFlushTime;
+    for (ibv_qp_attr now{}; check(query_provider(now), "ibv_query_qp"), now.sq_draining != 0;
+         std::this_thread::yield()) {
+        if (Worker::now() > end) {
+            core::fail(EBUSY, "sends that had started are still under way; wait for SQ_DRAINED");
+        }
+    }
 }
 
 int QueuePair::move_provider(ibv_qp_state state) noexcept
@@ -161,11 +182,11 @@ rdmadev_qp_state QueuePair::query_state()
 {
     // A QP changes by itself only once it is connected, and only for the worse.
     if (state_ != RDMADEV_QPS_RESET && state_ != RDMADEV_QPS_INIT && state_ != RDMADEV_QPS_ERR) {
-        ibv_qp_state state{};
-        check(query_provider(state), "ibv_query_qp");
-        if (state == IBV_QPS_ERR) {
+        ibv_qp_attr now{};
+        check(query_provider(now), "ibv_query_qp");
+        if (now.qp_state == IBV_QPS_ERR) {
             enter_error();
-        } else if (state == IBV_QPS_SQE && type() != RDMADEV_QPT_RC) {
+        } else if (now.qp_state == IBV_QPS_SQE && type() != RDMADEV_QPT_RC) {
             provider_in_sqe_ = true;
             state_ = RDMADEV_QPS_SQE;
             sends_.stop();
@@ -204,7 +225,13 @@ void QueuePair::apply(const rdmadev_qp_attr &attr, uint32_t mask)
             core::fail(EBUSY, "flushed sends have not all reached the CQ; poll it first");
         }
     }
+    if (attr.cur_state == RDMADEV_QPS_SQD) {
+        await_drained_sends();
+    }
     modify_provider(attr, mask);
+    if (attr.cur_state == RDMADEV_QPS_RTS && attr.state == RDMADEV_QPS_SQD) {
+        owes_sq_drained_ = (mask & RDMADEV_QP_NOTIFY_SQ_DRAINED) != 0 && attr.notify_sq_drained;
+    }
     state_ = attr.state;
     provider_in_reset_ = provider_in_sqe_ = false;
     may_fetch_ = attr.max_rd_atomic != 0;
@@ -346,17 +373,17 @@ void QueuePair::on_event(rdmadev_event_type type) noexcept
     if (type == RDMADEV_EVENT_QP_LAST_WQE_REACHED) {
         tell_of_last_receive();
     } else if (type != RDMADEV_EVENT_SQ_DRAINED ||
-               attr().notify_sq_drained) { // siw's mean a flush.
+               std::exchange(owes_sq_drained_, false)) { // Providers raise it unasked too.
         owner().raise({type, this});
     }
 }
 
 void QueuePair::on_failed_completion(const WorkQueue &queue) noexcept
 {
-    ibv_qp_state state = IBV_QPS_ERR;
+    ibv_qp_attr now{};
     if (queue.sends() && type() != RDMADEV_QPT_RC && state_ != RDMADEV_QPS_ERR &&
-        query_provider(state) == 0 && state != IBV_QPS_ERR) {
-        provider_in_sqe_ = state == IBV_QPS_SQE;
+        query_provider(now) == 0 && now.qp_state != IBV_QPS_ERR) {
+        provider_in_sqe_ = now.qp_state == IBV_QPS_SQE;
         state_ = RDMADEV_QPS_SQE;
         sends_.stop();
     } else {
@@ -408,8 +435,7 @@ void QueuePair::await_last_receive() noexcept
     enter_error();
     for (const soft::Time end = Worker::now() + kFlushTime;
          owes_last_receive_ && Worker::now() < end; std::this_thread::yield()) {
-        owner().nic().dispatcher().read();
-        owner().hear_events();
+        owner().catch_up();
     }
 }
 
@@ -417,6 +443,9 @@ void QueuePair::reset()
 {
     if (state_ == RDMADEV_QPS_RESET) {
         return;
+    }
+    if (state_ == RDMADEV_QPS_SQD) {
+        fail(); // It may still be draining.
     }
     await_last_receive();
     collect_all();
@@ -458,7 +487,7 @@ void QueuePair::clear() noexcept
     cancel();
     state_ = RDMADEV_QPS_RESET;
     provider_in_reset_ = true;
-    provider_in_sqe_ = owes_last_receive_ = false;
+    provider_in_sqe_ = owes_last_receive_ = owes_sq_drained_ = false;
 }
 
 } // namespace rdmadev::verbs

@@ -31,6 +31,9 @@ public:
     /// Takes it to RTS for the connection manager, which has found the route.
     void bring_up(const rdmadev_qp_attr &attr, const ibv_ah_attr &route);
 
+    /// The type 2 windows that are bound through it.
+    soft::List<Window> &bound_windows() noexcept { return bound_windows_; }
+
     // For its queues.
 
     /// The bit of a provider's completion that says that a key was invalidated.
@@ -58,17 +61,23 @@ private:
     // For a burst that does not go in one piece.
     uint32_t post_awkward(std::span<const rdmadev_send_wr> requests, uint32_t done) noexcept;
     uint32_t post_awkward(std::span<const rdmadev_recv_wr> requests) noexcept;
-    /// Stops at a request that is invalid or must go apart. The queue has room, and has not stopped.
+    /// Stops at a request that is invalid or must go apart. The queue has room, and has not
+    /// stopped.
     uint32_t post_batch(std::span<const rdmadev_send_wr> requests, bool alone) noexcept
     {
         return post_batch_(*this, requests, alone);
     }
-    static uint32_t post_lists_classically(QueuePair &qp, std::span<const rdmadev_send_wr> requests, bool alone) noexcept;
+    static uint32_t post_lists_classically(QueuePair &qp, std::span<const rdmadev_send_wr> requests,
+                                           bool alone) noexcept;
     /// For a request that cannot go in a batch.
     uint32_t post_apart(const rdmadev_send_wr &wr) noexcept;
-    /// Pushes what the provider has taken of @p requests, of which @p hidden were signalled unasked.
-    uint32_t conclude(Submitted submitted, std::span<const rdmadev_send_wr> requests, uint32_t hidden) noexcept;
-    [[gnu::cold]] uint32_t conclude_failure(Submitted submitted, std::span<const rdmadev_send_wr> requests, uint32_t hidden) noexcept;
+    /// Pushes what the provider has taken of @p requests, of which @p hidden were signalled
+    /// unasked.
+    uint32_t conclude(Submitted submitted, std::span<const rdmadev_send_wr> requests,
+                      uint32_t hidden) noexcept;
+    [[gnu::cold]] uint32_t conclude_failure(Submitted submitted,
+                                            std::span<const rdmadev_send_wr> requests,
+                                            uint32_t hidden) noexcept;
     void choose_posting() noexcept;
 
     void apply(const rdmadev_qp_attr &attr, uint32_t mask) override;
@@ -81,9 +90,11 @@ private:
 
     [[nodiscard]] Created create();
     void adopt(Created created);
+    void destroy_provider() noexcept;
     void modify_provider(const rdmadev_qp_attr &attr, uint32_t mask);
     [[nodiscard]] int move_provider(ibv_qp_state state) noexcept;
-    [[nodiscard]] int query_provider(ibv_qp_state &state) const noexcept;
+    [[nodiscard]] int query_provider(ibv_qp_attr &attr) const noexcept;
+    void await_drained_sends() const;
     void move_to_error();
     void reset();
     void await_last_receive() noexcept;
@@ -104,22 +115,23 @@ private:
     unsigned added_flags_;
     uint32_t largest_ = 0; ///< Of a message.
     uint32_t largest_inline_ = 0;
-    bool extended_ = false; ///< It has the ibv_wr_* calls.
+    bool extended_ = false;         ///< It has the ibv_wr_* calls.
     bool provider_refused_ = false; ///< During this post.
-    bool may_fetch_ = false; ///< Its max_rd_atomic is above 0.
+    bool may_fetch_ = false;        ///< Its max_rd_atomic is above 0.
     bool provider_in_reset_ = true;
     bool provider_in_sqe_ = false;
     bool owes_last_receive_ = false; ///< The event that an SRQ's QP gives in ERR.
+    bool owes_sq_drained_ = false;
     unsigned invalidate_flag_;
     uint32_t in_backlogs_ = 0;
     uint32_t unflushed_ = 0;             ///< What the provider had when the timer was started.
     const ibv_ah_attr *route_ = nullptr; ///< During bring_up().
     WorkQueue sends_;
     WorkQueue receives_;
+    soft::List<Window> bound_windows_;
     Addressee addressee_;
     Owned<ibv_pd> parent_domain_; ///< It ties the QP to the worker's thread domain.
     Owned<ibv_qp> qp_;
-    
 };
 
 } // namespace rdmadev::verbs

@@ -35,8 +35,7 @@ QueuePair *SharedQueue::find_qp(uint32_t number) const noexcept
     return found != owner().qps().end() ? found->second : nullptr;
 }
 
-bool SharedQueue::fail(Slot &slot, QueuePair *qp, rdmadev_wc_status status,
-                              rdmadev_wc &wc) noexcept
+bool SharedQueue::fail(Slot &slot, QueuePair *qp, rdmadev_wc_status status, rdmadev_wc &wc) noexcept
 {
     *--first_free_ = &slot;
     rte_mbuf *const mbuf = std::exchange(slot.mbuf, nullptr);
@@ -45,21 +44,23 @@ bool SharedQueue::fail(Slot &slot, QueuePair *qp, rdmadev_wc_status status,
         return false;
     }
     wc = qp->failure(slot.wr_id, mbuf, status, RDMADEV_WC_RECV);
-    qp->enter_error();
+    qp->fail(); // rxe leaves a UC or UD QP as it is.
     return true;
 }
 
 void SharedQueue::arm(uint32_t limit)
 {
+    owner().catch_up(); // An event that has come is for the limit before.
     ibv_srq_attr attr{.srq_limit = limit};
     check(ibv_modify_srq(get(), &attr, IBV_SRQ_LIMIT), "ibv_modify_srq");
+    limit_ = limit;
 }
 
+/// Not every provider can be asked.
 uint32_t SharedQueue::limit()
 {
-    ibv_srq_attr attr{};
-    check(ibv_query_srq(get(), &attr), "ibv_query_srq");
-    return attr.srq_limit;
+    owner().catch_up();
+    return limit_;
 }
 
 } // namespace rdmadev::verbs

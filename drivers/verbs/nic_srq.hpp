@@ -15,6 +15,7 @@ public:
     uint32_t post(std::span<const rdmadev_recv_wr> requests) noexcept override;
     void arm(uint32_t limit) override;
     [[nodiscard]] uint32_t limit() override;
+    void note_limit_reached() noexcept { limit_ = 0; }
 
     [[nodiscard]] ibv_srq *get() const noexcept { return srq_.get(); }
     /// Null if it is gone.
@@ -22,7 +23,8 @@ public:
     /// A slot is freed by putting it before this.
     [[nodiscard]] Slot **freed() const noexcept { return first_free_; }
     void set_freed(Slot **first) noexcept { first_free_ = first; }
-    /// Frees the slot of a receive that failed, or whose QP is gone. Returns whether it wrote @p wc.
+    /// Frees the slot of a receive that failed, or whose QP is gone. Returns whether it wrote @p
+    /// wc.
     bool fail(Slot &slot, QueuePair *qp, rdmadev_wc_status status, rdmadev_wc &wc) noexcept;
 
     /// The CQs in which its receives complete, and for how many QPs.
@@ -41,6 +43,7 @@ private:
     std::vector<Slot> slots_;
     std::vector<Slot *> stack_;
     Slot **first_free_ = nullptr;
+    uint32_t limit_ = 0;
     std::map<CompletionQueue *, uint32_t> cqs_;
     Addressee addressee_;
     Owned<ibv_srq> srq_;

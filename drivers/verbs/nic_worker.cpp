@@ -5,8 +5,6 @@
 #include "nic_qp.hpp"
 #include "nic_srq.hpp"
 
-
-
 namespace rdmadev::verbs {
 namespace {
 
@@ -77,10 +75,10 @@ std::unique_ptr<core::Bindable> Worker::create_window(core::Pd &pd, rdmadev_mw_t
     return std::make_unique<Window>(*this, pd, type);
 }
 
-void Worker::note_key_change(uint32_t key, Region *region) noexcept
+void Worker::note_key_change(uint32_t key, Region *region, QueuePair &qp) noexcept
 {
     if (const auto found = windows_.find(Window::index_of(key)); found != windows_.end()) {
-        found->second->note_change(key, region);
+        found->second->note_change(key, region, qp);
     } else {
         Region::release(region);
     }
@@ -134,15 +132,24 @@ uint32_t Worker::open_mail() noexcept
     return count + connections_.hear_messages();
 }
 
+void Worker::catch_up() noexcept
+{
+    nic().dispatcher().read();
+    hear_events();
+}
+
 uint32_t Worker::hear_events() noexcept
 {
     uint32_t count = 0;
     for (; const auto event = mailbox_.take_event(); ++count) {
         if (event->qp != nullptr) {
             static_cast<QueuePair *>(event->qp)->on_event(event->type);
-        } else {
-            raise(*event);
+            continue;
         }
+        if (event->type == RDMADEV_EVENT_SRQ_LIMIT_REACHED) {
+            static_cast<SharedQueue *>(event->srq)->note_limit_reached();
+        }
+        raise(*event);
     }
     return count;
 }

@@ -62,16 +62,16 @@ public:
     std::unordered_map<uint32_t, QueuePair *> &qps() noexcept { return qps_; }
     std::unordered_map<uint32_t, Window *> &windows() noexcept { return windows_; }
 
-    /// A bind has taken effect, or with no region an invalidation. Takes over the region's claim.
-    void note_key_change(uint32_t key, Region *region) noexcept;
+    /// As Window::note_change(), for a window that may be gone.
+    void note_key_change(uint32_t key, Region *region, QueuePair &qp) noexcept;
     void note_failed_bind(uint32_t key, Region *region) noexcept;
 
     /// Queues an event for the application, in place of a like one.
     void raise(const rdmadev_event &event) noexcept;
     /// Drops the events of a QP or an SRQ, wherever they are on their way.
     void forget_events(const void *object) noexcept;
-    /// Acts on the asynchronous events in its mailbox, and returns how many there were.
-    uint32_t hear_events() noexcept;
+    /// Acts on the asynchronous events that have happened so far.
+    void catch_up() noexcept;
 
     /// Has the next poll look for events.
     void look_soon() noexcept { look_interval_ = 0; }
@@ -82,6 +82,7 @@ private:
     uint32_t work() noexcept;
     uint32_t look() noexcept;
     uint32_t open_mail() noexcept;
+    uint32_t hear_events() noexcept;
     void acknowledge_notifications() const noexcept;
 
     uint64_t looked_ = 0;        ///< When it last looked for events, in cycles.

@@ -30,9 +30,11 @@ Quirks quirks_of(const ibv_device_attr &device) noexcept
             .endless_retries = rxe,
             .kernel_invalidate_flag = rxe,
             .fussy_binds = rxe,
+            .unbounded_windows = rxe,
             .resumes_at_doorbell = rxe,
             .overtakes_reads = siw,
-            .needs_a_buffer = siw};
+            .needs_a_buffer = siw,
+            .has_a_bad_page = siw};
 }
 
 /// Finds out what no attribute tells, by trying.
@@ -45,17 +47,25 @@ public:
         made(create_qp(IBV_QPT_RC, 0), "ibv_create_qp");
     }
 
-    [[nodiscard]] bool has(ibv_qp_type type, uint32_t inline_size = 0) const
+    [[nodiscard]] bool has(ibv_qp_type type) const
     {
-        return Owned<ibv_qp>{create_qp(type, inline_size)} != nullptr;
+        const Owned<ibv_qp> qp{create_qp(type, 0)};
+        if (!qp && (errno == ENOMEM || errno == EIO)) { // These say nothing of the type.
+            fail_call(errno, "ibv_create_qp");
+        }
+        return qp != nullptr;
     }
 
-    [[nodiscard]] uint32_t max_inline() const
+    [[nodiscard]] uint32_t max_inline() const noexcept
     {
+        const auto fits = [this](uint32_t size) {
+            return Owned<ibv_qp>{create_qp(IBV_QPT_RC, size)} != nullptr;
+        };
         uint32_t works = 0;
-        for (uint32_t fails = kMaxInline + 1; works + 1 < fails;) {
+        // The kernel may log each failure, so it stops as soon as one byte more fails.
+        for (uint32_t fails = kMaxInline + 1; works + 1 < fails && fits(works + 1);) {
             const uint32_t size = (works + fails) / 2;
-            (has(IBV_QPT_RC, size) ? works : fails) = size;
+            (fits(size) ? works : fails) = size;
         }
         return works;
     }
@@ -106,7 +116,11 @@ rdmadev_device_info describe(const Port &port)
     const Probe probe{port.context()};
     const ibv_device_attr &device = port.device_attr();
     const auto count = [](int limit) { return static_cast<uint32_t>(limit); };
-    const uint32_t max_sge = std::min(count(device.max_sge), kMaxBuffers);
+    // One limit stands for QPs and SRQs.
+    const auto least = [&](int of_qp, int of_srq) {
+        return count(device.max_srq > 0 ? std::min(of_qp, of_srq) : of_qp);
+    };
+    const uint32_t max_sge = std::min(least(device.max_sge, device.max_srq_sge), kMaxBuffers);
     const uint32_t max_message = port.attr().max_msg_sz;
     return {.driver = "verbs",
             .gid = port.address().gid(),
@@ -120,7 +134,7 @@ rdmadev_device_info describe(const Port &port)
             .max_keys = count(device.max_mr),
             // What the provider's CQs cannot hold waits in the driver.
             .max_cq_size = kMaxCqSize,
-            .max_wr = count(std::min(device.max_qp_wr, device.max_cqe - 1)),
+            .max_wr = least(std::min(device.max_qp_wr, device.max_cqe - 1), device.max_srq_wr),
             .max_sge = max_sge,
             .max_inline_data = probe.max_inline(),
             .max_rd_atomic =
@@ -134,7 +148,14 @@ rdmadev_device_info describe(const Port &port)
 Device::Device(Port port, bool classic_calls)
     : core::Device(describe(port)), port_(std::move(port)), quirks_(quirks_of(port_.device_attr())),
       classic_calls_(classic_calls), dispatcher_(port_)
-{}
+{
+    if (quirks_.has_a_bad_page) {
+        constexpr int kEntriesInAMebibyte = 32'768;
+        over_bad_page_ =
+            made(ibv_create_cq(port_.context(), kEntriesInAMebibyte, nullptr, nullptr, 0),
+                 "ibv_create_cq");
+    }
+}
 
 std::span<const std::string_view> Device::kept_counters() const noexcept
 {

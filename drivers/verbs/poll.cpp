@@ -101,7 +101,7 @@ private:
 template <class Reader>
 [[gnu::noinline]] void read_extras(Reader reader, rdmadev_wc &wc, unsigned flags) noexcept
 {
-    const auto &qp = static_cast<const QueuePair &>(*wc.qp);
+    auto &qp = static_cast<QueuePair &>(*wc.qp);
     if (qp.type() == RDMADEV_QPT_UD) {
         wc.flags = RDMADEV_WC_GRH;
         wc.src_qp = reader.source_qp();
@@ -115,7 +115,7 @@ template <class Reader>
     } else if ((flags & qp.invalidate_flag()) != 0) {
         wc.flags |= RDMADEV_WC_WITH_INV;
         wc.invalidated_rkey = reader.immediate();
-        qp.owner().note_key_change(wc.invalidated_rkey, nullptr);
+        qp.owner().note_key_change(wc.invalidated_rkey, nullptr, qp);
     }
 }
 
@@ -215,28 +215,28 @@ private:
         if ((id & Slot::kCargo) == 0) {
             return take_plain(slot);
         }
-        return queue.sends() ? take_run<true, true>(slot)
-                             : take_run<false, true>(slot);
+        return queue.sends() ? take_run<true, true>(slot) : take_run<false, true>(slot);
     }
 
     /// Successes of a queue's oldest requests, one after the other.
-    template <bool Sends, bool Cargo>
-    [[gnu::always_inline]] bool take_run(Slot &first) noexcept
+    template <bool Sends, bool Cargo> [[gnu::always_inline]] bool take_run(Slot &first) noexcept
     {
         WorkQueue &queue = *first.queue;
         const Stamp stamp{queue.qp()};
         std::conditional_t<Sends, soft::SpentMbufs, std::monostate> spent;
         bool more = true;
-        const auto describe = [&, slots = &first, out = out_](size_t index, Reader reader) RDMADEV_INLINE {
-            stamp.begin(out[index], slots[index]);
-            if constexpr (Sends) {
-                out[index].mbuf = queue.unload(slots[index], spent);
-                Stamp::describe_send(out[index], slots[index]);
-            } else {
-                describe_receive<Cargo>(reader, out[index], slots[index]);
-            }
-        };
-        const size_t count = reader_.visit_run(run_from(first), Cargo ? Slot::kCargo : 0, more, describe);
+        const auto describe = [&, slots = &first, out = out_](size_t index, Reader reader)
+                                  RDMADEV_INLINE {
+                                      stamp.begin(out[index], slots[index]);
+                                      if constexpr (Sends) {
+                                          out[index].mbuf = queue.unload(slots[index], spent);
+                                          Stamp::describe_send(out[index], slots[index]);
+                                      } else {
+                                          describe_receive<Cargo>(reader, out[index], slots[index]);
+                                      }
+                                  };
+        const size_t count =
+            reader_.visit_run(run_from(first), Cargo ? Slot::kCargo : 0, more, describe);
         wrote(count);
         queue.pop_to(&first + count);
         return more;

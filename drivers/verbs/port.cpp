@@ -182,8 +182,9 @@ void Port::choose(uint8_t number)
     if (usable.empty()) {
         core::fail(
             EADDRNOTAVAIL,
-            "port {} of {} has no address{}{}; add one to its interface with 'ip address add'",
-            number, name(), only_ ? " " : "", only_ ? only_->text() : "");
+            "port {} of {} has no {}address{}{}; add one to its interface with 'ip address add'",
+            number, name(), is_iwarp() ? "" : "RoCEv2 ", only_ ? " " : "",
+            only_ ? only_->text() : "");
     }
     address_ = usable.front().ip;
 }

@@ -58,27 +58,30 @@ inline uint32_t qkey_of(const rdmadev_ud_target &target, const Send &send) noexc
 
 class ClassicPoster {
 public:
-    static constexpr bool kCallsProvider = false;
-
     static void start(ibv_qp * /*qp*/) noexcept {}
     static void abort(ibv_qp * /*qp*/) noexcept {}
-    [[nodiscard, gnu::always_inline]] static Submitted submit(ibv_qp *qp, Staging &staging, size_t count) noexcept
+    [[nodiscard, gnu::always_inline]] static Submitted submit(ibv_qp *qp, Staging &staging,
+                                                              size_t count) noexcept
     {
-        return submit_list(staging.sends.data(), count, [qp](ibv_send_wr *list, ibv_send_wr **refused) {
-            return ibv_post_send(qp, list, refused);
-        });
+        return submit_list(staging.sends.data(), count,
+                           [qp](ibv_send_wr *list, ibv_send_wr **refused) {
+                               return ibv_post_send(qp, list, refused);
+                           });
     }
 
     ClassicPoster(ibv_qp * /*qp*/, Staging &staging, size_t place, const SendForm &form) noexcept
-        : first_(&staging.sends[place]), form_{static_cast<uint32_t>(form.buffers), form.opcode, form.flags, 0}
+        : first_(&staging.sends[place]),
+          form_{static_cast<uint32_t>(form.buffers), form.opcode, form.flags, 0}
     {}
 
-    [[gnu::always_inline]] void add(size_t index, const rdmadev_send_wr &wr, const Send &send) const noexcept
+    [[gnu::always_inline]] void add(size_t index, const rdmadev_send_wr &wr,
+                                    const Send &send) const noexcept
     {
         ibv_send_wr &to = first_[index];
         to.wr_id = send.id;
         to.sg_list = provider_list(send.buffers.data());
-        std::memcpy(reinterpret_cast<std::byte *>(&to) + offsetof(ibv_send_wr, num_sge), &form_, sizeof form_);
+        std::memcpy(reinterpret_cast<std::byte *>(&to) + offsetof(ibv_send_wr, num_sge), &form_,
+                    sizeof form_);
         switch (send.opcode) {
         case RDMADEV_WR_RDMA_WRITE_WITH_IMM:
             to.imm_data = htonl(wr.imm_data);
@@ -133,8 +136,6 @@ private:
 /// It writes straight into the provider's queue.
 class ExtendedPoster {
 public:
-    static constexpr bool kCallsProvider = true;
-
     static void start(ibv_qp *qp) noexcept { ibv_wr_start(extended(qp)); }
     static void abort(ibv_qp *qp) noexcept { ibv_wr_abort(extended(qp)); }
     /// It takes all or none.
@@ -144,16 +145,18 @@ public:
         return {result == 0 ? static_cast<uint32_t>(count) : 0, result};
     }
 
-    ExtendedPoster(ibv_qp *qp, Staging & /*staging*/, size_t /*place*/, const SendForm &form) noexcept
+    ExtendedPoster(ibv_qp *qp, Staging & /*staging*/, size_t /*place*/,
+                   const SendForm &form) noexcept
         : qp_(extended(qp))
     {
         qp_->wr_flags = form.flags;
     }
 
-    [[gnu::always_inline]] void add(size_t /*index*/, const rdmadev_send_wr &wr, const Send &send) const noexcept
+    [[gnu::always_inline]] void add(size_t /*index*/, const rdmadev_send_wr &wr,
+                                    const Send &send) const noexcept
     {
         qp_->wr_id = send.id;
-        
+
         begin(wr, send.opcode);
         if (core::kKeyChanges.has(send.opcode)) {
             return;

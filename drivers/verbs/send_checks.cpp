@@ -43,6 +43,9 @@ bool has_operation(rdmadev_qp_type type, rdmadev_wr_opcode opcode) noexcept
 
 bool can_bind(const core::Qp &qp, const rdmadev_bind_info &bind) noexcept
 {
+    if (window_of(bind) == nullptr) {
+        return false;
+    }
     const ibv_mw &window = *window_of(bind);
     const auto *region = static_cast<const Region *>(bind.mr);
     if (window.pd != provider_pd(qp.pd()) ||
@@ -73,8 +76,7 @@ bool can_start(const QueuePair &qp, rdmadev_wr_opcode opcode) noexcept
 {
     const std::optional<Need> need = need_of(opcode);
     return (!need || qp.worker().device().has(need->capability)) &&
-           has_operation(qp.type(), opcode) &&
-           (!core::kFetches.has(opcode) || qp.may_fetch());
+           has_operation(qp.type(), opcode) && (!core::kFetches.has(opcode) || qp.may_fetch());
 }
 
 std::optional<CheckedSend> check_send(const QueuePair &qp, const rdmadev_send_wr &wr,
@@ -112,20 +114,19 @@ std::optional<CheckedSend> check_send(const QueuePair &qp, const rdmadev_send_wr
 }
 
 void record_send(Slot &slot, const rdmadev_send_wr &wr, uint32_t length) noexcept
-    {
-        slot.wr_id = wr.wr_id;
-        slot.outcome = {core::completion_opcode(wr.opcode), length};
-        slot.mbuf = wr.mbuf;
-        if (wr.opcode == RDMADEV_WR_LOCAL_INV) {
-            slot.outcome.length = wr.invalidate_rkey;
-        } else if (wr.opcode == RDMADEV_WR_BIND_MW) {
-            slot.outcome.length = wr.bind->key;
-            slot.region = wr.bind->length != 0 ? static_cast<Region *>(wr.bind->mr) : nullptr;
-            if (slot.region != nullptr) {
-                slot.region->claim();
-            }
+{
+    slot.wr_id = wr.wr_id;
+    slot.outcome = {core::completion_opcode(wr.opcode), length};
+    slot.mbuf = wr.mbuf;
+    if (wr.opcode == RDMADEV_WR_LOCAL_INV) {
+        slot.outcome.length = wr.invalidate_rkey;
+    } else if (wr.opcode == RDMADEV_WR_BIND_MW) {
+        slot.outcome.length = wr.bind->key;
+        slot.region = wr.bind->length != 0 ? static_cast<Region *>(wr.bind->mr) : nullptr;
+        if (slot.region != nullptr) {
+            slot.region->claim();
         }
     }
-
+}
 
 } // namespace rdmadev::verbs

@@ -5,6 +5,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <span>
@@ -44,12 +45,16 @@ struct Staging {
 };
 
 /// Gives the same bytes as a list that any provider takes, using up room from @p spare, where
-/// @p buffers may lie. To some NICs a length of 0 means 2 GiB, so empty buffers are left out.
+/// @p buffers may lie. To some NICs a length of 0 means 2 GiB, so empty buffers are left out, and
+/// since lengths are added up in 32 bits, so is what no message can reach.
 inline std::span<const rdmadev_sge> without_empty(std::span<const rdmadev_sge> buffers,
                                                   rdmadev_sge *&spare, bool needs_one) noexcept
 {
     const rdmadev_sge *const first = spare;
-    for (const rdmadev_sge &buffer : buffers) {
+    uint32_t reachable = 1U << 31U;
+    for (rdmadev_sge buffer : buffers) {
+        buffer.length = std::min(buffer.length, reachable);
+        reachable -= buffer.length;
         if (buffer.length != 0) {
             *spare++ = buffer;
         }
@@ -75,7 +80,8 @@ template <class Request, class Post>
     Request *refused = nullptr;
     const int result = post(first, &refused);
     last.next = &last + 1;
-    return {result != 0 && refused != nullptr ? static_cast<uint32_t>(refused - first) : static_cast<uint32_t>(count),
+    return {result != 0 && refused != nullptr ? static_cast<uint32_t>(refused - first)
+                                              : static_cast<uint32_t>(count),
             result};
 }
 

@@ -63,7 +63,8 @@ void WorkQueue::pop(uint32_t count) noexcept
 void WorkQueue::change_key(Slot &slot) const noexcept
 {
     qp_.owner().note_key_change(std::exchange(slot.outcome.length, 0),
-                                slot.outcome.opcode == RDMADEV_WC_BIND_MW ? slot.region : nullptr);
+                                slot.outcome.opcode == RDMADEV_WC_BIND_MW ? slot.region : nullptr,
+                                qp_);
     slot.mbuf = nullptr;
 }
 
@@ -108,9 +109,9 @@ void WorkQueue::fail(uint32_t offset, rdmadev_wc_status status) noexcept
         // What it skips has succeeded unsignalled, unless that is a request that never does.
         const bool signals_reads = qp_.owner().nic().quirks().overtakes_reads;
         uint32_t succeeded = 0;
-        while (sends() && succeeded < offset &&
-               (!signals_reads ||
-                after(tail_, succeeded)->outcome.opcode != RDMADEV_WC_RDMA_READ)) {
+        while (
+            sends() && succeeded < offset &&
+            (!signals_reads || after(tail_, succeeded)->outcome.opcode != RDMADEV_WC_RDMA_READ)) {
             ++succeeded;
         }
         succeed(succeeded);

@@ -16,13 +16,14 @@ namespace {
 constexpr size_t kIpv4At = RDMADEV_GRH_SIZE - sizeof(rte_ipv4_hdr);
 
 /// NICs leave the first 20 bytes undefined for IPv4, and the last 20 of an IPv6 header can be
-/// anything, so it takes the version, the protocol and the checksum to tell the two apart.
+/// anything, so it takes the version, the protocol and the checksum to tell the two apart. What
+/// Soft-RoCE loops back has no checksum, and no IPv6 version before it.
 bool holds_ipv4(std::span<const std::byte, RDMADEV_GRH_SIZE> grh)
 {
     rte_ipv4_hdr ip{};
     std::memcpy(&ip, &grh[kIpv4At], sizeof ip);
     return ip.version_ihl == RTE_IPV4_VHL_DEF && ip.next_proto_id == IPPROTO_UDP &&
-           rte_raw_cksum(&ip, sizeof ip) == 0xffff;
+           (grh[0] >> 4U != std::byte{6} || rte_raw_cksum(&ip, sizeof ip) == 0xffff);
 }
 
 } // namespace

@@ -27,8 +27,8 @@ std::unique_ptr<Device> open_device(std::string_view spec)
 
 const Device &device_of(const Device &device) noexcept
 {
-    return device;
-} // NOLINT(*-const-ref-from-parameter)
+    return device; // NOLINT(*-const-ref-from-parameter)
+}
 
 const Device &device_of(const Worker &worker) noexcept
 {

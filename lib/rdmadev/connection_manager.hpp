@@ -10,6 +10,10 @@ namespace rdmadev::core {
 
 using PrivateData = std::span<const uint8_t>;
 
+/// librdmacm lets a server give only the application's reason to reject, or this one. So one that
+/// has another gives this, with the real one as the first byte of its private data.
+inline constexpr uint16_t kReasonInPrivateData = 35;
+
 /// An rdmadev_cm_param that has been checked, with its defaults filled in.
 struct CmParam {
     PrivateData private_data;

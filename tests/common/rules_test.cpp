@@ -68,7 +68,7 @@ TEST(Rule4, EachFailureHasItsOwnSentenceOnWhatToCheck)
             sentences.insert(advice);
         }
     }
-    EXPECT_EQ(sentences.size(), 12);
+    EXPECT_EQ(sentences.size(), 16);
 }
 
 /// A driver's QP whose moves and queries fail when told to.

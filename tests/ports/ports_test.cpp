@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // What only ports with a kernel behind them can show. It runs in a network namespace of its own.
 
-#include "interop/command.hpp"
 #include "support/counters.hpp"
 #include "support/host.hpp"
 #include "support/pattern.hpp"
 #include "support/pools.hpp"
+#include "vm/command.hpp"
 
 #include <gtest/gtest.h>
 #include <poll.h>

@@ -138,8 +138,6 @@ TEST_P(Failure, AFailedQueryIsReportedAndChangesNothing)
     rdmadev_srq_attr srq_attr{};
     nic.inject({"ibv_modify_srq"});
     EXPECT_TRUE(refused(rdmadev_srq_arm(srq, 9), EIO));
-    nic.inject({"ibv_query_srq"});
-    EXPECT_TRUE(refused(rdmadev_srq_query(srq, &srq_attr), EIO));
     check(rdmadev_srq_query(srq, &srq_attr));
     EXPECT_EQ(srq_attr.limit, 5U);
 }

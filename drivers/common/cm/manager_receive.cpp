@@ -270,7 +270,10 @@ bool Manager::on_reject(Connection &connection, const Message &message)
 bool Manager::try_again(Connection &connection, const Message &refusal)
 {
     Exchange &exchange = *connection.exchange;
-    const auto reason = refusal.get<Reason>(reject::kReason);
+    auto reason = refusal.get<Reason>(reject::kReason);
+    if (reason == Reason{core::kReasonInPrivateData}) {
+        reason = Reason{refusal.private_data().front()};
+    }
     const uint32_t mtu = mtu_code(exchange.wanted.path_mtu);
     // A peer ends the stale connection as it refuses, which may take it a moment.
     const bool later =

@@ -335,15 +335,6 @@ int ibv_modify_srq(ibv_srq *srq, ibv_srq_attr *attr, int mask)
     });
 }
 
-int ibv_query_srq(ibv_srq *handle, ibv_srq_attr *attr)
-{
-    return attempt("ibv_query_srq", [&] {
-        const auto &srq = *static_cast<Srq *>(handle);
-        *attr = {srq.receives.depth, srq.receives.max_sge, srq.limit};
-        return 0;
-    });
-}
-
 int ibv_destroy_srq(ibv_srq *srq)
 {
     return destroy(*static_cast<Srq *>(srq));

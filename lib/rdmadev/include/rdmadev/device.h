@@ -49,7 +49,7 @@ RDMADEV_API const char *rdmadev_capability_name(enum rdmadev_capability capabili
 struct rdmadev_device_info {
     const char *driver;
     struct rdmadev_gid gid;
-    uint8_t mac[6];
+    uint8_t mac[6];        /**< All zeros if it has no ethdev port. */
     int port_id;           /**< The ethdev port, or -1. */
     bool service_engine;   /**< Its engines run on service cores. */
     uint32_t capabilities; /**< RDMADEV_CAP_* */

@@ -188,7 +188,8 @@ RDMADEV_ENUM(rdmadev_qp_attr_mask) {
  * SQ_PSN, CUR_STATE and NOTIFY_SQ_DRAINED.
  *
  * @retval -EINVAL Anything else. The message names the move or the attribute.
- * @retval -EBUSY  SQE to RTS, while flushed sends still wait for room in the CQ.
+ * @retval -EBUSY  SQE to RTS, while flushed sends still wait for room in the CQ. On a NIC, also
+ *                 SQD to RTS or SQD, if sends that had started are still under way after 100 ms.
  */
 RDMADEV_API int rdmadev_qp_modify(struct rdmadev_qp *qp, const struct rdmadev_qp_attr *attr,
                                   uint32_t mask);
