@@ -52,7 +52,9 @@ TEST_P(Arguments, NullIsRefusedByDeviceAndWorkerCalls)
     EXPECT_TRUE(einval(rdmadev_worker_create(near.device, nullptr, &worker)));
     EXPECT_TRUE(einval(rdmadev_worker_create(near.device, &attr, nullptr)));
     EXPECT_TRUE(einval(rdmadev_worker_service_id(nullptr, &id)));
-
+    EXPECT_TRUE(einval(rdmadev_worker_fd(nullptr)));
+    EXPECT_TRUE(einval(rdmadev_worker_arm(nullptr)));
+    EXPECT_TRUE(einval(rdmadev_worker_wait(nullptr, 0)));
     EXPECT_TRUE(einval(rdmadev_worker_inject_loss(nullptr, &loss)));
     EXPECT_TRUE(einval(rdmadev_worker_inject_loss(near.worker, nullptr)));
 }
@@ -70,6 +72,8 @@ TEST_P(Arguments, NullIsRefusedByMemoryCalls)
     EXPECT_TRUE(einval(rdmadev_mr_register(nullptr, bytes, 8, 0, &mr)));
     EXPECT_TRUE(einval(rdmadev_mr_register(near.pd, nullptr, 8, 0, &mr)));
     EXPECT_TRUE(einval(rdmadev_mr_register(near.pd, bytes, 8, 0, nullptr)));
+    EXPECT_TRUE(einval(rdmadev_mr_register_dmabuf(nullptr, 0, 0, 8, 0, 0, &mr)));
+    EXPECT_TRUE(einval(rdmadev_mr_register_dmabuf(near.pd, 0, 0, 8, 0, 0, nullptr)));
     EXPECT_TRUE(einval(rdmadev_pool_register(nullptr, pool, 0)));
     EXPECT_TRUE(einval(rdmadev_pool_register(near.pd, nullptr, 0)));
     EXPECT_TRUE(einval(rdmadev_pool_unregister(nullptr, pool)));
@@ -77,7 +81,8 @@ TEST_P(Arguments, NullIsRefusedByMemoryCalls)
     EXPECT_TRUE(einval(rdmadev_pool_create(nullptr, 7, 0, 0, 512, SOCKET_ID_ANY, &created)));
     EXPECT_TRUE(einval(rdmadev_pool_create("unborn", 7, 0, 0, 512, SOCKET_ID_ANY, nullptr)));
     EXPECT_TRUE(einval(rdmadev_mw_create(nullptr, near.pd, RDMADEV_MW_TYPE_1, &mw)));
-    EXPECT_TRUE(einval(rdmadev_mw_create(near.worker, nullptr, RDMADEV_MW_TYPE_1, &mw)));
+    EXPECT_TRUE(!has(RDMADEV_CAP_MW_TYPE_1) ||
+                einval(rdmadev_mw_create(near.worker, nullptr, RDMADEV_MW_TYPE_1, &mw)));
     EXPECT_TRUE(einval(rdmadev_mw_create(near.worker, near.pd, RDMADEV_MW_TYPE_1, nullptr)));
     EXPECT_TRUE(einval(rdmadev_fastreg_create(nullptr, near.pd, 1, &region)));
     EXPECT_TRUE(einval(rdmadev_fastreg_create(near.worker, nullptr, 1, &region)));
@@ -113,12 +118,11 @@ TEST_P(Arguments, NullIsRefusedByQueueCalls)
     EXPECT_TRUE(einval(rdmadev_qp_drain(nullptr)));
 }
 
-TEST_P(Arguments, NullIsRefusedBySrqDatagramAndWaitingCalls)
+TEST_P(Arguments, NullIsRefusedBySrqCalls)
 {
+    need(RDMADEV_CAP_SRQ);
     rdmadev_srq *created = nullptr;
-    rdmadev_ah *ah = nullptr;
     rdmadev_srq_attr attr{};
-    rdmadev_path path{.gid = far.gid()};
     const rdmadev_srq_init_attr init{near.pd};
     const rdmadev_srq_init_attr no_pd{};
     const Srq srq(near.worker, init);
@@ -130,6 +134,15 @@ TEST_P(Arguments, NullIsRefusedBySrqDatagramAndWaitingCalls)
         [&] { return rdmadev_srq_arm(nullptr, 1); },
         [&] { return rdmadev_srq_query(nullptr, &attr); },
         [&] { return rdmadev_srq_query(srq, nullptr); },
+    }));
+}
+
+TEST_P(Arguments, NullIsRefusedByDatagramCalls)
+{
+    need(RDMADEV_CAP_UD);
+    rdmadev_ah *ah = nullptr;
+    rdmadev_path path{.gid = far.gid()};
+    EXPECT_TRUE(each_invalid({
         [&] { return rdmadev_qp_enable(nullptr, 1); },
         [&] { return rdmadev_ah_create(nullptr, near.pd, &path, &ah); },
         [&] { return rdmadev_ah_create(near.worker, nullptr, &path, &ah); },
@@ -137,9 +150,6 @@ TEST_P(Arguments, NullIsRefusedBySrqDatagramAndWaitingCalls)
         [&] { return rdmadev_ah_create(near.worker, near.pd, &path, nullptr); },
         [&] { return rdmadev_path_from_grh(nullptr, &path); },
         [&] { return rdmadev_path_from_grh(a.memory.bytes().data(), nullptr); },
-        [&] { return rdmadev_worker_fd(nullptr); },
-        [&] { return rdmadev_worker_arm(nullptr); },
-        [&] { return rdmadev_worker_wait(nullptr, 0); },
     }));
 }
 
@@ -270,7 +280,7 @@ TEST_P(Arguments, AQpIsOfAKnownTypeAndRcByDefault)
 {
     auto attr = qp_attr();
     EXPECT_EQ(rdmadev_qp_get_type(Qp(near.worker, attr)), RDMADEV_QPT_RC);
-    for (const auto type : kQpTypes) {
+    for (const auto type : offered(kQpTypes)) {
         attr.type = type;
         EXPECT_EQ(rdmadev_qp_get_type(Qp(near.worker, attr)), type);
     }
@@ -327,6 +337,7 @@ TEST_P(Arguments, PoolCreationSaysWhyItFails)
 
 TEST_P(Arguments, LossIsAFractionFromZeroToOne)
 {
+    need(RDMADEV_CAP_LOSS_INJECTION);
     for (const double bad : {-0.01, 1.01, std::numeric_limits<double>::quiet_NaN()}) {
         for (const rdmadev_loss loss :
              {rdmadev_loss{.tx = bad}, rdmadev_loss{.tx = 1, .rx = bad}}) {
@@ -352,33 +363,48 @@ TEST_P(Arguments, AMalformedSendIsRefusedAtPost)
     EXPECT_TRUE(invalid(try_post({.num_sge = 1}), "sg_list"));
     EXPECT_TRUE(invalid(try_post({.num_sge = 1, .sg_list = &sge, .mbuf = mbuf.get()}), "mbuf"));
     EXPECT_TRUE(invalid(a.try_post(wr::send(std::vector(5, sge))), "sge"));
-    EXPECT_TRUE(invalid(a.try_post(wr::fetch_add({sge, sge}, b.memory.remote(), 1)), "atomic"));
-    EXPECT_TRUE(invalid(try_post({.opcode = RDMADEV_WR_LOCAL_INV, .mbuf = mbuf.get()}), "mbuf"));
     EXPECT_TRUE(invalid(a.try_post(wr::read(sge, b.memory.remote()).inlined()), "inline"));
+}
+
+TEST_P(Arguments, AMalformedAtomicIsRefusedAtPost)
+{
+    need(RDMADEV_CAP_ATOMIC);
+    const auto sge = a.memory.sge(0, 8);
+    EXPECT_TRUE(invalid(a.try_post(wr::fetch_add({sge, sge}, b.memory.remote(), 1)), "atomic"));
     EXPECT_TRUE(invalid(a.try_post(wr::fetch_add(sge, b.memory.remote(), 1).inlined()), "inline"));
 }
 
-TEST_P(Arguments, AMalformedRegistrationOrBindIsRefusedAtPost)
+TEST_P(Arguments, AMalformedRegistrationIsRefusedAtPost)
 {
+    need(RDMADEV_CAP_FASTREG | RDMADEV_CAP_MW_TYPE_1);
     const auto sge = a.memory.sge(0, 8);
     FastReg region(near.worker, near.pd, 2);
     Window window(near.worker, near.pd, RDMADEV_MW_TYPE_1);
     const uint32_t reg_key = region.next_key();
     const uint32_t bind_key = window.next_key();
-    const auto bind = [&](rdmadev_mw *mw, uint32_t key, uint32_t access, rdmadev_mr *mr) {
-        return a.try_post(wr::bind({mw, key, access, mr, sge.addr, 8}));
-    };
     EXPECT_TRUE(invalid(try_post({.opcode = RDMADEV_WR_REG_MR})));
     EXPECT_TRUE(invalid(a.try_post(wr::reg({nullptr, reg_key}, sge))));
     EXPECT_TRUE(invalid(a.try_post(wr::reg({region, bind_key}, sge)), "key"));
     EXPECT_TRUE(invalid(a.try_post(wr::reg({region, reg_key, 1U << 20U}, sge)), "access"));
     EXPECT_TRUE(invalid(a.try_post(wr::reg({region, reg_key, RDMADEV_ACCESS_REMOTE_WRITE}, sge))));
     EXPECT_TRUE(invalid(a.try_post(wr::reg({region, reg_key}, std::vector(5, sge))), "sge"));
+}
 
+TEST_P(Arguments, AMalformedBindOrInvalidateIsRefusedAtPost)
+{
+    need(RDMADEV_CAP_MW_TYPE_2);
+    Window window(near.worker, near.pd, RDMADEV_MW_TYPE_2);
+    Window other(near.worker, near.pd, RDMADEV_MW_TYPE_2);
+    const uint32_t bind_key = window.next_key();
+    const auto mbuf = make_chain(pool, {8});
+    const auto bind = [&](rdmadev_mw *mw, uint32_t key, uint32_t access, rdmadev_mr *mr) {
+        return a.try_post(wr::bind({mw, key, access, mr, a.memory.addr(), 8}));
+    };
+    EXPECT_TRUE(invalid(try_post({.opcode = RDMADEV_WR_LOCAL_INV, .mbuf = mbuf.get()}), "mbuf"));
     EXPECT_TRUE(invalid(try_post({.opcode = RDMADEV_WR_BIND_MW})));
     EXPECT_TRUE(invalid(bind(nullptr, bind_key, 0, a.memory.mr)));
     EXPECT_TRUE(invalid(bind(window, bind_key, 0, nullptr)));
-    EXPECT_TRUE(invalid(bind(window, reg_key, 0, a.memory.mr), "key"));
+    EXPECT_TRUE(invalid(bind(window, other.next_key(), 0, a.memory.mr), "key"));
     EXPECT_TRUE(invalid(bind(window, bind_key, 1U << 20U, a.memory.mr), "access"));
 }
 
@@ -396,56 +422,86 @@ TEST_P(Arguments, AMalformedReceiveEndsItsBatch)
     }
 }
 
-TEST_P(Arguments, AnObjectInUseCannotBeDestroyed)
+TEST_P(Arguments, AnObjectInUseCannotBeDestroyedAndSaysWhatUsesIt)
 {
-    EXPECT_TRUE(refused(rdmadev_close(near.device), EBUSY));
-    EXPECT_TRUE(refused(rdmadev_worker_destroy(near.worker), EBUSY));
-    EXPECT_TRUE(refused(rdmadev_pd_destroy(near.pd), EBUSY));
-    EXPECT_TRUE(refused(rdmadev_cq_destroy(a.send_cq), EBUSY));
-    EXPECT_TRUE(refused(rdmadev_cq_destroy(a.recv_cq), EBUSY));
+    EXPECT_TRUE(refused(rdmadev_close(near.device), EBUSY, "device still has workers and domains"));
+    EXPECT_TRUE(refused(rdmadev_worker_destroy(near.worker), EBUSY, "has QPs and CQs;"));
+    EXPECT_TRUE(refused(rdmadev_pd_destroy(near.pd), EBUSY, "has QPs and regions or pools;"));
+    EXPECT_TRUE(refused(rdmadev_cq_destroy(a.send_cq), EBUSY, "CQ still has QPs;"));
+    EXPECT_TRUE(refused(rdmadev_cq_destroy(a.recv_cq), EBUSY, "CQ still has QPs;"));
 }
 
-TEST_P(Arguments, EachKindOfObjectAloneKeepsItsDomain)
+TEST_P(Arguments, EachKindOfObjectAloneKeepsItsDomainOrWorkerAndIsNamed)
 {
-    Pd pd(near.device);
-    const auto busy_while = [&](const auto & /*user*/) {
-        return refused(rdmadev_pd_destroy(pd), EBUSY);
+    Host &host = testbed.add_host(near);
+    const auto keeps_domain = [&](const auto & /*user*/, const std::string &kind) {
+        ASSERT_TRUE(refused(rdmadev_pd_destroy(host.pd), EBUSY, "domain still has " + kind + ';'));
     };
-    ASSERT_TRUE(busy_while(Mr(pd, a.memory.bytes(), 0)));
-    ASSERT_TRUE(busy_while(PoolRegistration(pd, pool, 0)));
-    ASSERT_TRUE(busy_while(Window(near.worker, pd, RDMADEV_MW_TYPE_1)));
-    ASSERT_TRUE(busy_while(FastReg(near.worker, pd, 1)));
-    ASSERT_TRUE(busy_while(Qp(near.worker, {pd, a.send_cq, a.recv_cq})));
-    ASSERT_TRUE(busy_while(Srq(near.worker, {pd})));
-    ASSERT_TRUE(busy_while(Ah(near.worker, pd, {far.gid()})));
-    EXPECT_NO_THROW(pd.reset());
+    const auto keeps_worker = [&](const auto & /*user*/, const std::string &kind) {
+        ASSERT_TRUE(
+            refused(rdmadev_worker_destroy(host.worker), EBUSY, "worker still has " + kind + ';'));
+    };
+    const auto keeps_both = [&](const auto &user, const std::string &kind) {
+        keeps_domain(user, kind);
+        keeps_worker(user, kind);
+    };
+    keeps_domain(Mr(host.pd, a.memory.bytes(), 0), "regions or pools");
+    keeps_domain(PoolRegistration(host.pd, pool, 0), "regions or pools");
+    keeps_domain(Qp(near.worker, {host.pd, a.send_cq, a.recv_cq}), "QPs");
+    keeps_worker(Cq(host.worker, 1), "CQs");
+    keeps_worker(Listener(host.worker, {}), "listeners");
+    if (has(RDMADEV_CAP_MW_TYPE_2)) {
+        keeps_both(Window(host.worker, host.pd, RDMADEV_MW_TYPE_2),
+                   "windows or fast registrations");
+    }
+    if (has(RDMADEV_CAP_FASTREG)) {
+        keeps_both(FastReg(host.worker, host.pd, 1), "windows or fast registrations");
+    }
+    if (has(RDMADEV_CAP_SRQ)) {
+        keeps_both(Srq(host.worker, {host.pd}), "SRQs");
+    }
+    if (has(RDMADEV_CAP_UD)) {
+        keeps_both(Ah(host.worker, host.pd, {far.gid()}), "address handles");
+    }
+    EXPECT_NO_THROW(host.pd.reset());
+    EXPECT_NO_THROW(host.worker.reset());
 }
 
 using TwoDevices = Arguments;
 RUN_ON(TwoDevices, set_ups_with_two_devices());
 
-TEST_P(TwoDevices, ObjectsOfOneAreRefusedByTheOther)
+TEST_P(TwoDevices, QueuesOfOneAreRefusedByTheOther)
 {
-    rdmadev_mw *mw = nullptr;
-    rdmadev_fastreg *created = nullptr;
     EXPECT_TRUE(einval(try_create({far.pd, a.send_cq, a.recv_cq})));
     EXPECT_TRUE(einval(try_create({near.pd, b.send_cq, a.recv_cq}), "worker"));
     EXPECT_TRUE(einval(try_create({near.pd, a.send_cq, b.recv_cq}), "worker"));
-    EXPECT_TRUE(einval(rdmadev_mw_create(near.worker, far.pd, RDMADEV_MW_TYPE_1, &mw)));
-    EXPECT_TRUE(einval(rdmadev_fastreg_create(near.worker, far.pd, 1, &created)));
 
     rdmadev_srq *srq = nullptr;
     rdmadev_ah *ah = nullptr;
     const rdmadev_srq_init_attr in_far_domain{far.pd};
     const rdmadev_path path{far.gid()};
-    EXPECT_TRUE(einval(rdmadev_srq_create(near.worker, &in_far_domain, &srq)));
-    EXPECT_TRUE(einval(rdmadev_ah_create(near.worker, far.pd, &path, &ah)));
+    EXPECT_TRUE(!has(RDMADEV_CAP_SRQ) ||
+                einval(rdmadev_srq_create(near.worker, &in_far_domain, &srq)));
+    EXPECT_TRUE(!has(RDMADEV_CAP_UD) || einval(rdmadev_ah_create(near.worker, far.pd, &path, &ah)));
+}
 
-    FastReg region(far.worker, far.pd, 1);
-    Window window(far.worker, far.pd, RDMADEV_MW_TYPE_1);
-    EXPECT_TRUE(invalid(a.try_post(wr::reg({region, region.next_key()}, a.memory.sge()))));
+TEST_P(TwoDevices, WindowsOfOneAreRefusedByTheOther)
+{
+    need(RDMADEV_CAP_MW_TYPE_2);
+    rdmadev_mw *mw = nullptr;
+    EXPECT_TRUE(einval(rdmadev_mw_create(near.worker, far.pd, RDMADEV_MW_TYPE_2, &mw)));
+    Window window(far.worker, far.pd, RDMADEV_MW_TYPE_2);
     EXPECT_TRUE(invalid(
         a.try_post(wr::bind({window, window.next_key(), 0, a.memory.mr, a.memory.addr(), 8}))));
+}
+
+TEST_P(TwoDevices, FastRegistrationsOfOneAreRefusedByTheOther)
+{
+    need(RDMADEV_CAP_FASTREG);
+    rdmadev_fastreg *created = nullptr;
+    EXPECT_TRUE(einval(rdmadev_fastreg_create(near.worker, far.pd, 1, &created)));
+    FastReg region(far.worker, far.pd, 1);
+    EXPECT_TRUE(invalid(a.try_post(wr::reg({region, region.next_key()}, a.memory.sge()))));
 }
 
 } // namespace

@@ -23,20 +23,22 @@ TEST_P(BugKind, PadIsNotDelivered)
 
 TEST_P(BugKind, PsnWrap)
 {
-    const Buffer here(near.pd, kMiB + 1);
-    const Buffer there(far.pd, kMiB + 1);
+    need(RDMADEV_CAP_CONNECT_BY_HAND);
+    const Buffer here(near.pd, 300 * kMtu + 1);
+    const Buffer there(far.pd, 300 * kMtu + 1);
     for (const uint32_t psn : {0xffffffU, 0xfffffeU, 0xffff00U, 0x7fffffU}) {
         for (const auto opcode : kTransfers) {
             a.move_to(RDMADEV_QPS_RESET);
             settle(); // No packet of the last round may meet the same PSNs again.
             reconnect({.psn = psn});
-            expect_transfer(opcode, here, there, kMiB);
+            expect_transfer(opcode, here, there, 300 * kMtu);
         }
     }
 }
 
 TEST_P(BugKind, SpuriousTimeout)
 {
+    need_counter("retransmitted_packets");
     reconnect({.timeout = 22});
     for (unsigned round = 0; round < 20; ++round) {
         for (unsigned i = 0; i < 100; ++i) {
@@ -50,16 +52,17 @@ TEST_P(BugKind, SpuriousTimeout)
 
 TEST_P(BugKind, RnrCount)
 {
+    need(RDMADEV_CAP_RNR_RETRY);
     reconnect({.rnr_retry = 7, .min_rnr_timer = 1});
     a.post(wr::send({}));
-    near.await([&] { return counter(a.qp, "rnr_nak_retry_err") > 300; });
+    await_counted(a.qp, "rnr_nak_retry_err", 300);
     b.post_recv({});
     EXPECT_TRUE(completed(a.next_send(), 0));
 }
 
 TEST_P(BugKind, MissingNak)
 {
-    for (const auto opcode : kOneSided) {
+    for (const auto opcode : offered(kOneSided)) {
         reconnect({.timeout = 0}); // With no timer, only a NAK can end the request.
         expect_no_access({}, opcode);
     }
@@ -130,8 +133,8 @@ TEST_P(BugKind, StaleSlot)
     for (int round = 0; round < 40; ++round) {
         // A request that sets all that it can, then two that set nothing.
         pair.b.post_recv(make_chain(pool, {0, 0, 0}).release(), UINT64_MAX);
-        pair.a.complete(
-            wr::send(make_chain(pool, {9, 9, 9, 9}).release()).imm(UINT32_MAX).fenced().id(7));
+        auto full = wr::send(make_chain(pool, {9, 9, 9, 9}).release()).fenced().id(7);
+        pair.a.complete(has(RDMADEV_CAP_IMMEDIATE) ? full.imm(UINT32_MAX) : full);
         const Mbuf received{pair.b.next_recv().mbuf};
         for (int i = 0; i < 2; ++i) {
             pair.b.post_recv({});
@@ -148,7 +151,7 @@ TEST_P(BugKind, StaleSlot)
 TEST_P(BugKind, PublishOrder)
 {
     // Each request is posted just as the engine finishes the last, and so while it is looking.
-    for (uint64_t i = 1; i <= 2000; ++i) {
+    for (uint64_t i = 1; i <= scaled(2000); ++i) {
         a.memory.word(i % 64 * 8) = i;
         b.post_recv(b.memory.sge(i % 32 * 8, 8), i);
         a.post(wr::send({a.memory.sge(i % 64 * 8, 3), a.memory.sge(i % 64 * 8 + 3, 5)}).id(i));
@@ -161,27 +164,28 @@ TEST_P(BugKind, PublishOrder)
 TEST_P(BugKind, RingOneShort)
 {
     const uint32_t most = limits().max_sge;
-    const std::vector widest(most, a.memory.sge(0, 1));
+    const auto widest = wr::send(std::vector(most, a.memory.sge(0, 1)));
     for (const uint32_t depth : {1, 2, 3, 15, 16, 17, 256}) {
         SCOPED_TRACE(depth);
         const SideOptions options{
             .cap = {.max_send_wr = depth, .max_recv_wr = depth, .max_send_sge = most},
             .cq_size = depth};
         Pair pair(near, far, options, options);
-        pair.a.move_to(RDMADEV_QPS_SQD);
+        std::vector batch(depth, widest.wr());
         for (uint32_t i = 0; i < depth; ++i) {
-            pair.a.post(wr::send(widest).id(i));
+            batch[i].wr_id = i;
             pair.b.post_recv(b.memory.sge(), i);
         }
-        pair.a.move_to(RDMADEV_QPS_RTS);
+        ASSERT_EQ(post_together(pair.a, batch), depth);
         EXPECT_TRUE(in_order(near.take(pair.a.send_cq, depth), depth));
-        EXPECT_EQ(counter(pair.a.qp, "cq_full_waits"), 0U);
+        expect_count(pair.a.qp, "cq_full_waits", 0);
         EXPECT_TRUE(in_order(far.take(pair.b.recv_cq, depth), depth));
     }
 }
 
 TEST_P(BugKind, SqAccounting)
 {
+    need(RDMADEV_CAP_FASTREG);
     Pair pair(near, far, {.cap = {.max_send_wr = 4}});
     FastReg region(near.worker, near.pd, 1);
     const auto post_unsignalled = [&](Request request) {
@@ -205,6 +209,7 @@ TEST_P(BugKind, SqAccounting)
 
 TEST_P(BugKind, FlushCount)
 {
+    need(RDMADEV_CAP_RNR_RETRY);
     a.post(wr::write({}, {}).id(99).unsignaled());
     a.complete(wr::write({}, {}));
     for (unsigned i = 0; i < 5; ++i) {
@@ -214,28 +219,30 @@ TEST_P(BugKind, FlushCount)
     settle();
     a.move_to(RDMADEV_QPS_ERR);
     settle();
-    EXPECT_TRUE(in_order(poll_all(a.send_cq), 6, 0, RDMADEV_WC_WR_FLUSH_ERR));
+    EXPECT_TRUE(in_order(due(a.send_cq, 6), 6, 0, RDMADEV_WC_WR_FLUSH_ERR));
 }
 
 TEST_P(BugKind, PostDuringError)
 {
-    constexpr size_t kCount = 2000;
+    const size_t count = scaled(2000);
     std::vector<rdmadev_wc> wc;
     size_t posted = 0;
     near.await([&] {
         const Remote target = posted == 50 ? Remote{} : b.memory.remote();
-        if (posted < kCount && a.try_post(wr::write(a.memory.sge(0, 8), target).id(posted)) == 0) {
+        if (posted < count && a.try_post(wr::read(a.memory.sge(0, 8), target).id(posted)) == 0) {
             ++posted;
         }
         std::ranges::copy(poll_all(a.send_cq), std::back_inserter(wc));
-        return wc.size() >= kCount;
+        return wc.size() >= count;
     });
-    EXPECT_TRUE(completed(wc.at(50), 50, RDMADEV_WC_REM_ACCESS_ERR));
-    EXPECT_TRUE(fail_once(wc, RDMADEV_WC_REM_ACCESS_ERR));
+    const auto cause = failing(RDMADEV_WR_RDMA_READ, RDMADEV_WC_REM_ACCESS_ERR, kAccessEvent);
+    EXPECT_TRUE(completed(wc.at(50), 50, cause));
+    EXPECT_TRUE(fail_once(wc, cause));
 }
 
 TEST_P(BugKind, StatusLost)
 {
+    need(RDMADEV_CAP_MW_TYPE_2 | RDMADEV_CAP_ATOMIC | RDMADEV_CAP_CONNECT_BY_HAND);
     Window window(near.worker, near.pd, RDMADEV_MW_TYPE_2);
     expect_failure(wr::bind({window, window.next_key(), 0, a.memory.mr, 0, 8}),
                    RDMADEV_WC_MW_BIND_ERR);

@@ -12,10 +12,18 @@ using testing::AssertionFailure;
 using testing::AssertionResult;
 using testing::AssertionSuccess;
 
-AssertionResult completed(const rdmadev_wc &wc, uint64_t wr_id, rdmadev_wc_status status)
+void skip(const std::string &reason)
 {
-    if (wc.wr_id != wr_id || wc.status != status) {
-        return AssertionFailure() << "wanted " << wr_id << ": " << status << ", got " << wc;
+    [&] { GTEST_SKIP() << reason; }();
+    // GoogleTest takes this one as reported already.
+    throw testing::AssertionException({testing::TestPartResult::kSkip, __FILE__, __LINE__, ""});
+}
+
+AssertionResult completed(const rdmadev_wc &wc, uint64_t wr_id, const Statuses &status)
+{
+    if (wc.wr_id != wr_id || !status.allow(wc.status)) {
+        return AssertionFailure() << "wanted " << wr_id << ": "
+                                  << testing::PrintToString(status.any_of) << ", got " << wc;
     }
     return AssertionSuccess();
 }
@@ -34,7 +42,7 @@ AssertionResult in_order(std::span<const rdmadev_wc> wc, size_t count, uint64_t 
     return AssertionSuccess();
 }
 
-AssertionResult fail_once(std::span<const rdmadev_wc> wc, rdmadev_wc_status cause)
+AssertionResult fail_once(std::span<const rdmadev_wc> wc, const Statuses &cause)
 {
     size_t good = 0;
     while (good < wc.size() && completed(wc[good], good)) {

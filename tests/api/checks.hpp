@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "deviations.hpp"
 #include "support/printers.hpp"
 
 #include <gtest/gtest.h>
@@ -9,12 +10,16 @@
 #include <functional>
 #include <initializer_list>
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace rdmadev::test {
 
+/// Ends the test as skipped, from any depth, a fixture's constructor included.
+[[noreturn]] void skip(const std::string &reason);
+
 testing::AssertionResult completed(const rdmadev_wc &wc, uint64_t wr_id,
-                                   rdmadev_wc_status status = RDMADEV_WC_SUCCESS);
+                                   const Statuses &status = RDMADEV_WC_SUCCESS);
 
 /// There are exactly @p count, with this status, and their ids count up from @p first_id.
 testing::AssertionResult in_order(std::span<const rdmadev_wc> wc, size_t count,
@@ -22,7 +27,7 @@ testing::AssertionResult in_order(std::span<const rdmadev_wc> wc, size_t count,
                                   rdmadev_wc_status status = RDMADEV_WC_SUCCESS);
 
 /// Their ids count up from 0: any number succeed, one fails with @p cause, the rest are flushed.
-testing::AssertionResult fail_once(std::span<const rdmadev_wc> wc, rdmadev_wc_status cause);
+testing::AssertionResult fail_once(std::span<const rdmadev_wc> wc, const Statuses &cause);
 
 /// An event of the connection manager has this type, QP and cause.
 testing::AssertionResult is_event(const rdmadev_cm_event &event, rdmadev_cm_event_type type,

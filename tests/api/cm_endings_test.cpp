@@ -28,6 +28,7 @@ protected:
     {
         rdmadev_request *asked = request().request;
         if (stage >= Stage::kAccepted) {
+            hold_client(stage == Stage::kAccepted);
             server.qp.accept(std::exchange(asked, nullptr));
         }
         if (stage >= Stage::kClientEstablished) {
@@ -38,6 +39,14 @@ protected:
         }
         settle();
         return asked;
+    }
+
+    /// Keeps the client from going on to ESTABLISHED unasked, or lets it.
+    void hold_client(bool held)
+    {
+        if (deviates(Deviation::connects_while_polled)) {
+            testbed.set_running(near, !held);
+        }
     }
 
     /// The side's attempt fails, or succeeds and is then disconnected, by its peer's doing.
@@ -64,6 +73,7 @@ protected:
         } else {
             quitter.move_to(RDMADEV_QPS_RESET);
         }
+        hold_client(false);
         if (&quitter == &client) {
             expect_left_alone(server, stage >= Stage::kBothEstablished);
             EXPECT_EQ(server.state(), RDMADEV_QPS_ERR);
@@ -113,6 +123,7 @@ TEST_P(Endings, BothEndsAtOnceGetOneEventEach)
 
 TEST_P(Endings, AQpThatWasConnectedByHandIsNotTheManagers)
 {
+    need(RDMADEV_CAP_CONNECT_BY_HAND);
     EXPECT_TRUE(refused(rdmadev_disconnect(client.qp), ENOTCONN));
     EXPECT_TRUE(refused(rdmadev_disconnect(a.qp), ENOTCONN));
     EXPECT_EQ(a.state(), RDMADEV_QPS_RTS);
@@ -137,6 +148,7 @@ TEST_P(Endings, AClientThatGivesUpHearsFailedAndSoDoesAServerThatAcceptsTooLate)
         SCOPED_TRACE(static_cast<int>(stage));
         rdmadev_request *unanswered = advance_to(stage);
         client.qp.disconnect();
+        hold_client(false);
         EXPECT_TRUE(hears(client, kFailed, kLocal));
         if (unanswered != nullptr) {
             settle();
@@ -161,17 +173,31 @@ TEST_P(Endings, AnAttemptWhoseQpWasDrainedFailsAtBothEnds)
 
 TEST_P(Endings, AServerGivesUpOnAClientThatNeverPollsItsEvents)
 {
-    server.qp.accept(request().request, kImpatient);
+    rdmadev_request *asked = request().request;
+    hold_client(true);
+    server.qp.accept(asked, kImpatient);
     post_receives(server, 2);
-    EXPECT_TRUE(hears(server, kFailed, RDMADEV_CM_CAUSE_TIMED_OUT));
+    const auto event = serving.next_cm_event();
+    if (deviates(Deviation::accepts_unconfirmed)) {
+        EXPECT_TRUE(is_event(event, kEstablished, server.qp));
+        return;
+    }
+    EXPECT_TRUE(is_event(event, kFailed, server.qp, RDMADEV_CM_CAUSE_TIMED_OUT));
+    EXPECT_TRUE(event.is_server);
     EXPECT_TRUE(in_order(serving.take(server.recv_cq, 2), 2, 0, kFlushed));
+    hold_client(false);
     expect_left_alone(client, false);
 }
 
 TEST_P(Endings, AQpThatFailsByItselfDoesNotDisconnect)
 {
     establish();
-    client.run(wr::send(rdmadev_sge{client.memory.addr(), 8, wrong(client.memory.mr.lkey())}));
+    client.run(wr::send(rdmadev_sge{client.memory.addr(), 8, unknown(client.memory.mr.lkey())}));
+    if (deviates(Deviation::fault_ends_connection)) {
+        EXPECT_TRUE(hears(server, kDisconnected, kPeer));
+        EXPECT_EQ(near.next_cm_event().type, kDisconnected);
+        return;
+    }
     EXPECT_TRUE(quiet());
     EXPECT_EQ(server.state(), RDMADEV_QPS_RTS);
     client.qp.disconnect();
@@ -181,6 +207,7 @@ TEST_P(Endings, AQpThatFailsByItselfDoesNotDisconnect)
 
 TEST_P(Endings, EveryConnectionIsMadeAndEndedOnceUnderLoss)
 {
+    need(RDMADEV_CAP_LOSS_INJECTION);
     settle();
     near.worker.inject_loss({.tx = 0.2, .seed = 1});
     serving.worker.inject_loss({.tx = 0.2, .seed = 2});
@@ -200,6 +227,8 @@ TEST_P(Endings, EveryConnectionIsMadeAndEndedOnceUnderLoss)
 /// The far host is killed: it says nothing more, and may start again with the same address.
 class Vanishing : public testing::TestWithParam<SetUpInfo> {
 protected:
+    Vanishing() { need(near.info(), RDMADEV_CAP_LOSS_INJECTION); }
+
     static constexpr uint16_t kPort = 7471;
     static constexpr rdmadev_conn_param kBrief{kRemoteAccess, 10, 2, 7, 6};
 
@@ -341,15 +370,13 @@ size_t heap_in_use()
     return bytes;
 }
 
-/// 10,000 QPs on each of two workers.
+/// 10,000 QPs on each of two workers, or 100 on a named device.
 class LargeCrowd : public Managed {
 protected:
-    static constexpr size_t kQps = 10'000;
-
     LargeCrowd()
     {
-        clients.reserve(kQps);
-        servers.reserve(kQps);
+        clients.reserve(crowd);
+        servers.reserve(crowd);
     }
 
     static Qp &add(std::vector<Qp> &qps, const Side &like)
@@ -374,15 +401,15 @@ protected:
                     }
                 }
             }
-            return heard >= 2 * kQps;
+            return heard >= 2 * crowd;
         });
-        EXPECT_EQ(servers.size(), kQps);
+        EXPECT_EQ(servers.size(), crowd);
         EXPECT_TRUE(quiet());
     }
 
     void connect_through_the_manager()
     {
-        while (clients.size() < kQps) {
+        while (clients.size() < crowd) {
             add(clients, client).connect(address, {.timeout_ms = 30'000});
         }
         await_each(kEstablished);
@@ -390,7 +417,7 @@ protected:
 
     void connect_by_hand()
     {
-        while (clients.size() < kQps) {
+        while (clients.size() < crowd) {
             const auto here = add(clients, client).endpoint();
             const auto there = add(servers, server).endpoint();
             clients.back().connect(here, there);
@@ -398,17 +425,22 @@ protected:
         }
     }
 
-    /// Has every client add 1 to a word of the server's.
+    /// Has every client add 1 to a word of the server's, or else read it.
     void expect_each_works()
     {
-        const auto request = wr::fetch_add(client.memory.sge(0, 8), server.memory.remote(), 1);
-        for (size_t i = 0; i < kQps; ++i) {
+        const bool adds = has(RDMADEV_CAP_ATOMIC);
+        const auto request =
+            one_sided(adds ? RDMADEV_WR_ATOMIC_FETCH_AND_ADD : RDMADEV_WR_RDMA_READ,
+                      client.memory.sge(0, 8), server.memory.remote());
+        for (size_t i = 0; i < crowd; ++i) {
             ASSERT_EQ(clients[i].post(std::array{request.wr()}), 1U);
             if (i % 100 == 99) {
-                near.take(client.send_cq, 100);
+                for (const auto &wc : near.take(client.send_cq, 100)) {
+                    ASSERT_TRUE(completed(wc, 0));
+                }
             }
         }
-        EXPECT_EQ(server.memory.word(), kQps);
+        EXPECT_EQ(server.memory.word(), adds ? crowd : 0);
     }
 
     void expect_small(const std::function<void()> &connect_all)
@@ -419,15 +451,16 @@ protected:
         const size_t before = heap_in_use();
         connect_all();
         expect_each_works();
-        const size_t each = (heap_in_use() - before) / (2 * kQps);
+        const size_t each = (heap_in_use() - before) / (2 * crowd);
         std::cout << "an idle QP costs " << each << " bytes\n";
         EXPECT_LE(each, 4 * kKiB);
     }
 
+    size_t crowd = scaled(scaled(10'000));
     std::vector<Qp> clients;
     std::vector<Qp> servers;
 };
-RUN_ON(LargeCrowd, one_set_up_of_each_driver());
+RUN_ON(LargeCrowd, one_set_up());
 
 TEST_P(LargeCrowd, ConnectsAllAtOnceWorksAndDisconnectsAllAtOnce)
 {
@@ -439,12 +472,15 @@ TEST_P(LargeCrowd, ConnectsAllAtOnceWorksAndDisconnectsAllAtOnce)
     await_each(kDisconnected);
 }
 
-TEST_P(LargeCrowd, AnIdleQpConnectedByTheManagerCostsAtMostFourKibibytes)
+using LargeRoceCrowd = LargeCrowd;
+RUN_ON(LargeRoceCrowd, roce_set_up());
+
+TEST_P(LargeRoceCrowd, AnIdleQpConnectedByTheManagerCostsAtMostFourKibibytes)
 {
     expect_small([&] { connect_through_the_manager(); });
 }
 
-TEST_P(LargeCrowd, AnIdleQpConnectedByHandCostsAtMostFourKibibytes)
+TEST_P(LargeRoceCrowd, AnIdleQpConnectedByHandCostsAtMostFourKibibytes)
 {
     expect_small([&] { connect_by_hand(); });
 }

@@ -42,7 +42,8 @@ void expect_peer(const rdmadev_cm_event &event, const Side &peer)
 {
     EXPECT_EQ(text_of(event.peer.gid), text_of(peer.host.gid()));
     EXPECT_NE(event.peer.port, 0);
-    EXPECT_EQ(event.qp_num, peer.qp.num());
+    EXPECT_EQ(event.qp_num,
+              deviates(peer.host.info(), Deviation::no_transport_attributes) ? 0 : peer.qp.num());
     EXPECT_EQ(event.qp_type, rdmadev_qp_get_type(peer.qp));
 }
 
@@ -60,7 +61,7 @@ RUN_ON(Cm, set_ups_and_ipv6());
 
 TEST_P(Cm, ConnectsRcAndUcAndTellsEachEndOfTheOther)
 {
-    for (const auto type : {RDMADEV_QPT_RC, RDMADEV_QPT_UC}) {
+    for (const auto type : offered(std::array{RDMADEV_QPT_RC, RDMADEV_QPT_UC})) {
         SCOPED_TRACE(type);
         Side caller(near, {.type = type});
         Side called(serving, {.type = type});
@@ -73,6 +74,7 @@ TEST_P(Cm, ConnectsRcAndUcAndTellsEachEndOfTheOther)
         const auto asked = serving.next_cm_event();
         ASSERT_TRUE(is_event(asked, RDMADEV_CM_REQUEST));
         EXPECT_EQ(asked.context, &address);
+        EXPECT_TRUE(asked.is_server);
         expect_peer(asked, caller);
         ASSERT_EQ(rdmadev_accept(asked.request, called.qp, nullptr), 0);
         EXPECT_EQ(called.state(), RDMADEV_QPS_RTS);
@@ -82,6 +84,7 @@ TEST_P(Cm, ConnectsRcAndUcAndTellsEachEndOfTheOther)
             const auto event = side->host.next_cm_event();
             EXPECT_TRUE(is_event(event, RDMADEV_CM_ESTABLISHED, side->qp));
             EXPECT_EQ(event.context, side);
+            EXPECT_EQ(event.is_server, side == &called);
             EXPECT_EQ(event.peer.port, side == &caller ? 7471 : asked.peer.port);
             EXPECT_EQ(side->state(), RDMADEV_QPS_RTS);
             expect_peer(event, *other);
@@ -96,10 +99,13 @@ TEST_P(Cm, ByDefaultEachEndMayDoEverythingAtTheDevicesMtu)
 {
     establish();
     for (const auto &[side, other] : {std::pair{&client, &server}, {&server, &client}}) {
-        for (const auto opcode : kOneSided) {
+        for (const auto opcode : offered(kOneSided)) {
             side->complete(one_sided(opcode, side->memory.sge(0, 8), other->memory.remote(8)));
         }
-        const auto attr = side->qp.query();
+        auto attr = side->qp.query();
+        if (side == &server && deviates(Deviation::kernel_path)) {
+            attr.timeout = std::min<uint8_t>(attr.timeout, 14);
+        }
         EXPECT_EQ(
             (std::array<uint32_t, 6>{attr.path_mtu, attr.max_rd_atomic, attr.max_dest_rd_atomic,
                                      attr.timeout, attr.retry_cnt, attr.rnr_retry}),
@@ -118,6 +124,7 @@ TEST_P(Cm, PrivateDataArrivesUpToEachLimitAndIsPaddedWithZeros)
         check(rdmadev_reject(asked.request, serving.worker, words().data(), refused_with));
         EXPECT_TRUE(says(near.next_cm_event(), refused_with, RDMADEV_MAX_REJECT_DATA));
 
+        allow_another_attempt();
         server.qp.accept(request().request, saying(accepted_with));
         EXPECT_TRUE(says(near.next_cm_event(), accepted_with, RDMADEV_MAX_ACCEPT_DATA));
         EXPECT_TRUE(hears(server, RDMADEV_CM_ESTABLISHED));
@@ -132,6 +139,13 @@ TEST_P(Cm, AFailureSaysWhyAndTheQpTriesAgainWithItsReceives)
         EXPECT_TRUE(is_event(event, RDMADEV_CM_FAILED, client.qp, cause));
         EXPECT_EQ(event.reject_reason, reason);
         EXPECT_EQ(event.context, &client);
+        EXPECT_FALSE(event.is_server);
+        if (cause >= RDMADEV_CM_CAUSE_REJECTED && deviates(Deviation::one_attempt_per_qp)) {
+            EXPECT_TRUE(completed(client.next_recv(), 0, RDMADEV_WC_WR_FLUSH_ERR));
+            allow_another_attempt();
+            client.qp.modify({.state = RDMADEV_QPS_INIT}, RDMADEV_QP_STATE | RDMADEV_QP_ACCESS);
+            client.post_recv(client.memory.sge());
+        }
         EXPECT_EQ(client.state(), RDMADEV_QPS_INIT);
         return event;
     };
@@ -140,8 +154,10 @@ TEST_P(Cm, AFailureSaysWhyAndTheQpTriesAgainWithItsReceives)
     EXPECT_EQ(text_of(expect_failure(RDMADEV_CM_CAUSE_NO_NEIGHBOUR, 0).peer.gid),
               text_of(testbed.absent_host()));
 
-    const Listener for_uc(serving.worker, {.port = 1, .type = RDMADEV_QPT_UC});
-    client.qp.connect({serving.gid(), 1});
+    const Listener for_uc = has(RDMADEV_CAP_UC)
+                                ? Listener(serving.worker, {.port = 7471, .type = RDMADEV_QPT_UC})
+                                : Listener();
+    client.qp.connect({serving.gid(), 7471});
     expect_failure(RDMADEV_CM_CAUSE_NO_LISTENER, 8);
 
     reject(request().request);
@@ -159,18 +175,29 @@ TEST_P(Cm, AFailureSaysWhyAndTheQpTriesAgainWithItsReceives)
 TEST_P(Cm, AWorkerConnectsToItself)
 {
     Side caller(serving);
-    test::establish(listener, caller, server);
+    const auto both_hear = [&](rdmadev_cm_event_type type, rdmadev_cm_cause at_caller,
+                               rdmadev_cm_cause at_server) {
+        std::array events{serving.next_cm_event(), serving.next_cm_event()};
+        std::ranges::sort(events, {}, &rdmadev_cm_event::is_server);
+        EXPECT_TRUE(is_event(events[0], type, caller.qp, at_caller));
+        EXPECT_TRUE(is_event(events[1], type, server.qp, at_server));
+    };
+    caller.qp.connect(address);
+    server.qp.accept(serving.next_cm_event().request);
+    both_hear(RDMADEV_CM_ESTABLISHED, RDMADEV_CM_CAUSE_NONE, RDMADEV_CM_CAUSE_NONE);
     server.post_recv(server.memory.sge());
     expect_send(caller, server);
     caller.qp.disconnect();
-    EXPECT_TRUE(hears(server, RDMADEV_CM_DISCONNECTED, RDMADEV_CM_CAUSE_PEER));
-    EXPECT_TRUE(hears(caller, RDMADEV_CM_DISCONNECTED, RDMADEV_CM_CAUSE_LOCAL));
+    both_hear(RDMADEV_CM_DISCONNECTED, RDMADEV_CM_CAUSE_LOCAL, RDMADEV_CM_CAUSE_PEER);
 }
 
 /// A UD QP behind a port.
 class Lookup : public Managed {
 protected:
-    Lookup() { service.qp.enable(0x1234); }
+    Lookup() : Managed(RDMADEV_CAP_UD)
+    {
+        service.qp.enable(deviates(Deviation::fixed_lookup_qkey) ? RDMADEV_DEFAULT_QKEY : 0x1234);
+    }
 
     rdmadev_cm_event ask(const rdmadev_cm_param &param = {})
     {
@@ -190,7 +217,7 @@ TEST_P(Lookup, GivesAllThatADatagramNeeds)
     question.context = &where;
     const auto asked = ask(question);
     ASSERT_TRUE(is_event(asked, RDMADEV_CM_REQUEST));
-    EXPECT_TRUE(asked.qp_type == RDMADEV_QPT_UD && asked.context == &service);
+    EXPECT_TRUE(asked.qp_type == RDMADEV_QPT_UD && asked.context == &service && asked.is_server);
     EXPECT_EQ(text_of(asked.peer.gid), text_of(near.gid()));
     EXPECT_TRUE(says(asked, RDMADEV_MAX_LOOKUP_DATA, RDMADEV_MAX_LOOKUP_DATA));
     service.qp.accept(asked.request, saying(RDMADEV_MAX_LOOKUP_ANSWER_DATA));
@@ -257,6 +284,11 @@ TEST_P(Lookup, RefusesBadArgumentsAndKeepsItsRequest)
                                   long_answer.private_data_len);
         },
     }));
+    if (deviates(Deviation::fixed_lookup_qkey)) {
+        Side other(serving, {.type = RDMADEV_QPT_UD});
+        other.qp.enable(0x1234);
+        EXPECT_TRUE(refused(rdmadev_accept(asked, other.qp, nullptr), ENOTSUP, "Q_Key"));
+    }
     service.qp.accept(asked);
     EXPECT_TRUE(is_event(near.next_cm_event(), RDMADEV_CM_RESOLVED));
 }
@@ -272,15 +304,18 @@ TEST_P(CmParams, TheEndsAgreeOnTheSmallerReadDepthAndTheClientsMtu)
         uint32_t agreed;
         uint32_t mtu;
     };
+    const uint32_t most = limits().max_rd_atomic;
     for (const Case &each : {Case{4, 0, 4, 256}, Case{0, 1, 1, 512}, Case{64, 0, 32, 1024},
-                             Case{255, 200, 128, 2048}}) {
+                             Case{most, most - 1, std::min(most - 1, 128U), 2048}}) {
         establish({.max_rd_atomic = each.of_client, .mtu = each.mtu},
                   {.max_rd_atomic = each.of_server});
         for (const Side *side : {&client, &server}) {
             const auto attr = side->qp.query();
-            EXPECT_EQ(attr.max_rd_atomic, each.agreed);
             EXPECT_GE(attr.max_dest_rd_atomic, each.agreed);
-            EXPECT_EQ(attr.path_mtu, each.mtu);
+            if (!deviates(Deviation::no_transport_attributes)) {
+                EXPECT_EQ(attr.max_rd_atomic, each.agreed);
+                EXPECT_EQ(attr.path_mtu, each.mtu);
+            }
         }
         for (unsigned i = 0; i < 100; ++i) {
             client.post(wr::read(client.memory.sge(0, 600), server.memory.remote()).id(i));
@@ -292,6 +327,7 @@ TEST_P(CmParams, TheEndsAgreeOnTheSmallerReadDepthAndTheClientsMtu)
 
 TEST_P(CmParams, EachEndsAreForItsOwnQpAndAServerFollowsItsClient)
 {
+    skip_if(Deviation::no_transport_attributes);
     using Fields = std::array<uint32_t, 7>;
     const auto of = [](const Side &side) {
         const auto attr = side.qp.query();
@@ -308,7 +344,8 @@ TEST_P(CmParams, EachEndsAreForItsOwnQpAndAServerFollowsItsClient)
 
     reset_both();
     establish(of_client);
-    EXPECT_EQ(of(server), (Fields{kRemoteAccess, 17, 7, 7, 6, 0x68, 3}));
+    EXPECT_EQ(of(server), (Fields{kRemoteAccess, 17, 7, 7, 6, 0x68,
+                                  deviates(Deviation::kernel_path) ? 0U : 3U}));
 }
 
 TEST_P(CmParams, BadOnesAreRefusedByNameAndChangeNothing)
@@ -354,7 +391,8 @@ TEST_P(CmParams, AQpOfTheWrongTypeOrStateOrAnAddressOutOfReachIsRefused)
         return rdmadev_connect(side.qp, &peer, nullptr);
     };
     const auto outside = testbed.unreachable_host();
-    EXPECT_TRUE(refused(connect(Side(near, {.type = RDMADEV_QPT_UD}), address), EINVAL, "UD"));
+    EXPECT_TRUE(!has(RDMADEV_CAP_UD) ||
+                refused(connect(Side(near, {.type = RDMADEV_QPT_UD}), address), EINVAL, "UD"));
     EXPECT_TRUE(refused(connect(a, address), EINVAL, "RTS"));
     EXPECT_TRUE(refused(connect(client, {outside, 1}), ENETUNREACH, text_of(outside)));
     EXPECT_TRUE(refused(connect(client, {{}, 1}), EINVAL));
@@ -364,7 +402,8 @@ TEST_P(CmParams, AQpOfTheWrongTypeOrStateOrAnAddressOutOfReachIsRefused)
     rdmadev_request *asked = request().request;
     const auto accept = [&](const Side &side) { return rdmadev_accept(asked, side.qp, nullptr); };
     EXPECT_TRUE(refused(connect(client, address), EALREADY));
-    EXPECT_TRUE(refused(accept(Side(serving, {.type = RDMADEV_QPT_UC})), EINVAL, "UC"));
+    EXPECT_TRUE(!has(RDMADEV_CAP_UC) ||
+                refused(accept(Side(serving, {.type = RDMADEV_QPT_UC})), EINVAL, "UC"));
     EXPECT_TRUE(refused(accept(b), EINVAL, "RTS"));
     if (GetParam().two_devices) {
         EXPECT_TRUE(refused(accept(Side(near)), EINVAL, "device"));
@@ -380,7 +419,16 @@ TEST_P(CmParams, AQpOfTheWrongTypeOrStateOrAnAddressOutOfReachIsRefused)
     expect_send(client, server);
 }
 
-using Listeners = Managed;
+class Listeners : public Managed {
+protected:
+    /// On a NIC a client takes several steps before its request leaves.
+    void let_requests_arrive()
+    {
+        for (int i = 0; i < 10; ++i) {
+            settle();
+        }
+    }
+};
 RUN_ON(Listeners, set_ups());
 
 TEST_P(Listeners, APortHasOneForEachTypeOnTheWholeDevice)
@@ -392,12 +440,14 @@ TEST_P(Listeners, APortHasOneForEachTypeOnTheWholeDevice)
         EXPECT_TRUE(refused(rdmadev_listen(host->worker, &same, &second), EADDRINUSE,
                             std::to_string(address.port)));
     }
-    const Listener for_uc(beside.worker, {.port = address.port, .type = RDMADEV_QPT_UC});
-    const Listener for_ud(beside.worker, {.port = address.port, .type = RDMADEV_QPT_UD});
-
     std::deque<Listener> chosen;
+    for (const auto type : offered(kQpTypes)) {
+        if (type != same.type) {
+            chosen.emplace_back(beside.worker, rdmadev_listen_attr{address.port, type});
+        }
+    }
     std::set<uint16_t> ports{0, address.port};
-    while (chosen.size() < 500) {
+    while (chosen.size() < scaled(scaled(500))) {
         ASSERT_TRUE(
             ports.insert(chosen.emplace_back(beside.worker, rdmadev_listen_attr{}).port()).second);
     }
@@ -416,9 +466,11 @@ TEST_P(Listeners, DestroyingOneRefusesOnlyTheRequestsThatWereNotPolled)
     polled.qp.connect(address);
     rdmadev_request *kept = serving.next_cm_event().request;
     unpolled.qp.connect(address);
-    settle();
+    let_requests_arrive();
     listener.reset();
-    EXPECT_TRUE(hears(unpolled, RDMADEV_CM_FAILED, RDMADEV_CM_CAUSE_NO_LISTENER));
+    EXPECT_TRUE(hears(unpolled, RDMADEV_CM_FAILED,
+                      deviates(Deviation::rejects_unheard) ? RDMADEV_CM_CAUSE_REJECTED
+                                                           : RDMADEV_CM_CAUSE_NO_LISTENER));
     EXPECT_TRUE(quiet());
 
     Side late(serving);
@@ -436,18 +488,19 @@ TEST_P(Listeners, ClientsBeyondTheBacklogTryAgainAndEachIsHeardOnce)
     for (size_t i = 0; i < kClients; ++i) {
         sides.emplace_back(near).qp.connect({serving.gid(), listener.port()});
     }
-    await_count(serving, serving.device, "cm_rx_dropped", kClients - 2);
+    await_counted(serving.device, "cm_rx_dropped", kClients - 2);
+    let_requests_arrive();
     std::array<rdmadev_cm_event, kClients> room{};
     const auto first = serving.worker.poll_cm(room);
     std::vector asked(first.begin(), first.end());
-    EXPECT_EQ(asked.size(), 2U);
+    EXPECT_EQ(asked.size(), deviates(Deviation::no_backlog) ? kClients : 2);
 
     while (asked.size() < kClients) {
         asked.push_back(serving.next_cm_event());
     }
-    std::set<uint32_t> heard;
+    std::set<uint16_t> heard;
     for (const auto &event : asked) {
-        heard.insert(event.qp_num);
+        heard.insert(event.peer.port);
         sides.emplace_back(serving).qp.accept(event.request);
         EXPECT_EQ(near.next_cm_event().type, RDMADEV_CM_ESTABLISHED);
         EXPECT_TRUE(hears(sides.back(), RDMADEV_CM_ESTABLISHED));
@@ -479,6 +532,7 @@ TEST_P(CmThreads, ARequestIsAnsweredThroughAnotherWorkerOnAnotherThread)
     rdmadev_request *asked = request().request;
     elsewhere([&] { return rdmadev_reject(asked, beside.worker, nullptr, 0); });
     EXPECT_TRUE(hears(client, RDMADEV_CM_FAILED, RDMADEV_CM_CAUSE_REJECTED));
+    allow_another_attempt();
 
     asked = request().request;
     elsewhere([&] { return rdmadev_accept(asked, called.qp, nullptr); });

@@ -2,10 +2,12 @@
 #include "conformance.hpp"
 
 #include <fmt/core.h>
+#include <rte_errno.h>
 #include <rte_lcore.h>
 #include <sched.h>
 
 #include <algorithm>
+#include <bit>
 
 namespace rdmadev::test {
 namespace {
@@ -21,7 +23,99 @@ std::vector<PoolRegistration> register_on_both(rte_mempool *pool, Host &near, Ho
     return registrations;
 }
 
+Testbed &able(Testbed &testbed, uint32_t capabilities)
+{
+    need(testbed.near().info(), capabilities);
+    return testbed;
+}
+
+rdmadev_cm_event await_cm_event(Host &host, rdmadev_cm_event_type type)
+{
+    for (;;) {
+        const auto event = host.next_cm_event();
+        if (event.type == type) {
+            return event;
+        }
+        if (event.type != RDMADEV_CM_DISCONNECTED) {
+            throw std::runtime_error("while connecting: " + testing::PrintToString(event));
+        }
+    }
+}
+
+void link_through_manager(Side &a, Side &b, const rdmadev_cm_param &param)
+{
+    const Listener listener(b.host.worker, {.type = rdmadev_qp_get_type(b.qp)});
+    a.qp.connect({b.host.gid(), listener.port()}, param);
+    b.qp.accept(await_cm_event(b.host, RDMADEV_CM_REQUEST).request, param);
+    await_cm_event(a.host, RDMADEV_CM_ESTABLISHED);
+    await_cm_event(b.host, RDMADEV_CM_ESTABLISHED);
+}
+
 } // namespace
+
+uint32_t capability_for(rdmadev_wr_opcode opcode)
+{
+    switch (opcode) {
+    case RDMADEV_WR_ATOMIC_FETCH_AND_ADD:
+    case RDMADEV_WR_ATOMIC_CMP_AND_SWP:
+        return RDMADEV_CAP_ATOMIC;
+    case RDMADEV_WR_SEND_WITH_IMM:
+    case RDMADEV_WR_RDMA_WRITE_WITH_IMM:
+        return RDMADEV_CAP_IMMEDIATE;
+    case RDMADEV_WR_SEND_WITH_INV:
+        return RDMADEV_CAP_SEND_WITH_INV;
+    case RDMADEV_WR_LOCAL_INV:
+        return RDMADEV_CAP_MW_TYPE_2;
+    default:
+        return 0;
+    }
+}
+
+uint32_t capability_for(rdmadev_qp_type type)
+{
+    if (type == RDMADEV_QPT_RC) {
+        return 0;
+    }
+    return type == RDMADEV_QPT_UC ? RDMADEV_CAP_UC : RDMADEV_CAP_UD;
+}
+
+uint32_t capability_for(rdmadev_mw_type type)
+{
+    return type == RDMADEV_MW_TYPE_1 ? RDMADEV_CAP_MW_TYPE_1 : RDMADEV_CAP_MW_TYPE_2;
+}
+
+uint32_t capability_for(const Request &request)
+{
+    return capability_for(request.wr().opcode);
+}
+
+std::string capability_names(uint32_t capabilities)
+{
+    std::string names;
+    for (uint32_t bit = 1; bit != 0; bit <<= 1U) {
+        if ((capabilities & bit) != 0) {
+            const char *name = rdmadev_capability_name(rdmadev_capability{bit});
+            names += fmt::format("{}{}", names.empty() ? "" : " ", name != nullptr ? name : "?");
+        }
+    }
+    return names;
+}
+
+void need(const rdmadev_device_info &device, uint32_t capabilities)
+{
+    if (const uint32_t missing = capabilities & ~device.capabilities; missing != 0) {
+        // Naming only one keeps the reasons few.
+        skip("the device lacks " + capability_names(1U << std::countr_zero(missing)));
+    }
+}
+
+const char *need_named_device()
+{
+    if (named_device() == nullptr) {
+        skip("RDMADEV_TEST_DEVICE names no NIC");
+    }
+    return named_device();
+}
 
 uint32_t right_for(rdmadev_wr_opcode opcode)
 {
@@ -56,17 +150,25 @@ void link(Side &a, Side &b, const Link &options)
         b.qp.enable();
         return;
     }
-    connect(a, b,
-            {.param = {.access = options.access,
-                       .timeout = options.timeout,
-                       .retry_cnt = options.retry_cnt,
-                       .rnr_retry = options.rnr_retry,
-                       .min_rnr_timer = options.min_rnr_timer},
-             .adjust = [&](rdmadev_endpoint &end) {
-                 end.mtu = options.mtu;
-                 end.psn = options.psn.value_or(end.psn);
-                 end.max_rd_atomic = options.max_rd_atomic.value_or(end.max_rd_atomic);
-             }});
+    const rdmadev_conn_param param{.access = options.access,
+                                   .timeout = options.timeout,
+                                   .retry_cnt = options.retry_cnt,
+                                   .rnr_retry = options.rnr_retry,
+                                   .min_rnr_timer = options.min_rnr_timer};
+    const uint32_t mtu = std::min(options.mtu, a.host.info().mtu);
+    if (!a.host.has(RDMADEV_CAP_CONNECT_BY_HAND)) {
+        link_through_manager(a, b,
+                             {.timeout_ms = 30'000,
+                              .conn = &param,
+                              .max_rd_atomic = options.max_rd_atomic.value_or(0),
+                              .mtu = mtu});
+        return;
+    }
+    connect(a, b, {.param = param, .adjust = [&](rdmadev_endpoint &end) {
+                       end.mtu = mtu;
+                       end.psn = options.psn.value_or(end.psn);
+                       end.max_rd_atomic = options.max_rd_atomic.value_or(end.max_rd_atomic);
+                   }});
 }
 
 Pair::Pair(Host &near, Host &far, const SideOptions &near_options, const SideOptions &far_options,
@@ -101,9 +203,9 @@ void Pair::expect_message(uint32_t length)
     EXPECT_TRUE(has_pattern(b.memory.bytes(header, length), seed));
 }
 
-Conformance::Conformance()
-    : testbed_(GetParam().create()), testbed(*testbed_), near(testbed.near()), far(testbed.far()),
-      registrations_(register_on_both(pool, near, far)), a(near), b(far)
+Conformance::Conformance(uint32_t needed)
+    : testbed_(GetParam().create()), testbed(able(*testbed_, needed)), near(testbed.near()),
+      far(testbed.far()), registrations_(register_on_both(pool, near, far)), a(near), b(far)
 {
     link(a, b);
 }
@@ -117,19 +219,50 @@ void Conformance::reconnect(const Link &options)
     link(a, b, options);
 }
 
-void Conformance::settle()
+bool Conformance::deviates(Deviation deviation) const
 {
-    Pair probe(near, far);
-    for (int round = 0; round < 8; ++round) {
-        probe.a.complete(wr::write(probe.a.memory.sge(0, 8), probe.b.memory.remote()));
+    return test::deviates(limits(), deviation);
+}
+
+void Conformance::skip_if(Deviation deviation) const
+{
+    if (deviates(deviation)) {
+        skip(reason_for(deviation));
     }
+}
+
+void Conformance::need_counter(const char *name) const
+{
+    if (!counts(name)) {
+        skip("the driver keeps no count of packets");
+    }
+}
+
+std::vector<rdmadev_wc> Conformance::due(rdmadev_cq *cq, size_t count)
+{
+    auto all = near.take(cq, deviates(Deviation::own_pace) ? count : 0);
+    std::ranges::copy(poll_all(cq), std::back_inserter(all));
+    return all;
+}
+
+uint32_t Conformance::post_together(Side &side, std::span<const rdmadev_send_wr> batch)
+{
+    if (!side.host.info().service_engine) {
+        return side.qp.post(batch);
+    }
+    side.move_to(RDMADEV_QPS_SQD); // That engine reads ahead of the doorbell.
+    const uint32_t accepted = side.qp.post(batch);
+    side.move_to(RDMADEV_QPS_RTS);
+    return accepted;
 }
 
 void Conformance::post_together(std::initializer_list<Request> requests)
 {
-    a.move_to(RDMADEV_QPS_SQD);
-    a.post(requests);
-    a.move_to(RDMADEV_QPS_RTS);
+    std::vector<rdmadev_send_wr> batch;
+    std::ranges::transform(requests, std::back_inserter(batch), &Request::wr);
+    if (post_together(a, batch) != batch.size()) {
+        throw Error(rte_errno);
+    }
 }
 
 Request Conformance::prepare(rdmadev_wr_opcode opcode, const Local &local, const Buffer &far_buffer,
@@ -168,45 +301,63 @@ void Conformance::expect_transfer(rdmadev_wr_opcode opcode, const Buffer &near_b
 void Conformance::expect_failure(Request request, rdmadev_wc_status status,
                                  const AtResponder &far_end)
 {
-    a.post(request.id(1).unsignaled());
+    const Outcome outcome = outcome_on(limits(), request.wr().opcode, status, far_end);
+    request.id(1);
+    a.post(outcome.request.allow(RDMADEV_WC_SUCCESS) ? request : request.unsignaled());
     const auto failed = a.next_send();
-    EXPECT_TRUE(completed(failed, 1, status));
+    EXPECT_TRUE(completed(failed, 1, outcome.request));
     EXPECT_EQ(failed.qp, a.qp.get());
     EXPECT_EQ(failed.qp_num, a.qp.num());
-    EXPECT_EQ(failed.byte_len, 0U);
-    EXPECT_EQ(a.state(), RDMADEV_QPS_ERR);
+    if (failed.status == RDMADEV_WC_SUCCESS) {
+        await_state(a, RDMADEV_QPS_ERR);
+    } else {
+        EXPECT_EQ(failed.byte_len, 0U);
+        EXPECT_EQ(a.state(), RDMADEV_QPS_ERR);
+    }
     EXPECT_TRUE(completed(a.run(wr::send({}).id(2).unsignaled()), 2, RDMADEV_WC_WR_FLUSH_ERR));
 
-    if (far_end.receive) {
+    expect_at_responder(outcome);
+    EXPECT_TRUE(poll_all(a.send_cq).empty());
+    for (const Side *side : {&a, &b}) {
+        for (const auto &event : side->host.events()) {
+            EXPECT_TRUE(outcome.stray_events && event.type <= RDMADEV_EVENT_QP_ACCESS_ERR &&
+                        event.qp == side->qp)
+                << event.type;
+        }
+    }
+    reconnect();
+}
+
+void Conformance::expect_at_responder(const Outcome &outcome)
+{
+    if (outcome.receive) {
         const auto received = b.next_recv();
-        EXPECT_EQ(received.status, *far_end.receive);
+        EXPECT_TRUE(completed(received, received.wr_id, *outcome.receive));
         EXPECT_NE(received.opcode & RDMADEV_WC_RECV, 0U);
         EXPECT_EQ(received.qp_num, b.qp.num());
         EXPECT_EQ(received.byte_len | received.imm_data | received.flags, 0U);
     }
-    if (far_end.event) {
+    if (outcome.event) {
         const auto event = far.next_event();
-        EXPECT_EQ(event.type, *far_end.event);
+        EXPECT_EQ(event.type, *outcome.event);
         EXPECT_EQ(event.qp, b.qp.get());
     }
+    if (outcome.responder_fails) {
+        await_state(b, RDMADEV_QPS_ERR);
+    }
     settle();
-    EXPECT_EQ(b.state(), far_end.receive || far_end.event ? RDMADEV_QPS_ERR : RDMADEV_QPS_RTS);
-    EXPECT_TRUE(poll_all(a.send_cq).empty());
-    EXPECT_TRUE(poll_all(b.recv_cq).empty());
-    EXPECT_TRUE(near.events().empty());
-    EXPECT_TRUE(far.events().empty());
-    reconnect();
+    EXPECT_EQ(b.state(), outcome.responder_fails ? RDMADEV_QPS_ERR : RDMADEV_QPS_RTS);
+    for (const auto &unused : poll_all(b.recv_cq)) {
+        EXPECT_TRUE(deviates(Deviation::fault_ends_connection) &&
+                    unused.status != RDMADEV_WC_SUCCESS)
+            << unused;
+    }
 }
 
 void Conformance::expect_no_access(Remote remote, rdmadev_wr_opcode opcode)
 {
     expect_failure(one_sided(opcode, a.memory.sge(0, 8), remote), RDMADEV_WC_REM_ACCESS_ERR,
                    kAccessEvent);
-}
-
-const rdmadev_device_info &Conformance::limits() const
-{
-    return *rdmadev_device_get_info(near.device);
 }
 
 void post_writes(Side &from, const Side &to, size_t count, uint64_t first_id)
@@ -223,6 +374,17 @@ void post_receives(Side &side, size_t count, uint64_t first_id)
     }
 }
 
+void provoke_event(Side &requester, Side &responder)
+{
+    if (deviates(responder.host.info(), Deviation::no_qp_events)) {
+        responder.qp.modify({.state = RDMADEV_QPS_SQD, .notify_sq_drained = true},
+                            RDMADEV_QP_STATE | RDMADEV_QP_NOTIFY_SQ_DRAINED);
+    } else {
+        const Buffer &target = responder.memory;
+        requester.post(wr::write(requester.memory.sge(0, 8), target.remote(target.size())));
+    }
+}
+
 void await_state(const Side &side, rdmadev_qp_state state)
 {
     side.host.await([&] { return side.state() == state; }, rdmadev_qp_state_name(state));
@@ -232,6 +394,20 @@ std::string text_of(const rdmadev_gid &gid)
 {
     std::array<char, RDMADEV_GID_STRLEN> text{};
     return rdmadev_gid_format(&gid, text.data());
+}
+
+rdmadev_gid gid_of(const char *text)
+{
+    rdmadev_gid gid{};
+    check(rdmadev_gid_parse(text, &gid));
+    return gid;
+}
+
+int try_open(const std::string &spec)
+{
+    rdmadev_device *device = nullptr;
+    const int result = rdmadev_open(spec.c_str(), &device);
+    return result == 0 ? rdmadev_close(device) : result;
 }
 
 void use_both_cpus()

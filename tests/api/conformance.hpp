@@ -2,6 +2,7 @@
 #pragma once
 
 #include "checks.hpp"
+#include "deviations.hpp"
 #include "support/counters.hpp"
 #include "support/pattern.hpp"
 #include "support/pools.hpp"
@@ -27,6 +28,11 @@ constexpr uint32_t wrong(uint32_t key)
 {
     return key ^ 0x55U;
 }
+/// Names nothing, even to a device that ignores the low byte.
+constexpr uint32_t unknown(uint32_t key)
+{
+    return key ^ 0x4000'0000U;
+}
 
 inline constexpr std::array kTransfers{RDMADEV_WR_SEND, RDMADEV_WR_RDMA_WRITE,
                                        RDMADEV_WR_RDMA_READ};
@@ -37,6 +43,21 @@ inline constexpr std::array kOneSided{RDMADEV_WR_RDMA_WRITE, RDMADEV_WR_RDMA_REA
                                       RDMADEV_WR_ATOMIC_CMP_AND_SWP};
 
 inline constexpr std::array kQpTypes{RDMADEV_QPT_RC, RDMADEV_QPT_UC, RDMADEV_QPT_UD};
+inline constexpr std::array kWindowTypes{RDMADEV_MW_TYPE_1, RDMADEV_MW_TYPE_2};
+
+/// The RDMADEV_CAP_* that it takes, if any.
+uint32_t capability_for(rdmadev_wr_opcode opcode);
+uint32_t capability_for(rdmadev_qp_type type);
+uint32_t capability_for(rdmadev_mw_type type);
+uint32_t capability_for(const Request &request);
+
+/// The names of these RDMADEV_CAP_*, a space apart.
+std::string capability_names(uint32_t capabilities);
+
+/// Skips the test unless the device has all of these RDMADEV_CAP_*.
+void need(const rdmadev_device_info &device, uint32_t capabilities);
+/// named_device(), without which the test is skipped.
+const char *need_named_device();
 
 /// The bytes that come before a message in a receive.
 constexpr uint32_t header_size(rdmadev_qp_type type)
@@ -63,7 +84,8 @@ struct Link {
     uint8_t min_rnr_timer = 10;
 };
 
-/// UD sides are only enabled, with the default Q_Key.
+/// Connects by hand if the device can, and otherwise through the connection manager, whose other
+/// events on the two workers are then lost. UD sides are only enabled, with the default Q_Key.
 void link(Side &a, Side &b, const Link &options = {});
 
 /// Two more connected sides.
@@ -82,31 +104,80 @@ struct Pair {
     Ah ah; ///< For UD.
 };
 
-/// What a failed request leaves at its responder, which stays in RTS if there is neither.
-struct AtResponder {
-    std::optional<rdmadev_wc_status> receive{};
-    std::optional<rdmadev_event_type> event{};
-};
 inline constexpr AtResponder kAccessEvent{.event = RDMADEV_EVENT_QP_ACCESS_ERR};
 inline constexpr AtResponder kRequestEvent{.event = RDMADEV_EVENT_QP_REQ_ERR};
+
+/// Waits until the worker's or QP's counter has reached @p value.
+template <class Object>
+void await_count(const Host &host, const Object &object, const char *name, uint64_t value = 1)
+{
+    host.await([&] { return counter(object, name) >= value; }, name);
+}
 
 /// Starts with `a` on the near host connected to `b` on the far one, and a pool known to both.
 class Conformance : public testing::TestWithParam<SetUpInfo> {
     std::unique_ptr<Testbed> testbed_;
 
 public:
-    Conformance();
+    /// Skips the test unless the device has these capabilities.
+    explicit Conformance(uint32_t needed = 0);
     ~Conformance() override;
 
 protected:
+    [[nodiscard]] bool has(uint32_t capabilities) const { return near.has(capabilities); }
+    void need(uint32_t capabilities) const { test::need(limits(), capabilities); }
+
+    /// Those of the opcodes, requests or types that the device has. Skips the test if that is none.
+    template <class Range> [[nodiscard]] auto offered(const Range &all) const
+    {
+        std::vector kept(std::begin(all), std::end(all));
+        std::erase_if(kept, [&](const auto &each) { return !has(capability_for(each)); });
+        if (kept.empty()) {
+            need(capability_for(*std::begin(all)));
+        }
+        return kept;
+    }
+
+    [[nodiscard]] bool deviates(Deviation deviation) const;
+    /// Skips the test, with the deviation's reason, if the device has it.
+    void skip_if(Deviation deviation) const;
+
+    /// Whether the driver keeps this counter. A NIC's cannot see packets.
+    [[nodiscard]] bool counts(const char *name) const { return has_counter(near.device, name); }
+    /// Skips the test unless it does.
+    void need_counter(const char *name) const;
+    /// Checks a worker's or QP's counter, if the driver keeps it.
+    template <class Object>
+    void expect_count(const Object &object, const char *name, uint64_t value) const
+    {
+        if (counts(name)) {
+            EXPECT_EQ(counter(object, name), value) << name;
+        }
+    }
+    /// Waits until a counter has reached @p value, or settles if the driver does not keep it.
+    template <class Object>
+    void await_counted(const Object &object, const char *name, uint64_t value = 1)
+    {
+        if (counts(name)) {
+            await_count(near, object, name, value);
+        } else {
+            settle();
+        }
+    }
+
     /// Resets `a` and `b`, and connects them again.
     void reconnect(const Link &options = {});
 
     /// Lets both engines run for several round trips, before a check that nothing has happened.
-    void settle();
+    void settle() { testbed.settle(); }
+
+    /// All that is in a CQ of either host, where @p count completions are due by now.
+    std::vector<rdmadev_wc> due(rdmadev_cq *cq, size_t count);
 
     /// Posts on `a` so that the engine sees none of the requests before it can see them all.
     void post_together(std::initializer_list<Request> requests);
+    /// The same on any side. Returns how many were accepted.
+    static uint32_t post_together(Side &side, std::span<const rdmadev_send_wr> batch);
 
     /// A request for `a` that acts on the far buffer. Posts a receive on `b` if it will use one.
     Request prepare(rdmadev_wr_opcode opcode, const Local &local, const Buffer &far_buffer,
@@ -121,10 +192,17 @@ protected:
     /// completions, states and events of both ends, then reconnects.
     void expect_failure(Request request, rdmadev_wc_status status, const AtResponder &far_end = {});
 
+    /// The statuses that the device gives where the headers name @p status.
+    [[nodiscard]] Statuses failing(rdmadev_wr_opcode opcode, rdmadev_wc_status status,
+                                   const AtResponder &far_end = {}) const
+    {
+        return outcome_on(limits(), opcode, status, far_end).request;
+    }
+
     /// An 8-byte access by `a` is refused by `b`.
     void expect_no_access(Remote remote, rdmadev_wr_opcode opcode = RDMADEV_WR_RDMA_READ);
 
-    [[nodiscard]] const rdmadev_device_info &limits() const;
+    [[nodiscard]] const rdmadev_device_info &limits() const { return near.info(); }
 
     Testbed &testbed;
     Host &near;
@@ -132,6 +210,8 @@ protected:
     GuardedPool pool{63, kMbufRoom};
 
 private:
+    void expect_at_responder(const Outcome &outcome);
+
     std::vector<PoolRegistration> registrations_;
     uint64_t next_seed_ = 1000;
 
@@ -140,23 +220,28 @@ protected:
     Side b;
 };
 
+/// For a suite that is skipped on a device without these capabilities.
+template <uint32_t Needed> struct Needing : Conformance {
+    Needing() : Conformance(Needed) {}
+};
+
 /// Posts @p count signalled WRITEs of 8 bytes, whose ids count up from @p first_id.
 void post_writes(Side &from, const Side &to, size_t count, uint64_t first_id = 0);
 
 /// Posts @p count receives of 8 bytes each, side by side, whose ids count up from @p first_id.
 void post_receives(Side &side, size_t count, uint64_t first_id = 0);
 
-void await_state(const Side &side, rdmadev_qp_state state);
+/// Starts what ends in one event for @p responder: a refused WRITE, or else a pause.
+void provoke_event(Side &requester, Side &responder);
 
-/// Waits until the worker's or QP's counter has reached @p value.
-template <class Object>
-void await_count(const Host &host, const Object &object, const char *name, uint64_t value = 1)
-{
-    host.await([&] { return counter(object, name) >= value; }, name);
-}
+void await_state(const Side &side, rdmadev_qp_state state);
 
 /// The name of an address.
 std::string text_of(const rdmadev_gid &gid);
+rdmadev_gid gid_of(const char *text);
+
+/// Opens a device and closes it again. Returns what the first call to fail did.
+int try_open(const std::string &spec);
 
 /// Lets the calling thread run on the CPU of either lcore. It starts pinned to its parent's.
 void use_both_cpus();

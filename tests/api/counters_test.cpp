@@ -41,24 +41,34 @@ TEST_P(Counters, AShortArrayIsFilledAndNoMore)
     EXPECT_EQ(few[2].name, nullptr);
 }
 
-TEST_P(Counters, CountWhatWasAcceptedAndCarriedOut)
+TEST_P(Counters, CountTheRequestsThatWereAccepted)
 {
+    for (const auto opcode : kTransfers) {
+        EXPECT_TRUE(completed(a.run(prepare(opcode, a.memory.sge(0, 8), b.memory)), 0));
+    }
+    EXPECT_NE(a.try_post(wr::send(a.memory.sge()).inlined()), 0);
+    EXPECT_NE(b.try_post_recv(std::vector(100, b.memory.sge())), 0);
+
+    EXPECT_EQ(counter(a.qp, "send_requests"), 3U);
+    EXPECT_EQ(counter(b.qp, "recv_requests"), 1U);
+    EXPECT_EQ(counter(a.qp, "req_cqe_error"), 0U);
+}
+
+TEST_P(Counters, CountWhatWasCarriedOut)
+{
+    need_counter("rx_packets");
     for (const auto opcode : kOneSided) {
         a.complete(prepare(opcode, a.memory.sge(0, 8), b.memory));
     }
     a.complete(prepare(RDMADEV_WR_RDMA_WRITE, a.memory.sge(0, 3 * kMtu), b.memory));
     a.complete(prepare(RDMADEV_WR_SEND, {}, b.memory));
-    EXPECT_NE(a.try_post(wr::send(a.memory.sge()).inlined()), 0);
 
-    EXPECT_EQ(counter(a.qp, "send_requests"), 6U);
-    EXPECT_EQ(counter(b.qp, "recv_requests"), 1U);
     EXPECT_EQ(counter(b.qp, "rx_write_requests"), 2U);
     EXPECT_EQ(counter(b.qp, "rx_read_requests"), 1U);
     EXPECT_EQ(counter(b.qp, "rx_atomic_requests"), 2U);
     settle();
     EXPECT_EQ(counter(a.qp, "tx_packets"), 8U);
     EXPECT_EQ(counter(b.qp, "rx_packets"), 8U);
-    EXPECT_EQ(counter(a.qp, "req_cqe_error"), 0U);
 }
 
 TEST_P(Counters, ABatchRingsAtMostOneDoorbell)
@@ -71,14 +81,15 @@ TEST_P(Counters, ABatchRingsAtMostOneDoorbell)
 TEST_P(Counters, CountFailuresAndFlushes)
 {
     reconnect({.rnr_retry = 0});
+    const auto bad_read = wr::read(a.memory.sge(0, 8), {});
     post_receives(a, 3);
-    a.post({wr::send({}), wr::send({})});
+    a.post({has(RDMADEV_CAP_RNR_RETRY) ? wr::send({}) : bad_read, bad_read});
     near.take(a.send_cq, 2);
     near.take(a.recv_cq, 3);
     settle();
     EXPECT_EQ(counter(a.qp, "req_cqe_error"), 2U);
     EXPECT_EQ(counter(a.qp, "resp_cqe_error"), 3U);
-    EXPECT_EQ(counter(b.qp, "out_of_buffer"), 1U);
+    expect_count(b.qp, "out_of_buffer", 1);
 }
 
 TEST_P(Counters, OfAWorkerAndADeviceIncludeQpsThatAreGone)
@@ -111,6 +122,7 @@ TEST_P(Counters, ResettingOneObjectsLeavesTheOthers)
 
 TEST_P(Counters, InjectedLossIsCountedEachWayAndCanBeTurnedOff)
 {
+    need(RDMADEV_CAP_LOSS_INJECTION);
     settle();
     for (const rdmadev_loss loss : {rdmadev_loss{.tx = 1}, rdmadev_loss{.rx = 1}}) {
         reconnect({.timeout = 8, .retry_cnt = 1});

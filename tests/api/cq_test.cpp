@@ -2,6 +2,9 @@
 // Completion queues: full, resized (rule 3) and cleaned.
 #include "conformance.hpp"
 
+#include <list>
+#include <map>
+
 namespace rdmadev::test {
 namespace {
 
@@ -10,12 +13,23 @@ class Cqs : public Conformance {
 protected:
     Cqs() { check(rdmadev_cq_resize(cq, 8)); }
 
+    void post_one()
+    {
+        a.memory.word(8) = posted + 1;
+        a.post(wr::write(a.memory.sge(8, 8), b.memory.remote(8)).inlined().id(posted++));
+    }
+
     /// Lets @p count more requests finish, and polls nothing.
     void finish(size_t count)
     {
-        post_writes(a, b, count, posted);
-        posted += count;
-        near.await([&] { return counter(b.qp, "rx_write_requests") == posted; });
+        for (size_t i = 0; i < count; ++i) {
+            post_one();
+        }
+        // Another QP looks at what the last has written.
+        near.await([&] {
+            watcher.a.complete(wr::read(watcher.a.memory.sge(0, 8), b.memory.remote(8)));
+            return watcher.a.memory.word() == posted;
+        });
         settle();
     }
 
@@ -23,7 +37,11 @@ protected:
     testing::AssertionResult holds(size_t count)
     {
         std::vector<rdmadev_wc> wc(count);
-        wc.resize(rdmadev_cq_poll(cq, wc.data(), static_cast<uint32_t>(count)));
+        if (deviates(Deviation::own_pace)) {
+            wc = near.take(cq, count);
+        } else {
+            wc.resize(rdmadev_cq_poll(cq, wc.data(), static_cast<uint32_t>(count)));
+        }
         return in_order(wc, count, std::exchange(polled, polled + wc.size()));
     }
 
@@ -34,6 +52,7 @@ protected:
     }
 
     rdmadev_cq *cq = a.send_cq;
+    Pair watcher{near, far};
     uint64_t posted = 0;
     uint64_t polled = 0;
 };
@@ -67,10 +86,81 @@ TEST_P(Cqs, OneMayServeBothQueuesOfSeveralQps)
     }
 }
 
+TEST_P(Cqs, NoneOverrunsHoweverManyQpsJoinItAndFillBothTheirQueues)
+{
+    constexpr uint32_t kDepth = 40;
+    const SideOptions joining{.cap = {kDepth, kDepth}, .send_cq = cq, .recv_cq = cq};
+    std::list<Pair> pairs;
+    while (pairs.size() < 12) { // Each finds the completions of all the others unread.
+        Pair &pair = pairs.emplace_back(near, far, joining);
+        post_receives(pair.a, kDepth);
+        post_writes(pair.a, b, kDepth);
+        ASSERT_EQ(pair.b.qp.post(std::vector(kDepth, wr::send({}).wr())), kDepth);
+        far.take(pair.b.send_cq, kDepth);
+    }
+    settle();
+    EXPECT_EQ(rdmadev_cq_size(cq), 8U);
+    std::map<std::pair<const rdmadev_qp *, rdmadev_wc_opcode>, std::vector<rdmadev_wc>> queues;
+    for (const auto &wc : near.take(cq, pairs.size() * 2 * kDepth)) {
+        queues[{wc.qp, wc.opcode}].push_back(wc);
+    }
+    for (const auto &[which, queue] : queues) {
+        EXPECT_TRUE(in_order(queue, kDepth));
+    }
+    EXPECT_TRUE(poll_all(cq).empty() && near.events().empty());
+}
+
+TEST_P(Cqs, OneGrowsAndShrinksUnderTrafficWhileQpsJoinAndLeave)
+{
+    constexpr uint32_t kBurst = 24;
+    struct Member {
+        Member(Host &from, Host &to, const SideOptions &options) : pair(from, to, options) {}
+
+        Pair pair;
+        uint64_t posted = 0;
+        uint64_t polled = 0;
+    };
+    std::list<Member> members;
+    const auto poll_one = [&] {
+        const auto wc = near.take(cq, 1).front();
+        const auto owner = std::ranges::find_if(
+            members, [&](const Member &each) { return each.pair.a.qp == wc.qp; });
+        ASSERT_NE(owner, members.end());
+        EXPECT_TRUE(completed(wc, owner->polled++));
+    };
+    const auto leave = [&] {
+        while (members.front().polled < members.front().posted && !HasFailure()) {
+            poll_one();
+        }
+        members.pop_front();
+    };
+    for (const uint32_t size : {300, 2, 5000, 64, 1, 700, 16, 20'000, 3, 128}) {
+        SCOPED_TRACE(size);
+        members.emplace_back(near, far,
+                             SideOptions{.cap = {.max_send_wr = 4 * kBurst}, .send_cq = cq});
+        for (auto &member : members) {
+            post_writes(member.pair.a, b, kBurst, member.posted);
+            member.posted += kBurst;
+        }
+        // It shrinks as soon as few enough are unread.
+        while (rdmadev_cq_resize(cq, size) == -EINVAL && !HasFailure()) {
+            poll_one();
+        }
+        EXPECT_EQ(rdmadev_cq_size(cq), size);
+        if (members.size() == 4) {
+            leave();
+        }
+    }
+    while (!members.empty()) {
+        leave();
+    }
+    EXPECT_TRUE(poll_all(cq).empty() && near.events().empty());
+}
+
 TEST_P(Cqs, BugKindCqOverrun)
 {
     finish(100); // The peer has had all of these, and another QP has made its round trips.
-    EXPECT_GT(counter(a.qp, "cq_full_waits"), 0U);
+    await_counted(a.qp, "cq_full_waits");
     EXPECT_EQ(a.state(), RDMADEV_QPS_RTS);
     EXPECT_TRUE(near.events().empty());
     EXPECT_TRUE(in_order(near.take(cq, 100), 100));
@@ -93,12 +183,13 @@ TEST_P(Cqs, AFullReceiveCqStillLetsMessagesInAndAcknowledgesThem)
     fill_pattern(a.memory.bytes(0, 400), 1);
     post_receives(b, 50);
     for (unsigned i = 0; i < 50; ++i) {
-        a.complete(wr::send(a.memory.sge(i * 8, i % 9)).imm(i));
+        auto send = wr::send(a.memory.sge(i * 8, i % 9));
+        a.complete(has(RDMADEV_CAP_IMMEDIATE) ? send.imm(i) : send);
     }
     for (unsigned i = 0; i < 50; ++i) {
         const auto wc = b.next_recv();
         EXPECT_TRUE(completed(wc, i));
-        EXPECT_EQ(wc.imm_data, i);
+        EXPECT_EQ(wc.imm_data, has(RDMADEV_CAP_IMMEDIATE) ? i : 0);
         EXPECT_EQ(wc.byte_len, i % 9);
     }
 }
@@ -106,12 +197,13 @@ TEST_P(Cqs, AFullReceiveCqStillLetsMessagesInAndAcknowledgesThem)
 TEST_P(Cqs, AFailureThatWaitsForRoomKeepsItsStatus)
 {
     finish(20);
-    a.post(wr::write(a.memory.sge(0, 8), {}).id(20));
+    a.post(wr::read(a.memory.sge(0, 8), {}).id(20));
     post_writes(a, b, 5, 21);
     await_state(a, RDMADEV_QPS_ERR);
     const auto wc = near.take(cq, 26);
-    EXPECT_TRUE(completed(wc[20], 20, RDMADEV_WC_REM_ACCESS_ERR));
-    EXPECT_TRUE(fail_once(wc, RDMADEV_WC_REM_ACCESS_ERR));
+    const auto cause = failing(RDMADEV_WR_RDMA_READ, RDMADEV_WC_REM_ACCESS_ERR, kAccessEvent);
+    EXPECT_TRUE(completed(wc[20], 20, cause));
+    EXPECT_TRUE(fail_once(wc, cause));
 }
 
 // Any poll that returns something would publish the index and hide the fault. So what fits is
@@ -122,7 +214,7 @@ TEST_P(Cqs, AfterAResizeOneFillsToItsNewSizeWithoutPolling)
         SCOPED_TRACE(size);
         resize(size);
         finish(size);
-        EXPECT_EQ(counter(a.qp, "cq_full_waits"), 0U);
+        expect_count(a.qp, "cq_full_waits", 0);
         ASSERT_TRUE(holds(size));
     }
 }
@@ -134,7 +226,7 @@ TEST_P(Cqs, BugKindConsumerIndex)
         resize(size);
     }
     finish(9);
-    EXPECT_EQ(counter(a.qp, "cq_full_waits"), 0U);
+    expect_count(a.qp, "cq_full_waits", 0);
     ASSERT_TRUE(holds(12));
 
     // Empty polls make no room that is not there.
@@ -148,7 +240,7 @@ TEST_P(Cqs, BugKindConsumerIndex)
 TEST_P(Cqs, BugKindResizeWithEntries)
 {
     // Each round starts one entry further round the ring, so the unread ones straddle every wrap.
-    for (unsigned round = 0; round < 34; ++round) {
+    for (unsigned round = 0; round < scaled(34); ++round) {
         SCOPED_TRACE(round);
         resize(8);
         finish(7);
@@ -195,7 +287,7 @@ TEST_P(Cqs, AResizeKeepsTheMbufsOfUnreadCompletions)
 
 TEST_P(Cqs, BugKindCqCleanOnDestroy)
 {
-    for (unsigned round = 0; round < 20; ++round) {
+    for (unsigned round = 0; round < scaled(20); ++round) {
         SCOPED_TRACE(round);
         Pair leaving(near, far, {.send_cq = cq});
         for (int i = 0; i < 3; ++i) {
@@ -203,7 +295,7 @@ TEST_P(Cqs, BugKindCqCleanOnDestroy)
             finish(1);
         }
         post_writes(leaving.a, b, 30); // These are arriving as it goes.
-        post_writes(a, b, 1, posted++);
+        post_one();
         if (round % 2 == 0) {
             leaving.a.qp.reset();
         } else {
@@ -219,7 +311,7 @@ TEST_P(Cqs, CleaningAFullOneWakesTheQpsThatWaitForIt)
 {
     Pair leaving(near, far, {.send_cq = cq});
     post_writes(leaving.a, b, 12);
-    near.await([&] { return counter(leaving.a.qp, "cq_full_waits") > 0; });
+    await_counted(leaving.a.qp, "cq_full_waits");
     finish(8);
     leaving.a.qp.reset();
     settle();

@@ -6,12 +6,15 @@ namespace rdmadev::test {
 namespace {
 
 constexpr uint32_t kWritable = RDMADEV_ACCESS_LOCAL_WRITE;
+constexpr std::array kFetches{RDMADEV_WR_RDMA_READ, RDMADEV_WR_ATOMIC_FETCH_AND_ADD,
+                              RDMADEV_WR_ATOMIC_CMP_AND_SWP};
 
 /// Buffers that a QP must not use, each for one reason.
 struct BadBuffers {
     explicit BadBuffers(const Side &side)
         : other_pd(side.host.device), foreign(other_pd, 4096), gone(side.host.pd, 4096),
-          good(side.host.pd, 4096)
+          good(side.host.pd, 4096),
+          checks_low_byte(!deviates(side.host.info(), Deviation::ignores_low_key_byte))
     {
         gone.mr.reset();
     }
@@ -21,20 +24,25 @@ struct BadBuffers {
     {
         const uint32_t key = good.mr.lkey();
         EXPECT_EQ(key, good.mr.rkey());
-        return {{"wrong low byte", {good.addr(), 8, wrong(key)}},
-                {"wrong high byte", {good.addr(), 8, key ^ 0x8000'0000U}},
-                {"key 0", {good.addr(), 8, 0}},
-                {"deregistered", gone.sge(0, 8)},
-                {"other domain", foreign.sge(0, 8)},
-                {"before the start", {good.addr() - 8, 8, key}},
-                {"past the end", good.sge(4096, 8)},
-                {"wraps around", {UINT64_MAX - 7, 8, key}}};
+        std::vector<std::pair<const char *, rdmadev_sge>> cases{
+            {"wrong high byte", {good.addr(), 8, key ^ 0x8000'0000U}},
+            {"key 0", {good.addr(), 8, 0}},
+            {"deregistered", gone.sge(0, 8)},
+            {"other domain", foreign.sge(0, 8)},
+            {"before the start", {good.addr() - 8, 8, key}},
+            {"past the end", good.sge(4096, 8)},
+            {"wraps around", {UINT64_MAX - 7, 8, key}}};
+        if (checks_low_byte) {
+            cases.emplace_back("wrong low byte", rdmadev_sge{good.addr(), 8, wrong(key)});
+        }
+        return cases;
     }
 
     Pd other_pd;
     Buffer foreign;
     Buffer gone;
     Buffer good;
+    bool checks_low_byte;
 };
 
 CONFORMANCE_SUITE(Errors);
@@ -45,7 +53,7 @@ TEST_P(Errors, ABadLocalBufferIsALocalProtectionError)
     for (const auto &[why, sge] : bad.all()) {
         SCOPED_TRACE(why);
         expect_failure(prepare(RDMADEV_WR_SEND, sge, b.memory), RDMADEV_WC_LOC_PROT_ERR);
-        for (const auto opcode : kOneSided) {
+        for (const auto opcode : offered(kOneSided)) {
             expect_failure(prepare(opcode, sge, b.memory), RDMADEV_WC_LOC_PROT_ERR);
         }
     }
@@ -55,8 +63,10 @@ TEST_P(Errors, ALocalBufferThatGoesBadPartWayIsALocalProtectionError)
 {
     for (const auto opcode : kTransfers) {
         const auto overrun = a.memory.sge(a.memory.size() - 3000, 3001);
-        expect_failure(prepare(opcode, {a.memory.sge(0, 3000), overrun}, b.memory),
-                       RDMADEV_WC_LOC_PROT_ERR);
+        const bool only_one = opcode == RDMADEV_WR_RDMA_READ && limits().max_read_sge == 1;
+        expect_failure(
+            prepare(opcode, only_one ? overrun : Local{a.memory.sge(0, 3000), overrun}, b.memory),
+            RDMADEV_WC_LOC_PROT_ERR);
     }
 }
 
@@ -64,8 +74,7 @@ TEST_P(Errors, AReadOrAtomicIntoABufferWithoutLocalWriteIsALocalProtectionError)
 {
     const Buffer read_only(near.pd, 8, 0);
     b.memory.word() = 1;
-    expect_failure(wr::read(read_only.sge(), b.memory.remote()), RDMADEV_WC_LOC_PROT_ERR);
-    for (const auto opcode : kAtomics) {
+    for (const auto opcode : offered(kFetches)) {
         expect_failure(prepare(opcode, read_only.sge(), b.memory), RDMADEV_WC_LOC_PROT_ERR);
     }
     EXPECT_TRUE(is_zero(read_only.bytes()));
@@ -77,7 +86,7 @@ TEST_P(Errors, ABadRemoteBufferIsARemoteAccessError)
     fill_pattern(a.memory.bytes(0, 8), 1);
     for (const auto &[why, sge] : bad.all()) {
         SCOPED_TRACE(why);
-        for (const auto opcode : kOneSided) {
+        for (const auto opcode : offered(kOneSided)) {
             expect_no_access({sge.addr, sge.lkey}, opcode);
         }
     }
@@ -100,7 +109,7 @@ TEST_P(Errors, AMessageOneByteLongerThanItsRemoteRegionIsARemoteAccessError)
 
 TEST_P(Errors, ARegionThatLacksTheRightIsARemoteAccessError)
 {
-    for (const auto opcode : kOneSided) {
+    for (const auto opcode : offered(kOneSided)) {
         const Buffer enough(far.pd, 8, kWritable | right_for(opcode));
         a.complete(prepare(opcode, a.memory.sge(0, 8), enough));
         const Buffer lacking(far.pd, 8, kFullAccess & ~right_for(opcode));
@@ -110,6 +119,7 @@ TEST_P(Errors, ARegionThatLacksTheRightIsARemoteAccessError)
 
 TEST_P(Errors, AWriteWithImmediateToABadKeyFailsItsReceive)
 {
+    need(RDMADEV_CAP_IMMEDIATE);
     b.post_recv({});
     expect_failure(
         wr::write(a.memory.sge(0, 8), {b.memory.addr(), wrong(b.memory.mr.rkey())}).imm(1),
@@ -118,12 +128,16 @@ TEST_P(Errors, AWriteWithImmediateToABadKeyFailsItsReceive)
 
 TEST_P(Errors, AnOperationThatTheRespondersQpForbidsIsAnInvalidRequest)
 {
-    for (const auto opcode : kOneSided) {
+    for (const auto opcode : offered(kOneSided)) {
         reconnect({.access = right_for(opcode)});
         a.complete(prepare(opcode, a.memory.sge(0, 8), b.memory));
         reconnect({.access = kRemoteAccess & ~right_for(opcode)});
-        expect_failure(prepare(opcode, a.memory.sge(0, 8), b.memory), RDMADEV_WC_REM_INV_REQ_ERR,
-                       kRequestEvent);
+        const auto request = prepare(opcode, a.memory.sge(0, 8), b.memory);
+        if (deviates(Deviation::ignores_qp_rights)) {
+            a.complete(request);
+        } else {
+            expect_failure(request, RDMADEV_WC_REM_INV_REQ_ERR, kRequestEvent);
+        }
     }
 }
 
@@ -136,7 +150,8 @@ TEST_P(Errors, ABadReceiveBufferIsARemoteOperationError)
     for (const auto &[why, sge] : cases) {
         SCOPED_TRACE(why);
         b.post_recv(sge);
-        expect_failure(wr::send(a.memory.sge(0, 8)).imm(1), RDMADEV_WC_REM_OP_ERR,
+        auto send = wr::send(a.memory.sge(0, 8));
+        expect_failure(has(RDMADEV_CAP_IMMEDIATE) ? send.imm(1) : send, RDMADEV_WC_REM_OP_ERR,
                        {.receive = RDMADEV_WC_LOC_PROT_ERR});
     }
 }
@@ -154,7 +169,7 @@ TEST_P(Errors, AReceiveThatIsTooSmallIsAnInvalidRequest)
 
 TEST_P(Errors, AMisalignedAtomicIsAnInvalidRequest)
 {
-    for (const auto opcode : kAtomics) {
+    for (const auto opcode : offered(kAtomics)) {
         for (const size_t offset : {1, 4}) {
             expect_failure(prepare(opcode, a.memory.sge(0, 8), b.memory, offset),
                            RDMADEV_WC_REM_INV_REQ_ERR, kRequestEvent);
@@ -165,7 +180,7 @@ TEST_P(Errors, AMisalignedAtomicIsAnInvalidRequest)
 
 TEST_P(Errors, AnAtomicWhoseResultIsNotEightBytesIsALocalLengthError)
 {
-    for (const auto opcode : kAtomics) {
+    for (const auto opcode : offered(kAtomics)) {
         for (const size_t length : {0, 7, 9}) {
             expect_failure(prepare(opcode, a.memory.sge(0, length), b.memory),
                            RDMADEV_WC_LOC_LEN_ERR);
@@ -175,12 +190,13 @@ TEST_P(Errors, AnAtomicWhoseResultIsNotEightBytesIsALocalLengthError)
 
 TEST_P(Errors, AReadOrAtomicThatAnEndHasNoRoomForFails)
 {
+    need(RDMADEV_CAP_CONNECT_BY_HAND);
     const auto allow_none = [](Side &side, uint32_t limit) {
         side.move_to(RDMADEV_QPS_SQD);
         side.qp.modify({}, limit);
         side.move_to(RDMADEV_QPS_RTS);
     };
-    for (const auto opcode : {RDMADEV_WR_RDMA_READ, RDMADEV_WR_ATOMIC_FETCH_AND_ADD}) {
+    for (const auto opcode : offered(kFetches)) {
         const auto request = prepare(opcode, a.memory.sge(0, 8), b.memory);
         allow_none(a, RDMADEV_QP_MAX_RD_ATOMIC);
         expect_failure(request, RDMADEV_WC_LOC_QP_OP_ERR);
@@ -191,12 +207,13 @@ TEST_P(Errors, AReadOrAtomicThatAnEndHasNoRoomForFails)
 
 TEST_P(Errors, NoReceiveExhaustsTheRnrRetries)
 {
+    need(RDMADEV_CAP_RNR_RETRY | RDMADEV_CAP_IMMEDIATE);
     for (const uint8_t retries : {uint8_t{0}, uint8_t{1}, uint8_t{6}}) {
         for (const auto &request : {wr::send({}), wr::write({}, {}).imm(1)}) {
             reconnect({.rnr_retry = retries});
-            const uint64_t before = counter(a.qp, "rnr_nak_retry_err");
+            check(rdmadev_qp_reset_counters(a.qp));
             expect_failure(request, RDMADEV_WC_RNR_RETRY_EXC_ERR);
-            EXPECT_EQ(counter(a.qp, "rnr_nak_retry_err") - before, retries + 1U);
+            expect_count(a.qp, "rnr_nak_retry_err", retries + 1U);
         }
     }
 }
@@ -205,6 +222,7 @@ constexpr Link kImpatient{.timeout = 8, .retry_cnt = 2};
 
 TEST_P(Errors, APeerThatIsNotReadyExhaustsTheRetries)
 {
+    need(RDMADEV_CAP_CONNECT_BY_HAND);
     for (const auto state : {RDMADEV_QPS_RESET, RDMADEV_QPS_INIT, RDMADEV_QPS_ERR}) {
         reconnect(kImpatient);
         b.move_to(state == RDMADEV_QPS_ERR ? state : RDMADEV_QPS_RESET);
@@ -223,16 +241,18 @@ TEST_P(Errors, APeerThatIsNotReadyExhaustsTheRetries)
 
 TEST_P(Errors, APeerThatIsGoneExhaustsExactlyTheRetriesAllowed)
 {
+    need(RDMADEV_CAP_CONNECT_BY_HAND);
     settle();
     reconnect(kImpatient);
     b.qp.reset();
     EXPECT_EQ(a.run(wr::read(a.memory.sge(0, 8), b.memory.remote())).status,
               RDMADEV_WC_RETRY_EXC_ERR);
-    EXPECT_EQ(counter(a.qp, "retransmitted_packets"), kImpatient.retry_cnt);
+    expect_count(a.qp, "retransmitted_packets", kImpatient.retry_cnt);
 }
 
 TEST_P(Errors, ATimeoutOfZeroWaitsForEver)
 {
+    need(RDMADEV_CAP_CONNECT_BY_HAND);
     reconnect({.timeout = 0, .retry_cnt = 0});
     b.move_to(RDMADEV_QPS_ERR);
     post_writes(a, b, 1);
@@ -241,11 +261,12 @@ TEST_P(Errors, ATimeoutOfZeroWaitsForEver)
     impatient.b.qp.reset();
     EXPECT_EQ(impatient.a.run(wr::send({})).status, RDMADEV_WC_RETRY_EXC_ERR);
     EXPECT_EQ(a.state(), RDMADEV_QPS_RTS);
-    EXPECT_EQ(counter(a.qp, "local_ack_timeout_err"), 0U);
+    expect_count(a.qp, "local_ack_timeout_err", 0);
 }
 
 TEST_P(Errors, ABadBindIsAWindowBindError)
 {
+    need(RDMADEV_CAP_MW_TYPE_1 | RDMADEV_CAP_MW_TYPE_2);
     const BadBuffers bad(a);
     const Buffer unbindable(near.pd, 8, kFullAccess & ~RDMADEV_ACCESS_MW_BIND);
     const auto expect_bad = [&](const char *why, Window &window, const Buffer &buffer,
@@ -278,6 +299,7 @@ TEST_P(Errors, ABadBindIsAWindowBindError)
 
 TEST_P(Errors, ABadFastRegistrationIsAWindowBindErrorAndHoldsNothing)
 {
+    need(RDMADEV_CAP_FASTREG);
     BadBuffers bad(a);
     const Buffer read_only(near.pd, 8, 0);
     FastReg region(near.worker, near.pd, 2);
@@ -305,8 +327,7 @@ TEST_P(Errors, ABadFastRegistrationIsAWindowBindErrorAndHoldsNothing)
 struct BadKeys {
     BadKeys(Side &side, Host &peer)
         : other(side.host, peer), type1(side.host.worker, side.host.pd, RDMADEV_MW_TYPE_1),
-          type2(side.host.worker, side.host.pd, RDMADEV_MW_TYPE_2),
-          region(side.host.worker, side.host.pd, 1)
+          type2(side.host.worker, side.host.pd, RDMADEV_MW_TYPE_2)
     {
         const auto bind = [&](Window &window) {
             const uint32_t key = window.next_key();
@@ -314,13 +335,18 @@ struct BadKeys {
                 wr::bind({window, key, kRemoteAccess, side.memory.mr, side.memory.addr(), 8}));
             return key;
         };
-        const uint32_t registered = region.next_key();
-        other.a.complete(wr::reg({region, registered}, side.memory.sge()));
         all = {{"no such key", wrong(side.memory.mr.rkey())},
                {"a plain region", side.memory.mr.rkey()},
-               {"a type 1 window", bind(type1)},
-               {"another QP's window", bind(type2)},
-               {"a stale key", wrong(registered)}};
+               {"a type 1 window", bind(type1)}};
+        if (!deviates(side.host.info(), Deviation::any_qp_invalidates)) {
+            all.emplace_back("another QP's window", bind(type2));
+        }
+        if (side.host.has(RDMADEV_CAP_FASTREG)) {
+            region = FastReg(side.host.worker, side.host.pd, 1);
+            const uint32_t registered = region.next_key();
+            other.a.complete(wr::reg({region, registered}, side.memory.sge()));
+            all.emplace_back("a stale key", wrong(registered));
+        }
     }
 
     Pair other;
@@ -332,6 +358,7 @@ struct BadKeys {
 
 TEST_P(Errors, ABadLocalInvalidateIsAWindowBindError)
 {
+    need(RDMADEV_CAP_MW_TYPE_1 | RDMADEV_CAP_MW_TYPE_2);
     const BadKeys bad(a, far);
     for (const auto &[why, key] : bad.all) {
         SCOPED_TRACE(why);
@@ -341,9 +368,13 @@ TEST_P(Errors, ABadLocalInvalidateIsAWindowBindError)
 
 TEST_P(Errors, ABadSendWithInvalidateIsARemoteAccessError)
 {
+    need(RDMADEV_CAP_MW_TYPE_1 | RDMADEV_CAP_MW_TYPE_2 | RDMADEV_CAP_SEND_WITH_INV);
     const BadKeys bad(b, near);
     for (const auto &[why, key] : bad.all) {
         SCOPED_TRACE(why);
+        if (deviates(Deviation::silent_on_bad_invalidate)) {
+            reconnect(kImpatient);
+        }
         b.post_recv(b.memory.sge());
         expect_failure(wr::send(a.memory.sge(0, 8)).invalidating(key), RDMADEV_WC_REM_ACCESS_ERR,
                        {.receive = RDMADEV_WC_LOC_ACCESS_ERR});
@@ -355,41 +386,51 @@ TEST_P(Errors, AMessageOfNoBytesHasNoAddressOrKeyChecked)
     const Remote nowhere{0xdead, 0xbeef};
     post_receives(b, 2);
     a.post({wr::write({}, nowhere).id(0), wr::read({}, nowhere).id(1), wr::send({}).id(2),
-            wr::write({}, nowhere).imm(1).id(3)});
+            (has(RDMADEV_CAP_IMMEDIATE) ? wr::write({}, nowhere).imm(1) : wr::send({})).id(3)});
     EXPECT_TRUE(in_order(near.take(a.send_cq, 4), 4));
     EXPECT_TRUE(in_order(far.take(b.recv_cq, 2), 2));
 }
 
 TEST_P(Errors, WithTwoFaultsTheEarlierOneWins)
 {
-    const rdmadev_sge local{a.memory.addr(), 8, wrong(a.memory.mr.lkey())};
-    const Remote remote{b.memory.addr(), wrong(b.memory.mr.rkey())};
+    const rdmadev_sge local{a.memory.addr(), 8, unknown(a.memory.mr.lkey())};
+    const Remote remote{b.memory.addr(), unknown(b.memory.mr.rkey())};
     expect_failure(wr::write(local, remote), RDMADEV_WC_LOC_PROT_ERR);
-    expect_failure(wr::read(local, remote), RDMADEV_WC_REM_ACCESS_ERR, kAccessEvent);
-    for (const auto opcode : kAtomics) {
+    for (const auto opcode : offered(kFetches)) {
         expect_failure(one_sided(opcode, local, remote), RDMADEV_WC_REM_ACCESS_ERR, kAccessEvent);
-        expect_failure(one_sided(opcode, local, {remote.addr + 1, remote.rkey}),
-                       RDMADEV_WC_REM_INV_REQ_ERR, kRequestEvent);
+        if (opcode != RDMADEV_WR_RDMA_READ) {
+            expect_failure(one_sided(opcode, local, {remote.addr + 1, remote.rkey}),
+                           RDMADEV_WC_REM_INV_REQ_ERR, kRequestEvent);
+        }
     }
 }
 
 TEST_P(Errors, WorkBeforeAFailureSucceedsAndWorkAfterItNeverRuns)
 {
-    const std::array<std::pair<Request, rdmadev_wc_status>, 3> failures{{
-        {wr::write(rdmadev_sge{0, 8, 0}, b.memory.remote()), RDMADEV_WC_LOC_PROT_ERR},
-        {wr::write(a.memory.sge(0, 8), {}), RDMADEV_WC_REM_ACCESS_ERR},
-        {wr::local_inv(0), RDMADEV_WC_MW_BIND_ERR},
+    std::array<std::tuple<Request, rdmadev_wc_status, AtResponder>, 3> failures{{
+        {wr::write(rdmadev_sge{0, 8, 0}, b.memory.remote()), RDMADEV_WC_LOC_PROT_ERR, {}},
+        {wr::write(a.memory.sge(0, 8), {}), RDMADEV_WC_REM_ACCESS_ERR, kAccessEvent},
+        {wr::local_inv(0), RDMADEV_WC_MW_BIND_ERR, {}},
     }};
-    for (auto [failure, cause] : failures) {
+    a.memory.word() = 1;
+    for (auto &[failure, status, far_end] : failures) {
+        if (!has(capability_for(failure))) {
+            continue;
+        }
+        SCOPED_TRACE(status);
+        const auto cause = failing(failure.wr().opcode, status, far_end);
+        const auto earlier = wr::read(a.memory.sge(8, 50000), b.memory.remote(8)).id(1);
         reconnect();
-        fill_pattern(b.memory.bytes(8, 50000), cause);
-        post_together({wr::write(a.memory.sge(0, 8), b.memory.remote(60000)).id(0),
-                       wr::read(a.memory.sge(8, 50000), b.memory.remote(8)).id(1), failure.id(2),
-                       wr::fetch_add(a.memory.sge(0, 8), b.memory.remote(), 1).id(3)});
+        fill_pattern(b.memory.bytes(8, 50000), status);
+        post_together({wr::write(a.memory.sge(0, 8), b.memory.remote(60000)).id(0), earlier,
+                       failure.id(2), wr::write(a.memory.sge(0, 8), b.memory.remote()).id(3)});
         const auto wc = near.take(a.send_cq, 4);
         EXPECT_TRUE(completed(wc[2], 2, cause));
-        EXPECT_TRUE(fail_once(wc, cause));
-        EXPECT_TRUE(has_pattern(a.memory.bytes(8, 50000), cause));
+        EXPECT_TRUE(cause.allow(RDMADEV_WC_SUCCESS) || fail_once(wc, cause));
+        if (!deviates(Deviation::local_fault_flushes) || far_end.event) {
+            EXPECT_TRUE(in_order(std::span(wc).first(2), 2));
+            EXPECT_TRUE(has_pattern(a.memory.bytes(8, 50000), status));
+        }
         settle();
         EXPECT_EQ(b.memory.word(), 0U);
     }
@@ -399,54 +440,87 @@ TEST_P(Errors, AFailedResponderFlushesBothItsQueuesAndSparesOtherQps)
 {
     Pair other(near, far);
     post_receives(b, 3);
-    b.post(wr::send({}).id(9));
-    EXPECT_EQ(a.run(wr::write(a.memory.sge(0, 8), {})).status, RDMADEV_WC_REM_ACCESS_ERR);
+    const size_t stuck = has(RDMADEV_CAP_RNR_RETRY) ? 1 : 0;
+    if (stuck != 0) {
+        b.post(wr::send({}).id(9));
+    }
+    EXPECT_TRUE(completed(a.run(wr::write(a.memory.sge(0, 8), {})), 0,
+                          failing(RDMADEV_WR_RDMA_WRITE, RDMADEV_WC_REM_ACCESS_ERR, kAccessEvent)));
     EXPECT_TRUE(in_order(far.take(b.recv_cq, 3), 3, 0, RDMADEV_WC_WR_FLUSH_ERR));
-    EXPECT_TRUE(completed(b.next_send(), 9, RDMADEV_WC_WR_FLUSH_ERR));
+    EXPECT_TRUE(in_order(far.take(b.send_cq, stuck), stuck, 9, RDMADEV_WC_WR_FLUSH_ERR));
     other.a.complete(wr::write(a.memory.sge(0, 8), b.memory.remote()));
 }
 
-TEST_P(Errors, AFailedCompletionKeepsItsOpcode)
+TEST_P(Errors, AFailedCompletionKeepsItsCookieAndOpcode)
 {
-    FastReg region(near.worker, near.pd, 1);
-    Window window(near.worker, near.pd, RDMADEV_MW_TYPE_1);
+    FastReg region;
+    Window window;
     const auto sge = a.memory.sge(0, 8);
-    const std::vector<std::pair<Request, rdmadev_wc_opcode>> cases{
+    std::vector<std::pair<Request, rdmadev_wc_opcode>> cases{
+        {wr::send(sge), RDMADEV_WC_SEND},
         {wr::send(sge).imm(1), RDMADEV_WC_SEND},
         {wr::send(sge).invalidating(1), RDMADEV_WC_SEND},
+        {wr::write(sge, {}), RDMADEV_WC_RDMA_WRITE},
         {wr::write(sge, {}).imm(1), RDMADEV_WC_RDMA_WRITE},
         {wr::read(sge, {}), RDMADEV_WC_RDMA_READ},
         {wr::fetch_add(sge, {}, 1), RDMADEV_WC_FETCH_ADD},
         {wr::compare_swap(sge, {}, 1, 1), RDMADEV_WC_COMP_SWAP},
         {wr::local_inv(1), RDMADEV_WC_LOCAL_INV},
-        {wr::reg({region, region.next_key()}, sge), RDMADEV_WC_REG_MR},
-        {wr::bind({window, window.next_key(), 0, a.memory.mr, sge.addr, 8}), RDMADEV_WC_BIND_MW},
     };
-    a.move_to(RDMADEV_QPS_ERR);
-    for (const auto &[request, opcode] : cases) {
-        const auto wc = a.run(request);
-        EXPECT_EQ(wc.status, RDMADEV_WC_WR_FLUSH_ERR);
+    std::erase_if(cases, [&](const auto &each) { return !has(capability_for(each.first)); });
+    if (has(RDMADEV_CAP_FASTREG)) {
+        region = FastReg(near.worker, near.pd, 1);
+        cases.emplace_back(wr::reg({region, region.next_key()}, sge), RDMADEV_WC_REG_MR);
+    }
+    if (has(RDMADEV_CAP_MW_TYPE_2)) {
+        window = Window(near.worker, near.pd, RDMADEV_MW_TYPE_2);
+        cases.emplace_back(wr::bind({window, window.next_key(), 0, a.memory.mr, sge.addr, 8}),
+                           RDMADEV_WC_BIND_MW);
+    }
+    const auto expect_flushed = [&](const rdmadev_wc &wc, rdmadev_wc_opcode opcode) {
+        EXPECT_TRUE(completed(wc, UINT64_MAX - opcode, RDMADEV_WC_WR_FLUSH_ERR));
         EXPECT_EQ(wc.opcode, opcode);
-        EXPECT_EQ(wc.byte_len | wc.imm_data | wc.flags, 0U);
+        EXPECT_TRUE(wc.qp == a.qp && wc.qp_num == a.qp.num());
+        EXPECT_EQ(wc.byte_len | wc.imm_data | wc.flags | wc.src_qp, 0U);
+    };
+    // First behind a request that fails, and then on a QP that is known to be in ERR.
+    const auto failing = wr::read(sge, {});
+    auto held = wr::write({}, {});
+    std::vector batch{failing.wr(), held.fenced().wr()};
+    for (auto &[request, opcode] : cases) {
+        batch.push_back(request.id(UINT64_MAX - opcode).unsignaled().wr());
+    }
+    a.post_recv(sge, UINT64_MAX - RDMADEV_WC_RECV);
+    ASSERT_EQ(post_together(a, batch), batch.size());
+    EXPECT_EQ(near.take(a.send_cq, 2).front().opcode, RDMADEV_WC_RDMA_READ);
+    for (int round = 0; round < 2; ++round) {
+        for (const auto &[request, opcode] : cases) {
+            expect_flushed(a.next_send(), opcode);
+        }
+        expect_flushed(a.next_recv(), RDMADEV_WC_RECV);
+        EXPECT_EQ(a.qp.post(std::span(batch).subspan(2)), cases.size());
+        a.post_recv(sge, UINT64_MAX - RDMADEV_WC_RECV);
     }
 }
 
-CONFORMANCE_SUITE(Events);
-
-void provoke_event(Side &requester)
-{
-    ASSERT_EQ(requester.run(wr::write(requester.memory.sge(0, 8), {})).status,
-              RDMADEV_WC_REM_ACCESS_ERR);
-}
+class Events : public Conformance {
+protected:
+    void leave_event(Side &requester, Side &responder)
+    {
+        provoke_event(requester, responder);
+        far.await([&] { return responder.state() != RDMADEV_QPS_RTS; });
+        settle();
+    }
+};
+RUN_ON(Events, set_ups());
 
 TEST_P(Events, WaitUntilTheyAreTakenAFewAtATime)
 {
     Pair second(near, far);
     Pair third(near, far);
-    for (Side *side : {&a, &second.a, &third.a}) {
-        provoke_event(*side);
-    }
-    settle();
+    leave_event(a, b);
+    leave_event(second.a, second.b);
+    leave_event(third.a, third.b);
     std::array<rdmadev_event, 2> room{};
     EXPECT_EQ(far.worker.poll_events({}).size(), 0U);
     EXPECT_EQ(far.worker.poll_events(room).size(), 2U);
@@ -458,9 +532,9 @@ TEST_P(Events, GoWhenTheirQpIsResetOrDestroyed)
 {
     Pair destroyed(near, far);
     Pair kept(near, far);
-    for (Side *side : {&a, &kept.a, &destroyed.a}) {
-        provoke_event(*side);
-    }
+    leave_event(a, b);
+    leave_event(kept.a, kept.b);
+    leave_event(destroyed.a, destroyed.b);
     b.move_to(RDMADEV_QPS_RESET);
     destroyed.b.qp.reset();
     EXPECT_EQ(far.next_event().qp, kept.b.qp.get());

@@ -9,7 +9,7 @@ constexpr uint64_t kIova = 0x7000'0000'1000;
 constexpr uint32_t kReadWrite = RDMADEV_ACCESS_LOCAL_WRITE | kRemoteAccess;
 
 /// A region on the far host, and a chain for `b` to register in it.
-class FastRegistration : public Conformance {
+class FastRegistration : public Needing<RDMADEV_CAP_FASTREG> {
 protected:
     static constexpr size_t kLength = 2600;
 
@@ -156,7 +156,7 @@ TEST_P(FastRegistration, LeavesAFlushedChainWithTheCaller)
 }
 
 /// A region on the near host, over the memory of `a`.
-class Fences : public Conformance {
+class Fences : public Needing<RDMADEV_CAP_FASTREG> {
 protected:
     static constexpr uint32_t kLength = 9000;
 
@@ -244,7 +244,19 @@ TEST_P(Fences, BugKindFenceScope)
     b.complete(wr::read(b.memory.sge(0, 8), remote));
 }
 
-TEST_P(Fences, BugKindFenceReleasedEarly)
+TEST_P(Fences, ARegistrationIgnoresTheFlag)
+{
+    // It takes effect although the READ before it is stuck behind a SEND.
+    post_together({wr::send({}), wr::read(a.memory.sge(kLength, 8), b.memory.remote()),
+                   registration().fenced()});
+    settle();
+    EXPECT_TRUE(completed(b.run(wr::read(b.memory.sge(0, 8), {kIova, key})), 0));
+    EXPECT_TRUE(poll_all(a.send_cq).empty());
+}
+
+CONFORMANCE_SUITE(PlainFences);
+
+TEST_P(PlainFences, BugKindFenceReleasedEarly)
 {
     constexpr size_t kHalf = 100 * kKiB;
     const Buffer staging(near.pd, 2 * kHalf);
@@ -254,31 +266,24 @@ TEST_P(Fences, BugKindFenceReleasedEarly)
     b.post_recv(target.sge());
     // The SEND starts with the bytes that arrive last.
     post_together({wr::read(staging.sge(kHalf, kHalf), source.remote(kHalf)).id(0),
-                   wr::read({staging.sge(8, kHalf - 8), staging.sge(0, 8)}, source.remote()).id(1),
-                   wr::send(staging.sge()).fenced().id(2)});
-    EXPECT_TRUE(in_order(near.take(a.send_cq, 3), 3));
+                   wr::read(staging.sge(8, kHalf - 8), source.remote()).id(1),
+                   wr::read(staging.sge(0, 8), source.remote(kHalf - 8)).id(2),
+                   wr::send(staging.sge()).fenced().id(3)});
+    EXPECT_TRUE(in_order(near.take(a.send_cq, 4), 4));
+    EXPECT_TRUE(completed(b.next_recv(), 0));
     EXPECT_TRUE(has_pattern(target.bytes(0, 8), 1, kHalf - 8));
     EXPECT_TRUE(has_pattern(target.bytes(8, kHalf - 8), 1));
     EXPECT_TRUE(has_pattern(target.bytes(kHalf), 1, kHalf));
 }
 
-TEST_P(Fences, AFencedWriteWaitsForAnAtomicsResult)
+TEST_P(PlainFences, AFencedWriteWaitsForAnAtomicsResult)
 {
+    need(RDMADEV_CAP_ATOMIC);
     b.memory.word() = 41;
     post_together({wr::fetch_add(a.memory.sge(0, 8), b.memory.remote(), 1).unsignaled(),
                    wr::write(a.memory.sge(0, 8), b.memory.remote(8)).fenced()});
     EXPECT_TRUE(completed(a.next_send(), 0));
     EXPECT_EQ(b.memory.word(8), 41U);
-}
-
-TEST_P(Fences, ARegistrationIgnoresTheFlag)
-{
-    // It takes effect although the READ before it is stuck behind a SEND.
-    post_together({wr::send({}), wr::read(a.memory.sge(kLength, 8), b.memory.remote()),
-                   registration().fenced()});
-    settle();
-    EXPECT_TRUE(completed(b.run(wr::read(b.memory.sge(0, 8), {kIova, key})), 0));
-    EXPECT_TRUE(poll_all(a.send_cq).empty());
 }
 
 } // namespace

@@ -19,11 +19,15 @@ namespace {
 
 constexpr uint16_t kWorkers = 4;
 constexpr uint16_t kQueues = 2;
-constexpr uint32_t kRounds = 12;
 constexpr uint32_t kBurst = 4;
 constexpr uint32_t kLongest = 5000;
 constexpr uint32_t kSlots = 64;
 constexpr size_t kSlotSize = 8192;
+
+uint32_t rounds()
+{
+    return std::max(scaled(12), kWorkers - 1U);
+}
 
 /// What the workers share. Its atomics are relaxed, so as to add no order that would hide a race.
 struct World {
@@ -58,7 +62,7 @@ public:
     void run()
     {
         rdmadev_worker_adopt(host_.worker);
-        for (uint32_t round = 0; round < kRounds && !testing::Test::HasFailure(); ++round) {
+        for (uint32_t round = 0; round < rounds() && !testing::Test::HasFailure(); ++round) {
             call({host_.gid(), port_of((index_ + 1 + round % (kWorkers - 1)) % kWorkers)});
         }
         world_.busy.fetch_sub(1, std::memory_order_relaxed);
@@ -274,17 +278,9 @@ private:
     std::list<VisibleWire> wires_;
 };
 
-using LoadThreads = testing::TestWithParam<const char *>;
-INSTANTIATE_TEST_SUITE_P(, LoadThreads, testing::Values("port", "internal"),
-                         [](const auto &loopback) { return loopback.param; });
-
-TEST_P(LoadThreads, FourWorkersCarryEveryTransportWhileMemoryIsRegisteredAndDeregistered)
+void run_load(World &world, rte_mempool *packets)
 {
-    const GuardedPool packets(2047);
     const GuardedPool spare(7);
-    const LoopedPort port(packets);
-    World world(fmt::format("roce,port={},ip=192.0.2.1,mtu={},tick_us=100,loopback={}", port.name,
-                            kMtu, GetParam()));
     std::deque<Node> nodes;
     for (uint16_t i = 0; i < kWorkers; ++i) {
         const uint16_t queue = i < kQueues ? i : RDMADEV_NO_QUEUE;
@@ -302,14 +298,34 @@ TEST_P(LoadThreads, FourWorkersCarryEveryTransportWhileMemoryIsRegisteredAndDere
     for (auto &thread : threads) {
         while (thread.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready) {
             const PoolRegistration registration(world.pd, spare, 0);
-            std::ignore = counter(world.device, "tx_packets");
+            std::ignore = counter(world.device, "send_requests");
         }
         thread.get();
     }
+    EXPECT_EQ(world.total.word(), kWorkers * rounds());
+}
 
-    EXPECT_EQ(world.total.word(), kWorkers * kRounds);
+using RoceLoadThreads = testing::TestWithParam<const char *>;
+INSTANTIATE_TEST_SUITE_P(, RoceLoadThreads, testing::Values("port", "internal"),
+                         [](const auto &loopback) { return loopback.param; });
+
+TEST_P(RoceLoadThreads, FourWorkersCarryEveryTransportWhileMemoryIsRegisteredAndDeregistered)
+{
+    const GuardedPool packets(2047);
+    const LoopedPort port(packets);
+    World world(fmt::format("roce,port={},ip=192.0.2.1,mtu={},tick_us=100,loopback={}", port.name,
+                            kMtu, GetParam()));
+    run_load(world, packets);
     EXPECT_GT(counter(world.device, "handed_off"), 0U);
     EXPECT_EQ(counter(world.device, "tx_relayed") > 0, world.device.info().loops_through_port);
+}
+
+TEST(NicLoadThreads, FourWorkersCarryEveryTransportWhileMemoryIsRegisteredAndDeregistered)
+{
+    World world(need_named_device());
+    need(world.device.info(), RDMADEV_CAP_UC | RDMADEV_CAP_UD | RDMADEV_CAP_SRQ |
+                                  RDMADEV_CAP_ATOMIC | RDMADEV_CAP_IMMEDIATE);
+    run_load(world, nullptr);
 }
 
 } // namespace

@@ -20,6 +20,8 @@ inline void establish(const Listener &listener, Side &client, Side &server,
 /// have a worker each, even on one device, so that their events do not mix.
 class Managed : public Conformance {
 protected:
+    using Conformance::Conformance;
+
     static constexpr rdmadev_cm_param kImpatient{.timeout_ms = 40};
 
     /// Starts to connect, and waits for the REQUEST.
@@ -37,6 +39,15 @@ protected:
     void reject(rdmadev_request *unwanted) const
     {
         check(rdmadev_reject(unwanted, serving.worker, nullptr, 0));
+    }
+
+    /// For a client that was rejected or has timed out.
+    void allow_another_attempt()
+    {
+        if (deviates(Deviation::one_attempt_per_qp)) {
+            EXPECT_EQ(client.state(), RDMADEV_QPS_ERR);
+            client.move_to(RDMADEV_QPS_RESET);
+        }
     }
 
     void reset_both()

@@ -14,6 +14,7 @@ TEST_P(Mbufs, AChainIsFreedOnceItIsSentOrWritten)
     for (const auto opcode : {RDMADEV_WR_SEND, RDMADEV_WR_RDMA_WRITE}) {
         auto chain = make_chain(pool, {1500, 0, 1, 700}, opcode);
         const auto wc = a.complete(prepare(opcode, chain.release(), b.memory));
+        EXPECT_TRUE(opcode != RDMADEV_WR_SEND || completed(b.next_recv(), 0));
         EXPECT_EQ(wc.mbuf, nullptr);
         EXPECT_EQ(wc.byte_len, 2201U);
         EXPECT_TRUE(has_pattern(b.memory.bytes(0, 2201), opcode));
@@ -30,8 +31,32 @@ TEST_P(Mbufs, UnsignalledOnesAreFreedWithoutACompletion)
     EXPECT_TRUE(completed(a.run(wr::write({}, {}).id(1)), 1));
 }
 
+TEST_P(Mbufs, UnsignalledOnesNeverClogAndAreFreedThoughTheSendCqIsNeverPolled)
+{
+    Pair pair(near, far, {.cap = {.max_send_wr = 4}, .cq_size = 1});
+    const auto next = [&](uint64_t seed) {
+        return wr::write(make_chain(pool, {10, 10}, seed).release(), b.memory.remote(seed * 20))
+            .unsignaled();
+    };
+    // The pool would not last if they were kept.
+    for (uint64_t i = 0; i < 100; i += 2) {
+        const std::array requests{next(i), next(i + 1)};
+        const std::array batch{requests[0].wr(), requests[1].wr()};
+        size_t taken = 0;
+        near.await([&] { return (taken += pair.a.qp.post(std::span(batch).subspan(taken))) == 2; },
+                   "room in the send queue");
+    }
+    near.await([&] { return pool.in_use() == 0; }, "the last mbufs");
+    EXPECT_TRUE(poll_all(pair.a.send_cq).empty());
+    pair.a.confirm_writes();
+    for (uint64_t i = 0; i < 100; ++i) {
+        ASSERT_TRUE(has_pattern(b.memory.bytes(i * 20, 20), i));
+    }
+}
+
 TEST_P(Mbufs, AreKeptUntilThePeerHasThem)
 {
+    need(RDMADEV_CAP_RNR_RETRY);
     a.post(wr::send(make_chain(pool, {1500, 1500}, 1).release()));
     settle();
     EXPECT_EQ(pool.in_use(), 2U);
@@ -82,12 +107,13 @@ TEST_P(Mbufs, AReceiveStartsAtTheDataOffsetAndEndsWithTheBuffer)
     a.post(wr::send(a.memory.sge(0, 101)));
     const auto wc = b.next_recv();
     const Mbuf too_small{wc.mbuf};
-    EXPECT_EQ(wc.status, RDMADEV_WC_LOC_LEN_ERR);
+    EXPECT_TRUE(completed(wc, 0, receive_status_on(limits(), RDMADEV_WC_LOC_LEN_ERR)));
     EXPECT_NE(too_small, nullptr);
 }
 
 TEST_P(Mbufs, AWriteWithImmediateHandsItsReceiveBackEmpty)
 {
+    need(RDMADEV_CAP_IMMEDIATE);
     b.post_recv(make_chain(pool, {5, 5}).release());
     a.complete(wr::write(a.memory.sge(0, 2000), b.memory.remote()).imm(1));
     const auto wc = b.next_recv();
@@ -98,11 +124,13 @@ TEST_P(Mbufs, AWriteWithImmediateHandsItsReceiveBackEmpty)
 
 TEST_P(Mbufs, OneThatIsReadIntoComesBackEvenUnsignalled)
 {
-    fill_pattern(b.memory.bytes(0, 1810), 1);
-    rte_mbuf *posted = make_chain(pool, {300, 1500, 10}).release();
+    fill_pattern(b.memory.bytes(0, 1310), 1);
+    rte_mbuf *posted =
+        (limits().max_read_sge >= 3 ? make_chain(pool, {300, 1000, 10}) : make_chain(pool, {1310}))
+            .release();
     const Mbuf filled{a.complete(wr::read(posted, b.memory.remote()).unsignaled()).mbuf};
     ASSERT_EQ(filled.get(), posted);
-    EXPECT_EQ(filled->pkt_len, 1810U);
+    EXPECT_EQ(filled->pkt_len, 1310U);
     EXPECT_TRUE(has_pattern(contents(posted), 1));
 }
 
@@ -114,6 +142,7 @@ TEST_P(Mbufs, AnEmptyOneIsNotReadInto)
 
 TEST_P(Mbufs, OneThatTakesAnAtomicsResultComesBackEvenUnsignalled)
 {
+    need(RDMADEV_CAP_ATOMIC);
     fill_pattern(b.memory.bytes(0, 8), 1);
     auto request = wr::fetch_add(make_chain(pool, {8}).release(), b.memory.remote(), 1);
     const Mbuf filled{a.complete(request.unsignaled()).mbuf};
@@ -194,14 +223,15 @@ TEST_P(Mbufs, AChainMayMixPools)
 TEST_P(Mbufs, FailedAndFlushedRequestsHandTheirsBackUnchanged)
 {
     const std::array posted{
-        make_chain(pool, {10, 20}, 0).release(), make_chain(pool, {10, 20}, 1).release(),
+        make_chain(pool, {30}, 0).release(), make_chain(pool, {10, 20}, 1).release(),
         make_chain(pool, {10, 20}, 2).release(), make_chain(pool, {10, 20}, 3).release()};
     a.post_recv(posted[3]);
-    a.post({wr::write(posted[0], {b.memory.addr(), wrong(b.memory.mr.rkey())}).id(0).unsignaled(),
-            wr::send(posted[1]).id(1).unsignaled(),
-            wr::read(posted[2], b.memory.remote()).id(2).unsignaled()});
+    a.post({wr::read(posted[0], {b.memory.addr(), unknown(b.memory.mr.rkey())}).id(0).unsignaled(),
+            wr::send(posted[1]).id(1).unsignaled().fenced(),
+            wr::write(posted[2], b.memory.remote()).id(2).unsignaled()});
     auto wc = near.take(a.send_cq, 3);
-    EXPECT_TRUE(fail_once(wc, RDMADEV_WC_REM_ACCESS_ERR));
+    EXPECT_TRUE(
+        fail_once(wc, failing(RDMADEV_WR_RDMA_READ, RDMADEV_WC_REM_ACCESS_ERR, kAccessEvent)));
     wc.push_back(a.next_recv());
     for (size_t i = 0; i < posted.size(); ++i) {
         const Mbuf returned{wc[i].mbuf};
@@ -213,11 +243,11 @@ TEST_P(Mbufs, FailedAndFlushedRequestsHandTheirsBackUnchanged)
 
 TEST_P(Mbufs, OneThatIsRefusedIsStillTheCallers)
 {
-    const GuardedPool unknown(7);
-    const auto stranger = make_chain(unknown, {10});
+    const GuardedPool unregistered(7);
+    const auto stranger = make_chain(unregistered, {10});
     const auto long_chain = make_chain(pool, {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1});
     const auto mixed = make_chain(pool, {10});
-    rte_pktmbuf_chain(mixed.get(), make_chain(unknown, {10}).release());
+    rte_pktmbuf_chain(mixed.get(), make_chain(unregistered, {10}).release());
     ASSERT_LT(a.qp.query().cap.max_send_sge, long_chain->nb_segs);
 
     for (rte_mbuf *mbuf : {stranger.get(), mixed.get()}) {
@@ -232,7 +262,7 @@ TEST_P(Mbufs, OneThatIsRefusedIsStillTheCallers)
     EXPECT_EQ(a.try_post_recv(surplus.get()), ENOSPC);
     a.qp.reset();
     EXPECT_EQ(pool.in_use(), 19U);
-    EXPECT_EQ(unknown.in_use(), 2U);
+    EXPECT_EQ(unregistered.in_use(), 2U);
 }
 
 TEST_P(Mbufs, ResetAndDestroyFreeThoseQueuedAndThoseNotYetPolled)
@@ -242,7 +272,7 @@ TEST_P(Mbufs, ResetAndDestroyFreeThoseQueuedAndThoseNotYetPolled)
         a.post_recv(make_chain(pool, {0, 0}).release());
         a.post_recv(make_chain(pool, {0, 0}).release());
         b.complete(wr::send(b.memory.sge(0, 8)));
-        a.post({wr::read(make_chain(pool, {8, 8}).release(), b.memory.remote()),
+        a.post({wr::read(make_chain(pool, {8}).release(), b.memory.remote()),
                 wr::write(make_chain(pool, {8, 8}).release(), b.memory.remote()),
                 wr::send(make_chain(pool, {8, 8}).release())});
         settle();

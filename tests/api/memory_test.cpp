@@ -80,13 +80,13 @@ TEST_P(Regions, GetKeysThatAreNeitherReusedSoonNorEvenlySpaced)
         steps.insert(key - std::exchange(last, key));
     }
     EXPECT_GE(keys.size(), 98U);
-    EXPECT_GE(steps.size(), 90U);
+    EXPECT_TRUE(steps.size() >= 90 || deviates(Deviation::chooses_keys)) << steps.size();
 }
 
 class Deregistration : public Conformance {
 protected:
     /// Takes one end's buffer away during a run of transfers. Any later touch of it is a fault.
-    void interrupt(rdmadev_wr_opcode opcode, Buffer &victim, rdmadev_wc_status cause)
+    void interrupt(rdmadev_wr_opcode opcode, Buffer &victim, rdmadev_wc_status status)
     {
         constexpr unsigned kCount = 32;
         for (unsigned i = 0; i < kCount - 1; ++i) {
@@ -96,15 +96,17 @@ protected:
         victim.mr.reset();
         victim.mapping.protect(PROT_NONE);
         a.post(prepare(opcode, here.sge(), there).id(kCount - 1));
+        a.post(wr::read({}, {}).id(kCount)); // This fails even where the others only leave.
 
-        const auto rest = near.take(a.send_cq, kCount - 1);
+        const auto rest = near.take(a.send_cq, kCount);
         wc.insert(wc.end(), rest.begin(), rest.end());
-        EXPECT_TRUE(fail_once(wc, cause));
+        EXPECT_TRUE(fail_once(
+            wc, failing(opcode, status, &victim == &there ? kAccessEvent : AtResponder{})));
         settle();
     }
 
-    Buffer here{near.pd, 400 * kKiB};
-    Buffer there{far.pd, 400 * kKiB};
+    Buffer here{near.pd, scaled(400) * kKiB};
+    Buffer there{far.pd, here.size()};
 };
 RUN_ON(Deregistration, set_ups());
 
@@ -135,15 +137,16 @@ TEST_P(Deregistration, StopsReceivesIntoIt)
 
 TEST_P(Deregistration, StopsARetransmission)
 {
+    need(RDMADEV_CAP_RNR_RETRY);
     a.post(wr::send(here.sge(0, 5000)));
     settle();
     here.mr.reset();
     here.mapping.protect(PROT_NONE);
-    EXPECT_EQ(a.next_send().status, RDMADEV_WC_LOC_PROT_ERR);
+    EXPECT_TRUE(completed(a.next_send(), 0, failing(RDMADEV_WR_SEND, RDMADEV_WC_LOC_PROT_ERR)));
 }
 
 /// A window of each type on the far host, for `b` to bind over its memory.
-class Windows : public Conformance {
+class Windows : public Needing<RDMADEV_CAP_MW_TYPE_1 | RDMADEV_CAP_MW_TYPE_2> {
 protected:
     static constexpr size_t kStart = 1000;
     static constexpr size_t kLength = 3000;
@@ -174,12 +177,11 @@ protected:
 };
 RUN_ON(Windows, set_ups());
 
-constexpr std::array kTypes{RDMADEV_MW_TYPE_1, RDMADEV_MW_TYPE_2};
-
 TEST_P(Windows, OpenARegionThatHasNoRemoteRightsOfItsOwn)
 {
+    need(RDMADEV_CAP_ATOMIC);
     const Buffer closed(far.pd, 4096, RDMADEV_ACCESS_LOCAL_WRITE | RDMADEV_ACCESS_MW_BIND);
-    for (const auto type : kTypes) {
+    for (const auto type : kWindowTypes) {
         auto window = fresh(type);
         const auto remote =
             bind({window, window.next_key(), kRemoteAccess, closed.mr, closed.addr(8), 8});
@@ -194,20 +196,25 @@ TEST_P(Windows, OpenARegionThatHasNoRemoteRightsOfItsOwn)
 
 TEST_P(Windows, EndWhereTheyWereBound)
 {
-    for (const auto type : kTypes) {
+    for (const auto type : kWindowTypes) {
         for (const size_t offset : {kStart - 1, kStart + kLength - 7}) {
             auto window = fresh(type);
             const auto remote = bind(info(window));
             expect_access(a, remote);
-            expect_no_access({b.memory.addr(offset), remote.rkey});
+            if (deviates(Deviation::no_window_bounds)) {
+                a.complete(wr::read(a.memory.sge(0, 8), {b.memory.addr(offset), remote.rkey}));
+                expect_no_access({b.memory.addr(b.memory.size() - 7), remote.rkey});
+            } else {
+                expect_no_access({b.memory.addr(offset), remote.rkey});
+            }
         }
     }
 }
 
 TEST_P(Windows, GiveOnlyTheirOwnRights)
 {
-    for (const auto type : kTypes) {
-        for (const auto opcode : kOneSided) {
+    for (const auto type : kWindowTypes) {
+        for (const auto opcode : offered(kOneSided)) {
             auto window = fresh(type);
             expect_no_access(bind(info(window, kRemoteAccess & ~right_for(opcode))), opcode);
         }
@@ -216,7 +223,7 @@ TEST_P(Windows, GiveOnlyTheirOwnRights)
 
 TEST_P(Windows, GiveNothingBeforeTheyAreBoundOrAfterTheyAreDestroyed)
 {
-    for (const auto type : kTypes) {
+    for (const auto type : kWindowTypes) {
         auto window = fresh(type);
         expect_no_access({b.memory.addr(kStart), window.next_key()});
         const auto remote = bind(info(window));
@@ -228,8 +235,8 @@ TEST_P(Windows, GiveNothingBeforeTheyAreBoundOrAfterTheyAreDestroyed)
 TEST_P(Windows, HaveNoLocalKey)
 {
     const auto remote = bind(info(type1));
-    EXPECT_EQ(b.run(wr::write(rdmadev_sge{remote.addr, 8, remote.rkey}, a.memory.remote())).status,
-              RDMADEV_WC_LOC_PROT_ERR);
+    const auto wc = b.run(wr::write(rdmadev_sge{remote.addr, 8, remote.rkey}, a.memory.remote()));
+    EXPECT_TRUE(completed(wc, 0, failing(RDMADEV_WR_RDMA_WRITE, RDMADEV_WC_LOC_PROT_ERR)));
 }
 
 TEST_P(Windows, KeepTheirRegionRegistered)
@@ -246,6 +253,7 @@ TEST_P(Windows, KeepTheirRegionRegistered)
 
 TEST_P(Windows, AKeySentRightBehindItsBindWorksOnArrival)
 {
+    need(RDMADEV_CAP_IMMEDIATE);
     const auto what = info(type2);
     a.post_recv({});
     b.post({wr::bind(what).unsignaled(), wr::send({}).imm(what.key)});
@@ -254,6 +262,7 @@ TEST_P(Windows, AKeySentRightBehindItsBindWorksOnArrival)
 
 TEST_P(Windows, AQueuedBindOfADestroyedWindowOrRegionFails)
 {
+    skip_if(Deviation::holds_queued_objects);
     for (const bool window_goes : {true, false}) {
         reconnect();
         auto window = fresh(RDMADEV_MW_TYPE_2);
@@ -332,6 +341,7 @@ TEST_P(Windows, Type2IsRevokedByALocalInvalidateAndCanBeBoundAgain)
 
 TEST_P(Windows, Type2IsRevokedByASendWithInvalidate)
 {
+    need(RDMADEV_CAP_SEND_WITH_INV);
     for (const uint32_t length : {0U, 3 * kMtu}) {
         const auto remote = bind(info(type2));
         fill_pattern(a.memory.bytes(0, length), 1);

@@ -1,19 +1,26 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # The conformance suite. It sees only the public headers and the shared library.
-verbs_header = dependency('libibverbs', include_type: 'system').partial_dependency(
-    compile_args: true, includes: true)
+api_args = [
+    '-DPROJECT_VERSION="@0@"'.format(meson.project_version()),
+    '-DFEATURES_PAGE="@0@"'.format(meson.project_source_root() / 'doc/features.md'),
+]
+api_deps = [test_eal_main_dep, rdmadev_dep]
+if have_verbs
+    api_args += '-DHAVE_VERBS'
+    api_deps += rdma_core[0].partial_dependency(compile_args: true, includes: true)
+endif
 
 api_test = executable('api_test',
-    'checks.cpp', 'conformance.cpp', 'testbed.cpp',
+    'checks.cpp', 'conformance.cpp', 'deviations.cpp', 'testbed.cpp',
     'arguments_test.cpp', 'bug_kinds_test.cpp', 'cm_endings_test.cpp', 'cm_test.cpp',
-    'counters_test.cpp', 'cq_test.cpp', 'errors_test.cpp', 'fastreg_test.cpp', 'load_test.cpp',
-    'mbuf_test.cpp', 'memory_test.cpp', 'operations_test.cpp', 'pool_test.cpp', 'qp_test.cpp',
-    'roce_device_test.cpp', 'roce_workers_test.cpp', 'sizes_test.cpp', 'srq_test.cpp',
-    'threads_test.cpp', 'traffic_test.cpp', 'unreliable_test.cpp', 'values_test.cpp',
-    'waiting_test.cpp',
+    'counters_test.cpp', 'cq_test.cpp', 'device_test.cpp', 'errors_test.cpp', 'fastreg_test.cpp',
+    'load_test.cpp', 'mbuf_test.cpp', 'memory_test.cpp', 'operations_test.cpp', 'pool_test.cpp',
+    'qp_test.cpp', 'roce_device_test.cpp', 'roce_workers_test.cpp', 'sizes_test.cpp',
+    'srq_test.cpp', 'threads_test.cpp', 'traffic_test.cpp', 'unreliable_test.cpp',
+    'values_test.cpp', 'waiting_test.cpp',
     cpp_pch: test_pch,
-    cpp_args: '-DPROJECT_VERSION="@0@"'.format(meson.project_version()),
-    dependencies: [test_eal_main_dep, rdmadev_dep, verbs_header],
+    cpp_args: api_args,
+    dependencies: api_deps,
     # The work is done in the library, and optimising the tests only slows the build.
     override_options: ['optimization=0'],
 )
@@ -21,8 +28,8 @@ api_test = executable('api_test',
 threaded = '*Thread*:*_service'
 foreach part : [
     # Name, GoogleTest filter, suites.
-    ['api', '-Large*:' + threaded, []],
-    ['api-threads', threaded + '-Large*', ['threads']],
+    ['api', '-Large*:Nic*:' + threaded, []],
+    ['api-threads', threaded + '-Large*:Nic*', ['threads']],
     ['api-large', 'Large*', ['large']],
 ]
     test(part[0], api_test,
@@ -34,3 +41,27 @@ foreach part : [
         is_parallel: part[0] == 'api',
     )
 endforeach
+
+if have_verbs
+    # A guest is slow. It runs all of the set-up "nic" but these, and a selection of the others.
+    on_host_only = 'Large.*:*DeathTest*'
+    classic = ['Send', 'Write', 'Read', 'Atomic', 'Lists', 'Inline', 'Signalling', 'Ud']
+    ipv6 = ['Send.Fills*', 'Cm.Connects*', 'Lookup.Gives*', 'Ud.AReceive*', 'Ud.OneQp*']
+    foreach provider : [['rxe', [], classic], ['siw', ['--siw'], []]]
+        chosen = ['*/nic', 'Nic*']
+        foreach suite : provider[2]
+            chosen += suite + '.*/nic_classic'
+        endforeach
+        foreach name : ipv6
+            chosen += name + '/nic_ipv6'
+        endforeach
+        test('api on ' + provider[0], vm_run,
+            args: [
+                provider[1],
+                api_test, '--gtest_filter=' + ':'.join(chosen) + '-' + on_host_only,
+            ],
+            suite: 'vm',
+            timeout: 900,
+        )
+    endforeach
+endif

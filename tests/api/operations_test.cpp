@@ -39,6 +39,7 @@ TEST_P(Send, FillsAReceiveAndCompletesAtBothEnds)
 
 TEST_P(Send, CarriesImmediateDataInHostOrder)
 {
+    need(RDMADEV_CAP_IMMEDIATE);
     for (const uint32_t length : {0U, 5U, kMtu, 3 * kMtu + 1}) {
         fill_pattern(a.memory.bytes(0, length), length);
         b.post_recv(b.memory.sge());
@@ -67,6 +68,7 @@ TEST_P(Send, UsesReceivesInTheOrderOfPosting)
 
 TEST_P(Send, WaitsForAReceiveThatIsPostedLate)
 {
+    need(RDMADEV_CAP_RNR_RETRY);
     fill_pattern(a.memory.bytes(0, 5000), 1);
     a.post(wr::send(a.memory.sge(0, 5000)).id(1));
     settle();
@@ -80,6 +82,7 @@ TEST_P(Send, WaitsForAReceiveThatIsPostedLate)
 
 TEST_P(Send, ReachesAQpConnectedToItself)
 {
+    need(RDMADEV_CAP_CONNECT_BY_HAND);
     Side loop(near);
     const auto self = loop.qp.endpoint();
     loop.qp.connect(self, self);
@@ -108,6 +111,7 @@ TEST_P(Write, PlacesItsBytesAndUsesNoReceive)
 
 TEST_P(Write, WithImmediateUsesAReceiveButNotItsBuffer)
 {
+    need(RDMADEV_CAP_IMMEDIATE);
     for (const uint32_t length : {0U, 5U, kMtu, 3 * kMtu + 1}) {
         fill_pattern(a.memory.bytes(0, length), length);
         b.post_recv(b.memory.sge(0, 8), length);
@@ -126,6 +130,7 @@ TEST_P(Write, WithImmediateUsesAReceiveButNotItsBuffer)
 
 TEST_P(Write, WithImmediateWaitsForAReceiveThatIsPostedLate)
 {
+    need(RDMADEV_CAP_IMMEDIATE | RDMADEV_CAP_RNR_RETRY);
     fill_pattern(a.memory.bytes(0, 5000), 1);
     a.post(wr::write(a.memory.sge(0, 5000), b.memory.remote()).imm(7).id(1));
     settle();
@@ -178,7 +183,7 @@ TEST_P(Read, WaitsItsTurnPastTheLimitInFlight)
     }
 }
 
-using Atomic = Conformance;
+using Atomic = Needing<RDMADEV_CAP_ATOMIC>;
 RUN_ON(Atomic, set_ups_and_ipv6());
 
 TEST_P(Atomic, FetchAndAddReturnsTheOldValueAndWraps)
@@ -280,6 +285,9 @@ TEST_P(Lists, UpToTheLimitAreGatheredAndScatteredInOrder)
     Pair pair(near, far, wide, wide);
     const Buffer flat(far.pd, wide.memory_size);
     for (const uint32_t count : {1U, 2U, 3U, 4U, 5U, 6U, 7U, 10U, 11U, 16U, most - 1, most}) {
+        if (count > most) {
+            continue;
+        }
         SCOPED_TRACE(count);
         const auto here = scattered(pair.a.memory, count);
         const auto there = scattered(pair.b.memory, count);
@@ -294,8 +302,12 @@ TEST_P(Lists, UpToTheLimitAreGatheredAndScatteredInOrder)
         expect_list(there, count);
 
         fill_pattern(flat.bytes(0, length), count + 1000);
-        pair.a.complete(wr::read(here, flat.remote()));
-        expect_list(here, count + 1000);
+        if (count <= limits().max_read_sge) {
+            pair.a.complete(wr::read(here, flat.remote()));
+            expect_list(here, count + 1000);
+        } else {
+            EXPECT_TRUE(invalid(pair.a.try_post(wr::read(here, flat.remote())), "max_read_sge"));
+        }
     }
 }
 
@@ -318,8 +330,61 @@ TEST_P(Lists, LongerThanTheMessageKeepTheirRestUntouched)
     EXPECT_TRUE(is_zero(b.memory.bytes(105)));
 }
 
+TEST_P(Lists, MixWithSingleBuffersInlineDataAndEveryOpcodeInOneBurst)
+{
+    constexpr size_t kSlot = 4096;
+    constexpr size_t kShort = 27;
+    const auto pieces = [&](size_t slot, size_t length) {
+        const size_t at = slot * kSlot;
+        return Local{a.memory.sge(at, 1), a.memory.sge(at + 1, length - 8),
+                     a.memory.sge(at + length - 7, 7)};
+    };
+    const auto whole = [&](size_t slot, size_t length) {
+        return a.memory.sge(slot * kSlot, length);
+    };
+    const auto there = [&](size_t slot) { return b.memory.remote(slot * kSlot); };
+    // Each has a slot of its own at both ends, whose number is its id and its pattern's seed.
+    auto requests = offered(std::array{
+        wr::write(whole(0, 3000), there(0)).id(0), wr::send(pieces(1, 2000)).id(1),
+        wr::read(whole(2, 1500), there(2)).id(2),
+        wr::write(pieces(3, kShort), there(3)).inlined().id(3),
+        wr::send(whole(4, kShort)).inlined().id(4), wr::write(pieces(5, 4000), there(5)).id(5),
+        wr::fetch_add(whole(6, 8), there(6), 0).id(6), wr::send(whole(7, 9)).imm(7).id(7),
+        wr::send(pieces(8, kShort)).inlined().fenced().id(8)});
+    const auto length_of = [](const rdmadev_send_wr &request) {
+        const std::span list{request.sg_list, request.num_sge};
+        return list.back().addr + list.back().length - list.front().addr;
+    };
+    std::vector<rdmadev_send_wr> batch;
+    for (const auto &request : requests) {
+        const auto &added = batch.emplace_back(request.wr());
+        const bool inward = added.opcode >= RDMADEV_WR_RDMA_READ;
+        fill_pattern((inward ? b : a).memory.bytes(added.wr_id * kSlot, length_of(added)),
+                     added.wr_id);
+        if (added.opcode == RDMADEV_WR_SEND || added.opcode == RDMADEV_WR_SEND_WITH_IMM) {
+            b.post_recv(b.memory.sge(added.wr_id * kSlot, kSlot), added.wr_id);
+        }
+    }
+    ASSERT_EQ(a.qp.post(batch), batch.size());
+    for (const auto &request : batch) {
+        const auto wc = a.next_send();
+        EXPECT_TRUE(completed(wc, request.wr_id));
+        EXPECT_EQ(wc.byte_len, length_of(request));
+    }
+    EXPECT_LE(counter(a.qp, "doorbells"), 1U);
+    EXPECT_TRUE(completed(far.take(b.recv_cq, counter(b.qp, "recv_requests")).back(), 8));
+    for (const auto &request : batch) {
+        for (const Side *side : {&a, &b}) {
+            const auto slot = side->memory.bytes(request.wr_id * kSlot, kSlot);
+            EXPECT_TRUE(has_pattern(slot.first(length_of(request)), request.wr_id));
+            EXPECT_TRUE(is_zero(slot.subspan(length_of(request))));
+        }
+    }
+}
+
 TEST_P(Lists, AreReadDuringTheCall)
 {
+    need(RDMADEV_CAP_CONNECT_BY_HAND);
     fill_pattern(a.memory.bytes(0, 64), 1);
     a.move_to(RDMADEV_QPS_SQD);
     auto from = a.memory.sge(0, 64);
@@ -346,10 +411,17 @@ TEST_P(Inline, DataIsCopiedDuringTheCallFromAnyMemory)
     ASSERT_GE(a.qp.query().cap.max_inline_data, 28U);
     std::array<std::byte, 28> data{};
     fill_pattern(data, 1);
-    a.post(wr::send(unregistered(data)).inlined().imm(9));
+    const bool late = has(RDMADEV_CAP_RNR_RETRY); // The SEND then cannot go before the change.
+    if (!late) {
+        b.post_recv(b.memory.sge());
+    }
+    auto request = wr::send(unregistered(data)).inlined();
+    a.post(has(RDMADEV_CAP_IMMEDIATE) ? request.imm(9) : request);
     fill_pattern(data, 2);
-    b.post_recv(b.memory.sge());
-    EXPECT_EQ(b.next_recv().imm_data, 9U);
+    if (late) {
+        b.post_recv(b.memory.sge());
+    }
+    EXPECT_EQ(b.next_recv().imm_data, has(RDMADEV_CAP_IMMEDIATE) ? 9U : 0U);
     EXPECT_TRUE(has_pattern(b.memory.bytes(0, 28), 1));
 }
 
@@ -384,6 +456,7 @@ TEST_P(Signalling, OnlyRequestsThatAskForItComplete)
         a.post(i % 10 == 9 ? request : request.unsignaled());
     }
     EXPECT_TRUE(in_order(near.take(a.send_cq, 10), 10));
+    a.confirm_writes();
     EXPECT_TRUE(has_pattern(b.memory.bytes(0, 800), 1));
     settle();
     EXPECT_TRUE(poll_all(a.send_cq).empty());
@@ -393,7 +466,7 @@ TEST_P(Signalling, SignalAllCompletesEveryRequest)
 {
     Pair pair(near, far, {.signal_all = true});
     uint64_t id = 0;
-    for (const auto opcode : kOneSided) {
+    for (const auto opcode : offered(kOneSided)) {
         pair.a.post(one_sided(opcode, a.memory.sge(0, 8), b.memory.remote()).id(id++).unsignaled());
     }
     EXPECT_TRUE(in_order(near.take(pair.a.send_cq, id), id));
@@ -414,9 +487,11 @@ TEST_P(Signalling, AFullSendQueueRefusesWithEnospcAndLosesNothing)
     std::vector<rdmadev_send_wr> batch(depth + 3, wr::send({}).wr());
     std::ranges::for_each(batch, [id = 0U](auto &request) mutable { request.wr_id = id++; });
 
+    const size_t early = has(RDMADEV_CAP_RNR_RETRY) ? 0 : depth + 3;
+    post_receives(pair.b, early);
     EXPECT_EQ(pair.a.qp.post(batch), depth);
     EXPECT_TRUE(refused(-rte_errno, ENOSPC, "full"));
-    post_receives(pair.b, depth + 3);
+    post_receives(pair.b, depth + 3 - early);
     EXPECT_TRUE(in_order(near.take(pair.a.send_cq, depth), depth));
     EXPECT_EQ(pair.a.qp.post(std::span(batch).last(3)), 3U);
     EXPECT_TRUE(in_order(near.take(pair.a.send_cq, 3), 3, depth));

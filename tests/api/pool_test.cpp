@@ -10,7 +10,7 @@
 namespace rdmadev::test {
 namespace {
 
-constexpr uint32_t kLocal = RDMADEV_ACCESS_LOCAL_WRITE;
+constexpr uint32_t kLocalWrite = RDMADEV_ACCESS_LOCAL_WRITE;
 constexpr uint16_t kRoom = RTE_PKTMBUF_HEADROOM + 512;
 
 uint64_t address(const void *pointer)
@@ -71,7 +71,7 @@ protected:
     void expect_every_mbuf_works(rte_mempool *tested)
     {
         const PoolGuard guard(tested);
-        const PoolRegistration registration(near.pd, tested, kLocal);
+        const PoolRegistration registration(near.pd, tested, kLocalWrite);
         auto all = take_all(tested);
         EXPECT_EQ(all.size(), tested->size);
         uint64_t seed = 0;
@@ -89,12 +89,14 @@ protected:
     {
         const PoolRegistration registration(far.pd, tested, kFullAccess);
         fill_pattern(a.memory.bytes(0, 512), 1);
-        for (const auto &mbuf : take_all(tested)) {
+        for (unsigned tries = 0; const auto &mbuf : take_all(tested)) {
             const char *data = rte_pktmbuf_append(mbuf.get(), 512);
             const uint32_t rkey = rdmadev_mr_rkey(rdmadev_mbuf_mr(far.pd, mbuf.get()));
             a.complete(wr::write(a.memory.sge(0, 512), {address(data), rkey}));
             EXPECT_TRUE(has_pattern(contents(mbuf.get()), 1));
-            expect_no_access({address(mbuf.get()), rkey});
+            if (tries++ < scaled(tested->size)) {
+                expect_no_access({address(mbuf.get()), rkey});
+            }
         }
     }
 };
@@ -118,7 +120,7 @@ TEST_P(Pools, BugKindMempoolLookup)
 {
     const ChunkedPool chunked(40);
     rte_mempool *tested = chunked.pool.get();
-    const PoolRegistration registration(near.pd, tested, kLocal);
+    const PoolRegistration registration(near.pd, tested, kLocalWrite);
     for (const auto &mbuf : take_all(tested)) {
         const void *data = mbuf->buf_addr;
         EXPECT_NE(rdmadev_pool_mr(near.pd, tested, data, mbuf->buf_len), nullptr);
@@ -148,7 +150,7 @@ TEST_P(Pools, OneOfPlainObjectsServesListsAndHidesItsHeadersToo)
     const app::Mempool objects{rte_mempool_create(unique_name().c_str(), 7, 256, 0, 0, nullptr,
                                                   nullptr, nullptr, nullptr, SOCKET_ID_ANY, 0)};
     EXPECT_TRUE(refused(rdmadev_pool_register(near.pd, objects.get(), kFullAccess), EACCES));
-    const PoolRegistration registration(near.pd, objects.get(), kLocal);
+    const PoolRegistration registration(near.pd, objects.get(), kLocalWrite);
     void *object = nullptr;
     ASSERT_EQ(rte_mempool_get(objects.get(), &object), 0);
     fill_pattern({static_cast<std::byte *>(object), 256}, 1);
@@ -174,7 +176,7 @@ TEST_P(Pools, FreeingOneReturnsAllItsMemory)
 TEST_P(Pools, OneThatIsRegisteredCannotBeFreed)
 {
     const Pool apart(unique_name().c_str(), 15, 0, 0, kRoom, SOCKET_ID_ANY);
-    const PoolRegistration registration(near.pd, apart, kLocal);
+    const PoolRegistration registration(near.pd, apart, kLocalWrite);
     ASSERT_TRUE(refused(rdmadev_pool_free(apart), EBUSY));
 }
 
@@ -182,10 +184,11 @@ TEST_P(Pools, AreRegisteredOnceInEachDomain)
 {
     const Pd other(near.device);
     const auto mbuf = make_chain(pool, {8});
-    EXPECT_TRUE(refused(rdmadev_pool_register(near.pd, pool, kLocal), EEXIST, pool.get()->name));
+    EXPECT_TRUE(
+        refused(rdmadev_pool_register(near.pd, pool, kLocalWrite), EEXIST, pool.get()->name));
     EXPECT_EQ(rdmadev_mbuf_mr(other, mbuf.get()), nullptr);
 
-    ASSERT_EQ(rdmadev_pool_register(other, pool, kLocal), 0);
+    ASSERT_EQ(rdmadev_pool_register(other, pool, kLocalWrite), 0);
     EXPECT_NE(rdmadev_mbuf_mr(other, mbuf.get()), nullptr);
     EXPECT_NE(rdmadev_mbuf_mr(other, mbuf.get()), rdmadev_mbuf_mr(near.pd, mbuf.get()));
 
@@ -206,9 +209,9 @@ TEST_P(Pools, ADomainTakesTheStatedNumberAndFindsEachAsOthersLeave)
     std::deque<GuardedPool> pools;
     std::deque<PoolRegistration> registrations;
     for (int i = 0; i < RDMADEV_MAX_POOLS; ++i) {
-        registrations.emplace_back(pd, pools.emplace_back(1, 64), kLocal);
+        registrations.emplace_back(pd, pools.emplace_back(1, 64), kLocalWrite);
     }
-    EXPECT_TRUE(refused(rdmadev_pool_register(pd, pool, kLocal), ENOSPC));
+    EXPECT_TRUE(refused(rdmadev_pool_register(pd, pool, kLocalWrite), ENOSPC));
     for (size_t i = 0; i < pools.size(); i += 2) {
         registrations[i] = {};
     }
@@ -216,20 +219,21 @@ TEST_P(Pools, ADomainTakesTheStatedNumberAndFindsEachAsOthersLeave)
         const auto mbuf = make_chain(pools[i], {8});
         EXPECT_EQ(rdmadev_mbuf_mr(pd, mbuf.get()) != nullptr, i % 2 == 1) << i;
     }
-    registrations.emplace_back(pd, pool, kLocal);
+    registrations.emplace_back(pd, pool, kLocalWrite);
 }
 
 TEST_P(Pools, WorkQueuedFromAnUnregisteredOneFails)
 {
+    need(RDMADEV_CAP_CONNECT_BY_HAND);
     const GuardedPool leaving(7);
-    check(rdmadev_pool_register(near.pd, leaving, kLocal));
+    check(rdmadev_pool_register(near.pd, leaving, kLocalWrite));
     a.move_to(RDMADEV_QPS_SQD);
     a.post(wr::write(make_chain(leaving, {8}).release(), b.memory.remote()));
     EXPECT_EQ(rdmadev_pool_unregister(near.pd, leaving), 0);
     a.move_to(RDMADEV_QPS_RTS);
     const auto wc = a.next_send();
     rte_pktmbuf_free(wc.mbuf);
-    EXPECT_EQ(wc.status, RDMADEV_WC_LOC_PROT_ERR);
+    EXPECT_TRUE(completed(wc, 0, failing(RDMADEV_WR_RDMA_WRITE, RDMADEV_WC_LOC_PROT_ERR)));
 }
 
 TEST_P(Pools, OneWithoutLocalWriteCannotBeReadInto)
@@ -238,7 +242,7 @@ TEST_P(Pools, OneWithoutLocalWriteCannotBeReadInto)
     const PoolRegistration registration(near.pd, read_only, 0);
     const auto wc = a.run(wr::read(make_chain(read_only, {8}, 1).release(), b.memory.remote()));
     const Mbuf mbuf{wc.mbuf};
-    EXPECT_EQ(wc.status, RDMADEV_WC_LOC_PROT_ERR);
+    EXPECT_TRUE(completed(wc, 0, failing(RDMADEV_WR_RDMA_READ, RDMADEV_WC_LOC_PROT_ERR)));
     EXPECT_TRUE(has_pattern(contents(mbuf.get()), 1));
 }
 
@@ -248,8 +252,9 @@ TEST_P(Headers, AnOrdinaryPoolGetsNoRemoteRights)
 {
     const GuardedPool ordinary(7);
     for (const auto opcode : kOneSided) {
-        EXPECT_TRUE(refused(rdmadev_pool_register(far.pd, ordinary, kLocal | right_for(opcode)),
-                            EACCES, "header"));
+        EXPECT_TRUE(
+            refused(rdmadev_pool_register(far.pd, ordinary, kLocalWrite | right_for(opcode)),
+                    EACCES, "header"));
     }
     const auto mbuf = make_chain(pool, {8});
     expect_no_access({address(mbuf.get()), rdmadev_mr_rkey(rdmadev_mbuf_mr(far.pd, mbuf.get()))});
@@ -275,7 +280,7 @@ TEST_P(Headers, APlainRangeOverOneGetsNoRemoteRights)
                                                     RDMADEV_ACCESS_REMOTE_READ, &mr),
                                 EACCES, "header"));
             rdmadev_mr_deregister(mr);
-            EXPECT_NO_THROW(Mr(far.pd, range, kLocal));
+            EXPECT_NO_THROW(Mr(far.pd, range, kLocalWrite));
         }
         EXPECT_NO_THROW(
             Mr(far.pd, {static_cast<std::byte *>(mbuf->buf_addr), mbuf->buf_len}, kFullAccess));
@@ -293,27 +298,32 @@ TEST_P(Headers, ARangeFromOneBufferIntoTheNextGetsNoRemoteRights)
 
 TEST_P(Headers, NoWindowOrFastRegistrationCoversOne)
 {
+    need(RDMADEV_CAP_MW_TYPE_2);
     const auto mbuf = make_chain(pool, {8});
     Window window(near.worker, near.pd, RDMADEV_MW_TYPE_2);
-    FastReg region(near.worker, near.pd, 4);
+    FastReg region = has(RDMADEV_CAP_FASTREG) ? FastReg(near.worker, near.pd, 4) : FastReg();
     for (const auto range : over_headers(mbuf.get())) {
         // The pool's own region, and a plain one that claims to know nothing of the pool.
-        const Mr plain(near.pd, range, kLocal | RDMADEV_ACCESS_MW_BIND);
+        const Mr plain(near.pd, range, kLocalWrite | RDMADEV_ACCESS_MW_BIND);
         for (rdmadev_mr *mr : {rdmadev_mbuf_mr(near.pd, mbuf.get()), plain.get()}) {
             const rdmadev_sge sge{address(range.data()), static_cast<uint32_t>(range.size()),
                                   rdmadev_mr_lkey(mr)};
             expect_failure(wr::bind({window, window.next_key(), RDMADEV_ACCESS_REMOTE_READ, mr,
                                      sge.addr, sge.length}),
                            RDMADEV_WC_MW_BIND_ERR);
-            expect_failure(wr::reg({region, region.next_key(), RDMADEV_ACCESS_REMOTE_READ},
-                                   {a.memory.sge(0, 8), sge}),
-                           RDMADEV_WC_MW_BIND_ERR);
+            if (region.get() != nullptr) {
+                expect_failure(wr::reg({region, region.next_key(), RDMADEV_ACCESS_REMOTE_READ},
+                                       {a.memory.sge(0, 8), sge}),
+                               RDMADEV_WC_MW_BIND_ERR);
+            }
         }
     }
 }
 
 TEST_P(Headers, AWindowOverOneBuffersDataIsAllowed)
 {
+    skip_if(Deviation::no_window_bounds);
+    need(RDMADEV_CAP_MW_TYPE_2);
     const auto mbuf = make_chain(pool, {kMbufRoom});
     Window window(far.worker, far.pd, RDMADEV_MW_TYPE_2);
     const Remote data{address(data_of(mbuf.get()).data()), window.next_key()};

@@ -127,8 +127,10 @@ std::optional<Move> find_move(rdmadev_qp_state from, rdmadev_qp_state to,
 }
 
 /// Drives QPs by hand.
-class States : public Conformance {
+class Driven : public Conformance {
 protected:
+    using Conformance::Conformance;
+
     /// Good values for every field.
     static rdmadev_qp_attr attributes(const Side &peer, rdmadev_qp_state from, rdmadev_qp_state to)
     {
@@ -163,6 +165,27 @@ protected:
             side.run(wr::read({}, {}));
         }
     }
+
+    /// Brings `a` to a state and `b` to RESET, or connects them if the device offers no other way.
+    /// Returns false if the state cannot be had.
+    bool enter(rdmadev_qp_state state)
+    {
+        if (has(RDMADEV_CAP_CONNECT_BY_HAND) || state < kRtr) {
+            b.move_to(kReset);
+            bring(a, b, state);
+        } else if (state == kRts || state == kErr) {
+            reconnect();
+            if (state == kErr) {
+                a.move_to(kErr);
+            }
+        }
+        return a.state() == state;
+    }
+};
+
+class States : public Driven {
+protected:
+    States() : Driven(RDMADEV_CAP_CONNECT_BY_HAND) {}
 
     /// Tries a move from a QP freshly brought to its start, and checks where the QP ends up.
     int attempt(Side &side, const Move &move, uint32_t mask,
@@ -199,7 +222,7 @@ RUN_ON(States, set_ups());
 
 TEST_P(States, EachMoveOfEachTypeTakesExactlyItsAttributes)
 {
-    for (const auto type : kQpTypes) {
+    for (const auto type : offered(kQpTypes)) {
         SCOPED_TRACE(type);
         Side side(near, {.type = type});
         for (const auto &move : legal_moves(type)) {
@@ -210,7 +233,7 @@ TEST_P(States, EachMoveOfEachTypeTakesExactlyItsAttributes)
 
 TEST_P(States, EveryOtherMoveIsRefusedByName)
 {
-    for (const auto type : kQpTypes) {
+    for (const auto type : offered(kQpTypes)) {
         SCOPED_TRACE(type);
         Side side(near, {.type = type});
         for (const auto from : states_of(type)) {
@@ -298,27 +321,13 @@ TEST_P(States, AQueryGivesTheAttributesAsTheyWereSet)
     EXPECT_TRUE(std::ranges::equal(got.path.gid.raw, set.path.gid.raw));
 }
 
-TEST_P(States, EachAcceptsOnlyItsOwnKindsOfWork)
-{
-    for (const auto state : kStates) {
-        SCOPED_TRACE(state);
-        bring(a, b, state);
-        const char *name = rdmadev_qp_state_name(state);
-        const int receive = a.try_post_recv({});
-        EXPECT_TRUE(state == kReset ? invalid(receive, name)
-                                    : testing::AssertionResult(receive == 0));
-        const int send = a.try_post(wr::send({}));
-        EXPECT_TRUE(state < kRts ? invalid(send, name) : testing::AssertionResult(send == 0));
-    }
-}
-
 TEST_P(States, AQpInRtrAnswersAndAnnouncesItsFirstRequestOnce)
 {
     bring(a, b, kRts);
     bring(b, a, kRtr);
     for (const auto opcode : kTransfers) {
         expect_transfer(opcode, a.memory, b.memory, 5000);
-        if (opcode == kTransfers.front()) {
+        if (opcode == kTransfers.front() && !deviates(Deviation::no_qp_events)) {
             const auto event = far.next_event();
             EXPECT_EQ(event.type, RDMADEV_EVENT_COMM_EST);
             EXPECT_EQ(event.qp, b.qp.get());
@@ -336,14 +345,33 @@ TEST_P(States, AccessChangesOnALiveQp)
                    kRequestEvent);
 }
 
-TEST_P(States, ResetForgetsAMessageThatIsUnderWay)
+using Posting = Driven;
+RUN_ON(Posting, set_ups());
+
+TEST_P(Posting, EachStateAcceptsOnlyItsOwnKindsOfWork)
+{
+    for (const auto state : kStates) {
+        SCOPED_TRACE(state);
+        if (!enter(state)) {
+            continue;
+        }
+        const char *name = rdmadev_qp_state_name(state);
+        const int receive = a.try_post_recv({});
+        EXPECT_TRUE(state == kReset ? invalid(receive, name)
+                                    : testing::AssertionResult(receive == 0));
+        const int send = a.try_post(wr::send({}));
+        EXPECT_TRUE(state < kRts ? invalid(send, name) : testing::AssertionResult(send == 0));
+    }
+}
+
+TEST_P(Posting, ResetForgetsAMessageThatIsUnderWay)
 {
     const Buffer here(near.pd, 4 * kMiB);
     const Buffer there(far.pd, 4 * kMiB);
     for (const auto opcode : kTransfers) {
-        const uint64_t before = counter(b.qp, "rx_packets");
+        check(rdmadev_qp_reset_counters(b.qp));
         a.post(prepare(opcode, here.sge(), there).id(1));
-        near.await([&] { return counter(b.qp, "rx_packets") > before; });
+        await_counted(b.qp, "rx_packets");
         reconnect();
         expect_transfer(opcode, a.memory, b.memory, 5000);
         EXPECT_TRUE(poll_all(a.send_cq).empty());
@@ -380,6 +408,7 @@ TEST_P(Connect, AnEndpointDescribesItsQpWithANewPsnEachTime)
 
 TEST_P(Connect, AgreesOnTheSmallerLimitsAndKeepsReceivesPostedInInit)
 {
+    need(RDMADEV_CAP_CONNECT_BY_HAND);
     Side left(near);
     Side right(far);
     right.qp.modify({.state = kInit}, RDMADEV_QP_STATE | RDMADEV_QP_ACCESS);
@@ -405,6 +434,7 @@ TEST_P(Connect, AgreesOnTheSmallerLimitsAndKeepsReceivesPostedInInit)
 
 TEST_P(Connect, AFailureLeavesTheQpAsItWas)
 {
+    need(RDMADEV_CAP_CONNECT_BY_HAND);
     const auto local = a.qp.endpoint();
     auto remote = b.qp.endpoint();
     EXPECT_TRUE(refused(rdmadev_qp_connect(a.qp, &local, &remote, nullptr), EINVAL, "RTS"));
@@ -421,7 +451,7 @@ TEST_P(Connect, AFailureLeavesTheQpAsItWas)
 }
 
 /// Rule 5.
-class Drain : public States {
+class Drain : public Driven {
 protected:
     /// Polls both CQs of `a` until it is drained, and checks that nothing follows.
     void finish()
@@ -431,10 +461,17 @@ protected:
             std::ranges::copy(poll_all(a.recv_cq), std::back_inserter(receives));
             return a.qp.drained();
         });
-        near.worker.inject_loss({});
+        silence_port(false);
         settle();
         EXPECT_TRUE(poll_all(a.send_cq).empty());
         EXPECT_TRUE(poll_all(a.recv_cq).empty());
+    }
+
+    void silence_port(bool silent)
+    {
+        if (has(RDMADEV_CAP_LOSS_INJECTION)) {
+            near.worker.inject_loss({.tx = silent ? 1.0 : 0.0, .rx = silent ? 1.0 : 0.0});
+        }
     }
 
     std::vector<rdmadev_wc> sends;
@@ -444,13 +481,15 @@ RUN_ON(Drain, set_ups());
 
 TEST_P(Drain, FromEveryStateReturnsEachBufferOnceAndQuietly)
 {
-    b.move_to(kReset);
     const LogCapture log;
     for (const auto state : kStates) {
         SCOPED_TRACE(state);
-        bring(a, b, state);
+        if (!enter(state)) {
+            continue;
+        }
         const size_t receive_count = state >= kInit ? 5 : 0;
-        const size_t send_count = state >= kRts ? 7 : 0;
+        const size_t send_count =
+            state == kErr || (state >= kRts && has(RDMADEV_CAP_RNR_RETRY)) ? 7 : 0;
         post_receives(a, receive_count);
         for (size_t i = 0; i < send_count; ++i) {
             a.post(wr::send(a.memory.sge(0, 8)).id(i).unsignaled());
@@ -511,9 +550,11 @@ TEST_P(Drain, EndsAfterUnsignalledWorkThatSucceeded)
 
 TEST_P(Drain, NeedsNothingFromThePeerAndHandsBackEveryMbuf)
 {
+    need(RDMADEV_CAP_CONNECT_BY_HAND);
     check(rdmadev_cq_resize(a.send_cq, 1));
     check(rdmadev_cq_resize(a.recv_cq, 1));
-    near.worker.inject_loss({.tx = 1, .rx = 1});
+    b.move_to(kReset);
+    silence_port(true);
     for (unsigned i = 0; i < 20; ++i) {
         a.post(wr::write(make_chain(pool, {8}).release(), b.memory.remote()).id(i).unsignaled());
         a.post_recv(make_chain(pool, {0}).release(), i);
@@ -529,14 +570,42 @@ TEST_P(Drain, NeedsNothingFromThePeerAndHandsBackEveryMbuf)
     EXPECT_EQ(pool.in_use(), 0U);
 }
 
+TEST_P(Drain, HandsBackTheReceivesOfAQpWhoseAttemptToConnectFailedOrNeverEnded)
+{
+    const Listener deaf(far.worker, {});
+    const uint16_t closed = Listener(far.worker, {}).port();
+    for (const uint16_t port : {closed, deaf.port()}) {
+        a.move_to(kReset);
+        a.qp.connect({far.gid(), port});
+        for (unsigned i = 0; i < 5; ++i) {
+            a.post_recv(make_chain(pool, {0, 0}).release(), i);
+        }
+        if (port == closed) {
+            EXPECT_EQ(near.next_cm_event().type, RDMADEV_CM_FAILED);
+        }
+        a.qp.drain();
+        finish();
+        EXPECT_TRUE(in_order(receives, 5, 0, RDMADEV_WC_WR_FLUSH_ERR));
+        for (const auto &wc : std::exchange(receives, {})) {
+            rte_pktmbuf_free(wc.mbuf);
+        }
+        EXPECT_EQ(pool.in_use(), 0U);
+    }
+}
+
 TEST_P(Drain, UnderTrafficCompletesEachRequestOnceInOrder)
 {
     for (unsigned i = 0; i < 100; ++i) {
         a.post(one_sided(kOneSided.at(i % 2), a.memory.sge(), b.memory.remote()).id(i));
     }
-    a.post(wr::send({}).id(100));
+    if (has(RDMADEV_CAP_RNR_RETRY)) {
+        a.post(wr::send({}).id(100)); // It cannot finish.
+    }
     sends = near.take(a.send_cq, 3);
     a.qp.drain();
+    if (!has(RDMADEV_CAP_RNR_RETRY)) {
+        a.post(wr::send({}).id(100));
+    }
     finish();
     EXPECT_EQ(sends.size(), 101U);
     EXPECT_TRUE(fail_once(sends, RDMADEV_WC_WR_FLUSH_ERR));

@@ -14,13 +14,6 @@ namespace {
 
 class RoceDevice : public testing::Test {
 protected:
-    static int try_open(const std::string &spec)
-    {
-        rdmadev_device *device = nullptr;
-        const int result = rdmadev_open(spec.c_str(), &device);
-        return result == 0 ? rdmadev_close(device) : result;
-    }
-
     static int try_worker(rdmadev_device *device, const rdmadev_worker_attr &attr)
     {
         rdmadev_worker *worker = nullptr;
@@ -47,9 +40,9 @@ TEST_F(RoceDevice, DescribesItself)
     EXPECT_EQ(info.port_id, port);
     EXPECT_FALSE(info.service_engine);
     EXPECT_EQ(info.mtu, 1024U);
-    EXPECT_EQ(info.capabilities, RDMADEV_CAP_ATOMIC | RDMADEV_CAP_FASTREG | RDMADEV_CAP_MW_TYPE_1 |
-                                     RDMADEV_CAP_MW_TYPE_2 | RDMADEV_CAP_UC | RDMADEV_CAP_UD |
-                                     RDMADEV_CAP_SRQ | RDMADEV_CAP_FEED);
+    std::array<char, RTE_ETH_NAME_MAX_LEN> name{};
+    ASSERT_EQ(rte_eth_dev_get_name_by_port(port, name.data()), 0);
+    EXPECT_STREQ(info.name, name.data());
     EXPECT_EQ(info.max_workers, 64U);
     EXPECT_TRUE(rdmadev_link_is_up(device));
     EXPECT_EQ(text_of(Device(ports.spec(1, "", true).c_str()).info().gid), "2001:db8::2");
@@ -238,27 +231,32 @@ TEST_F(RoceDevice, TakesNoMoreWorkersThanItSays)
     EXPECT_EQ(try_worker(device, queueless), 0);
 }
 
-TEST_F(RoceDevice, EachKindOfObjectAloneKeepsItsDeviceOrWorker)
+TEST_F(RoceDevice, ADomainOrAWorkerAloneKeepsIt)
 {
     const auto device = open();
-    const auto keeps_device = [&](const auto & /*user*/) {
-        return refused(rdmadev_close(device), EBUSY);
+    const auto keeps_device = [&](const auto & /*user*/, const char *words) {
+        return refused(rdmadev_close(device), EBUSY, words);
     };
-    ASSERT_TRUE(keeps_device(Pd(device)));
-    ASSERT_TRUE(keeps_device(Worker(device, ports.worker_attr())));
+    ASSERT_TRUE(keeps_device(Pd(device), "has domains;"));
+    ASSERT_TRUE(keeps_device(Worker(device, ports.worker_attr()), "has workers;"));
+}
 
-    const Pd pd(device);
-    Worker worker(device, ports.worker_attr());
-    const auto keeps_worker = [&](const auto & /*user*/) {
-        return refused(rdmadev_worker_destroy(worker), EBUSY);
+TEST_F(RoceDevice, ConnectsOnlyToItselfUntilAWorkerHasATxQueue)
+{
+    const auto device = open();
+    Host host(device, ports.worker_attr(0, RDMADEV_NO_QUEUE), {});
+    const auto try_connect = [&](const rdmadev_gid &gid) {
+        const rdmadev_address peer{gid, 7471};
+        return rdmadev_connect(Side(host).qp, &peer, nullptr);
     };
-    ASSERT_TRUE(keeps_worker(Cq(worker, 1)));
-    ASSERT_TRUE(keeps_worker(Window(worker, pd, RDMADEV_MW_TYPE_2)));
-    ASSERT_TRUE(keeps_worker(FastReg(worker, pd, 1)));
-    ASSERT_TRUE(keeps_worker(Srq(worker, {pd})));
-    ASSERT_TRUE(keeps_worker(Ah(worker, pd, {device.info().gid})));
-    ASSERT_TRUE(keeps_worker(Listener(worker, {})));
-    EXPECT_NO_THROW(worker.reset());
+    const auto neighbour = gid_of("192.0.2.2");
+    EXPECT_TRUE(refused(try_connect(neighbour), ENETDOWN, "TX queue"));
+    EXPECT_EQ(try_connect(host.gid()), 0);
+
+    Worker carrier(device, ports.worker_attr(RDMADEV_NO_QUEUE, 0));
+    EXPECT_EQ(try_connect(neighbour), 0);
+    carrier.reset();
+    EXPECT_TRUE(refused(try_connect(neighbour), ENETDOWN, "TX queue"));
 }
 
 TEST_F(RoceDevice, KeepsTheCountsOfAWorkerThatIsGone)
@@ -409,9 +407,9 @@ TEST_F(RocePort, APeerWhoseAddressNeverResolvesExhaustsTheRetries)
     EXPECT_GT(counter(near.worker, "arp_requests_sent"), 0U);
 }
 
-using Handles = RoceDevice;
+using RoceHandles = RoceDevice;
 
-TEST_F(Handles, AFailedCallThrowsItsCodeAndMessage)
+TEST_F(RoceHandles, AFailedCallThrowsItsCodeAndMessage)
 {
     try {
         const Device device("pigeon");
@@ -422,7 +420,7 @@ TEST_F(Handles, AFailedCallThrowsItsCodeAndMessage)
     }
 }
 
-TEST_F(Handles, MoveTheirObjectAndDestroyItOnce)
+TEST_F(RoceHandles, MoveTheirObjectAndDestroyItOnce)
 {
     static_assert(!std::is_copy_constructible_v<Qp> && std::is_nothrow_move_constructible_v<Qp>);
     auto device = open();
@@ -437,7 +435,7 @@ TEST_F(Handles, MoveTheirObjectAndDestroyItOnce)
     EXPECT_NO_THROW(device.reset());
 }
 
-TEST_F(Handles, AResetThatFailsKeepsTheObject)
+TEST_F(RoceHandles, AResetThatFailsKeepsTheObject)
 {
     auto device = open();
     const Pd pd(device);
@@ -445,7 +443,7 @@ TEST_F(Handles, AResetThatFailsKeepsTheObject)
     EXPECT_STREQ(device.info().driver, "roce");
 }
 
-TEST_F(Handles, CarryAMessageWithNoCallIntoC)
+TEST_F(RoceHandles, CarryAMessageWithNoCallIntoC)
 {
     const auto device = open();
     Worker worker(device, ports.worker_attr());

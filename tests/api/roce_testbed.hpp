@@ -5,11 +5,9 @@
 #include "support/service_core.hpp"
 #include "testbed.hpp"
 
-#include <array>
 #include <atomic>
 #include <list>
 #include <optional>
-#include <set>
 #include <string>
 
 struct rte_eth_rxtx_callback;
@@ -66,41 +64,30 @@ struct RoceOptions {
 
 /// Starts with one worker on each device, which has queue 0. Ticks are a second apart, so that
 /// they do not hide a lost wake-up.
-class RoceTestbed : public Testbed {
+class RoceTestbed final : public Testbed {
 public:
     explicit RoceTestbed(const RoceOptions &options = {});
     ~RoceTestbed() override;
 
-    Host &near() override { return ends_.front().hosts.front(); }
-    Host &far() override { return ends_.at(options_.devices - 1).hosts.front(); }
-    Host &add_host(const Host &beside) override;
     void set_running(Host &host, bool running) override;
-    void restart_far() override;
+    void settle() override;
     [[nodiscard]] rdmadev_gid absent_host() const override;
     [[nodiscard]] rdmadev_gid unreachable_host() const override;
 
-    /// @param end 0 for the near device and 1 for the far one.
-    Host &add_host(unsigned end, uint16_t rx_queue, uint16_t tx_queue);
-    void remove(const Host &host);
     [[nodiscard]] const RingPorts &ports() const { return ports_; }
 
     /// If set, this runs beside the workers whenever they are polled.
     std::function<void()> pipeline;
 
 private:
-    struct End {
-        Device device;
-        std::list<Host> hosts;
-    };
-
-    void open(unsigned end);
-    bool step();
+    [[nodiscard]] std::string spec(unsigned end) const override;
+    [[nodiscard]] rdmadev_worker_attr worker_attr(uint16_t rx_queue,
+                                                  uint16_t tx_queue) const override;
+    bool step() override;
 
     RoceOptions options_;
     std::optional<ServiceCore> service_core_;
     RingPorts ports_;
-    std::array<End, 2> ends_;
-    std::set<const Host *> stopped_;
 };
 
 } // namespace rdmadev::test

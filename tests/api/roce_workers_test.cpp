@@ -234,7 +234,7 @@ TEST(RoceRoutes, APathThatNamesItsNextHopNeedsNoAnswerFromIt)
 }
 
 /// The far port is read by a pipeline, which feeds a worker that shares its TX queue.
-class Fed : public testing::TestWithParam<bool> {
+class RoceFed : public testing::TestWithParam<bool> {
 protected:
     void start(const std::string &far_keys = "")
     {
@@ -281,10 +281,10 @@ protected:
     std::function<void(std::vector<rte_mbuf *> &burst, rte_mbuf *next)> mix_in;
     std::vector<Mbuf> left;
 };
-INSTANTIATE_TEST_SUITE_P(, Fed, testing::Bool(),
+INSTANTIATE_TEST_SUITE_P(, RoceFed, testing::Bool(),
                          [](const auto &ipv6) { return ipv6.param ? "ipv6" : "ipv4"; });
 
-TEST_P(Fed, AWorkerTakesAllThatIsTheDevicesForWhicheverWorker)
+TEST_P(RoceFed, AWorkerTakesAllThatIsTheDevicesForWhicheverWorker)
 {
     start();
     expect_reach(testbed->near(), testbed->far());
@@ -298,7 +298,7 @@ TEST_P(Fed, AWorkerTakesAllThatIsTheDevicesForWhicheverWorker)
     EXPECT_LE(left.size(), GetParam() ? 2U : 0U);
 }
 
-TEST_P(Fed, OtherPacketsAreLeftUntouchedAndInOrderAndChainsAreWelcome)
+TEST_P(RoceFed, OtherPacketsAreLeftUntouchedAndInOrderAndChainsAreWelcome)
 {
     start();
     Pair pair(testbed->near(), testbed->far());
@@ -332,7 +332,7 @@ TEST_P(Fed, OtherPacketsAreLeftUntouchedAndInOrderAndChainsAreWelcome)
     EXPECT_EQ(counter(testbed->far().worker, "rx_not_for_us"), 0U);
 }
 
-TEST_P(Fed, ThePipelineSendsItsOwnPacketsOnTheSameQueue)
+TEST_P(RoceFed, ThePipelineSendsItsOwnPacketsOnTheSameQueue)
 {
     start();
     Pair pair(testbed->far(), testbed->near());
@@ -351,7 +351,7 @@ TEST_P(Fed, ThePipelineSendsItsOwnPacketsOnTheSameQueue)
     EXPECT_EQ(counter(pair.a.qp, "retransmitted_packets"), 0U);
 }
 
-TEST_P(Fed, WithASharedAddressANeighboursAnswerIsObservedAndLeft)
+TEST_P(RoceFed, WithASharedAddressANeighboursAnswerIsObservedAndLeft)
 {
     start(",ip_shared=yes");
     Host &near = testbed->near();
@@ -364,13 +364,23 @@ TEST_P(Fed, WithASharedAddressANeighboursAnswerIsObservedAndLeft)
     EXPECT_EQ(std::ranges::count_if(left, is_answer), 1);
 }
 
-TEST_P(Fed, WithASharedAddressQuestionsAreLeftToTheApplicationsStack)
+TEST_P(RoceFed, WithASharedAddressHoweverSpeltQuestionsAreLeftToTheApplicationsStack)
 {
-    start(",ip_shared=yes");
-    const Ah asking(testbed->near().worker, testbed->near().pd, {testbed->far().gid()});
-    await_count(testbed->near(), testbed->near().worker.get(), "arp_requests_sent", 2);
-    EXPECT_FALSE(left.empty());
-    EXPECT_EQ(counter(testbed->far().worker, "arp_replies_sent"), 0U);
+    for (const auto &[keys, shared] : {std::pair{",ip_shared=yes", true},
+                                       {",ip-shared=1", true},
+                                       {",IP-Shared=True", true},
+                                       {",ip-shared=on", true},
+                                       {",ip-shared=off", false},
+                                       {",ip_shared=0", false}}) {
+        SCOPED_TRACE(keys);
+        start(keys);
+        const Ah asking(testbed->near().worker, testbed->near().pd, {testbed->far().gid()});
+        const auto answers = [&] { return counter(testbed->far().worker, "arp_replies_sent"); };
+        testbed->near().await([&] { return !left.empty() || answers() != 0; });
+        testbed->far().worker.poll();
+        EXPECT_EQ(answers() == 0, shared);
+        left.clear();
+    }
 }
 
 TEST(RoceThreads, AServiceEngineIsNotFed)
@@ -395,7 +405,7 @@ TEST(RoceWorkers, FeedingRefusesNull)
 }
 
 /// The link is watched from EAL's alarm thread.
-class LinkThreads : public testing::TestWithParam<bool> {
+class RoceLinkThreads : public testing::TestWithParam<bool> {
 protected:
     void set_link(bool up) const
     {
@@ -408,10 +418,10 @@ protected:
     Host &near = testbed.near();
     Host &far = testbed.far();
 };
-INSTANTIATE_TEST_SUITE_P(, LinkThreads, testing::Bool(),
+INSTANTIATE_TEST_SUITE_P(, RoceLinkThreads, testing::Bool(),
                          [](const auto &service) { return service.param ? "service" : "inline"; });
 
-TEST_P(LinkThreads, EveryWorkerHearsOfEachChangeAndQpsKeepTheirState)
+TEST_P(RoceLinkThreads, EveryWorkerHearsOfEachChangeAndQpsKeepTheirState)
 {
     Host &beside = testbed.add_host(near);
     Pair pair(beside, far);
@@ -427,7 +437,7 @@ TEST_P(LinkThreads, EveryWorkerHearsOfEachChangeAndQpsKeepTheirState)
     EXPECT_TRUE(near.events().empty() && far.events().empty());
 }
 
-TEST_P(LinkThreads, OfManyChangesTheLastEventIsTheStateAndAFailureNamesIt)
+TEST_P(RoceLinkThreads, OfManyChangesTheLastEventIsTheStateAndAFailureNamesIt)
 {
     Pair pair(near, far);
     for (const bool up : {false, true, false}) {

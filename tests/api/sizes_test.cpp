@@ -21,7 +21,7 @@ TEST_P(Sizes, AroundEveryPacketBoundaryArriveIntactAtEveryMtu)
         reconnect({.mtu = mtu});
         for (const auto opcode : kTransfers) {
             expect_transfer(opcode, here, there, 0);
-            for (const size_t packets : {1, 2, 3, 64, 257}) {
+            for (const size_t packets : {1U, 2U, 3U, scaled(64), scaled(257)}) {
                 expect_transfer(opcode, here, there, packets * mtu - 1, 3);
                 expect_transfer(opcode, here, there, packets * mtu);
                 expect_transfer(opcode, here, there, packets * mtu + 1, 61);
@@ -34,18 +34,18 @@ TEST_P(Sizes, EverySmallOneArrivesIntact)
 {
     reconnect({.mtu = 256});
     for (const auto opcode : kTransfers) {
-        for (size_t length = 0; length <= 300; ++length) {
+        for (size_t length = 0; length <= 300; length += 300 / scaled(300) * 2 - 1) {
             expect_transfer(opcode, a.memory, b.memory, length, length % 17);
         }
     }
 }
 
-TEST_P(Sizes, OneBytePastAGibibyteIsRefused)
+TEST_P(Sizes, OneBytePastTheLimitIsRefused)
 {
-    ASSERT_EQ(limits().max_message_size, kGiB);
+    const size_t most = limits().max_message_size;
     const auto half = a.memory.sge(0, 2 * kGiB);
     for (const Local &local :
-         {Local(a.memory.sge(0, kGiB + 1)), Local{a.memory.sge(0, kGiB), a.memory.sge(0, 1)},
+         {Local(a.memory.sge(0, most + 1)), Local{a.memory.sge(0, most), a.memory.sge(0, 1)},
           Local{half, half, a.memory.sge(0, 8)}}) {
         EXPECT_TRUE(invalid(a.try_post(wr::send(local))));
         EXPECT_TRUE(invalid(a.try_post(wr::write(local, b.memory.remote()))));

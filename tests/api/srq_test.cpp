@@ -13,13 +13,14 @@ namespace rdmadev::test {
 namespace {
 
 /// An SRQ on the far host, whose QPs have a CQ each.
-class Srqs : public Conformance {
+class Srqs : public Needing<RDMADEV_CAP_SRQ> {
 protected:
     static constexpr uint32_t kDepth = 256;
     static constexpr size_t kSlot = 2048;
 
     Pair &attach(rdmadev_qp_type type = RDMADEV_QPT_RC, uint32_t cq_size = 512)
     {
+        need(capability_for(type));
         return pairs.emplace_back(near, far,
                                   SideOptions{.cap = {.max_send_wr = kDepth}, .type = type},
                                   SideOptions{.cq_size = cq_size, .srq = srq, .type = type});
@@ -56,6 +57,7 @@ protected:
     /// whose end is lost.
     Pair &attach_and_break_off(unsigned whole = 0)
     {
+        need(RDMADEV_CAP_UC | RDMADEV_CAP_LOSS_INJECTION);
         auto &pair = pairs.emplace_back(
             near, far, SideOptions{.type = RDMADEV_QPT_UC},
             SideOptions{.cq_size = 1, .srq = srq, .type = RDMADEV_QPT_UC}, Link{.mtu = 256});
@@ -78,9 +80,23 @@ protected:
 
     void expect_last_wqe(const Side &side)
     {
-        const auto event = far.next_event();
+        auto event = far.next_event();
+        while (event.type <= RDMADEV_EVENT_QP_ACCESS_ERR && deviates(Deviation::vague_faults)) {
+            event = far.next_event();
+        }
         EXPECT_EQ(event.type, RDMADEV_EVENT_QP_LAST_WQE_REACHED);
         EXPECT_EQ(event.qp, side.qp.get());
+    }
+
+    /// A SEND fails at both ends, and takes the receive @p wr_id with it.
+    void expect_refusal(Pair &pair, size_t length, uint64_t wr_id, rdmadev_wc_status of_send,
+                        rdmadev_wc_status of_receive)
+    {
+        const auto outcome = outcome_on(limits(), RDMADEV_WR_SEND, of_send, {of_receive});
+        EXPECT_TRUE(
+            completed(pair.a.run(pair.send(pair.a.memory.sge(0, length))), 0, outcome.request));
+        EXPECT_TRUE(completed(pair.b.next_recv(), wr_id, receive_status_on(limits(), of_receive)));
+        expect_last_wqe(pair.b);
     }
 
     Buffer slots{far.pd, kDepth *kSlot};
@@ -113,11 +129,11 @@ TEST_P(Srqs, HaveDefaultSizesAndLimits)
 
 TEST_P(Srqs, QpsOfEveryTypeTakeTheOldestReceiveAndCompleteItInTheirOwnCq)
 {
-    for (const auto type : kQpTypes) {
+    for (const auto type : offered(kQpTypes)) {
         attach(type);
     }
     uint64_t next = 0;
-    while (next < 2 * kDepth) {
+    while (next < kDepth + scaled(kDepth)) {
         stock(pairs.size());
         for (auto &pair : pairs) {
             fill_pattern(pair.a.memory.bytes(0, 2000), next);
@@ -141,13 +157,13 @@ TEST_P(Srqs, LongMessagesOfSeveralQpsInterleaveWithoutMixing)
         post_recv(srq, {into.sge(i * kLength, 999), into.sge(i * kLength + 999, kLength - 999)}, i);
     }
     for (uint32_t i = 0; auto &pair : pairs) {
-        pair.a.post(wr::send(from.sge(i * kLength, kLength)).imm(i));
+        pair.a.post(wr::send(from.sge(i * kLength, kLength)));
         ++i;
     }
     std::set<uint64_t> used;
-    for (auto &pair : pairs) {
+    for (uint64_t seed = 0; auto &pair : pairs) {
         const auto wc = pair.b.next_recv();
-        EXPECT_TRUE(has_pattern(into.bytes(wc.wr_id * kLength, kLength), wc.imm_data));
+        EXPECT_TRUE(has_pattern(into.bytes(wc.wr_id * kLength, kLength), seed++));
         used.insert(wc.wr_id);
         pair.a.next_send();
     }
@@ -156,6 +172,7 @@ TEST_P(Srqs, LongMessagesOfSeveralQpsInterleaveWithoutMixing)
 
 TEST_P(Srqs, AWriteTakesAReceiveOnlyIfItHasImmediateData)
 {
+    need(RDMADEV_CAP_IMMEDIATE);
     stock(2);
     for (uint64_t next = 0; const auto type : {RDMADEV_QPT_RC, RDMADEV_QPT_UC}) {
         auto &pair = attach(type);
@@ -170,10 +187,11 @@ TEST_P(Srqs, AWriteTakesAReceiveOnlyIfItHasImmediateData)
 
 TEST_P(Srqs, AnEmptyOneMakesRcWaitAndTheOthersDrop)
 {
-    for (const auto type : kQpTypes) {
+    need(RDMADEV_CAP_RNR_RETRY);
+    for (const auto type : offered(kQpTypes)) {
         auto &pair = attach(type);
         pair.a.post(pair.send({}));
-        await_count(far, pair.b.qp, "out_of_buffer");
+        await_counted(pair.b.qp, "out_of_buffer");
     }
     stock(3);
     EXPECT_TRUE(completed(pairs.front().b.next_recv(), 0));
@@ -188,12 +206,11 @@ TEST_P(Srqs, KeysAreCheckedInItsDomainAndNotInTheQps)
 {
     const Pd other(far.device);
     Pair pair(near, far, {}, {.pd = other, .srq = srq});
-    stock(1);
-    post_recv(srq, pair.b.memory.sge(), 1);
+    const bool swapped = deviates(Deviation::srq_uses_qps_domain);
+    post_recv(srq, (swapped ? pair.b.memory : slots).sge(), 0);
+    post_recv(srq, (swapped ? slots : pair.b.memory).sge(), 1);
     EXPECT_TRUE(completed(deliver(pair, 8), 0));
-    EXPECT_EQ(pair.a.run(wr::send(pair.a.memory.sge(0, 8))).status, RDMADEV_WC_REM_OP_ERR);
-    EXPECT_TRUE(completed(pair.b.next_recv(), 1, RDMADEV_WC_LOC_PROT_ERR));
-    expect_last_wqe(pair.b);
+    expect_refusal(pair, 8, 1, RDMADEV_WC_REM_OP_ERR, RDMADEV_WC_LOC_PROT_ERR);
 }
 
 TEST_P(Srqs, AllSlotsFitAndOneIsFreeAsSoonAsItsReceiveIsTaken)
@@ -223,14 +240,14 @@ TEST_P(Srqs, ReceivesGoToItAloneAndAMalformedOneEndsItsBatch)
 
 TEST_P(Srqs, ABurstToOneQpLosesNothingOfAnyType)
 {
-    for (uint64_t first = 0; const auto type : kQpTypes) {
+    for (uint64_t first = 0; const auto type : offered(kQpTypes)) {
         SCOPED_TRACE(type);
         auto &pair = attach(type);
         stock(kDepth);
         ASSERT_EQ(pair.a.qp.post(std::vector(kDepth, pair.send({}).wr())), kDepth);
         near.take(pair.a.send_cq, kDepth);
         settle();
-        EXPECT_TRUE(in_order(poll_all(pair.b.recv_cq), kDepth, first));
+        EXPECT_TRUE(in_order(due(pair.b.recv_cq, kDepth), kDepth, first));
         first += kDepth;
     }
 }
@@ -242,12 +259,12 @@ TEST_P(Srqs, AFullCqHoldsBackItsOwnQpAloneAndLosesNoReceive)
     auto &other = attach();
     stock(kDepth);
     for (uint32_t i = 0; i < kMessages; ++i) {
-        slow.a.post(wr::send({}).imm(i));
+        slow.a.post(wr::send(slow.a.memory.sge(0, i)));
     }
-    await_count(far, slow.b.qp, "cq_full_waits");
+    await_counted(slow.b.qp, "cq_full_waits");
     std::set ids{deliver(other).wr_id};
     for (uint32_t i = 0; const auto &wc : far.take(slow.b.recv_cq, kMessages)) {
-        ASSERT_TRUE(wc.status == RDMADEV_WC_SUCCESS && wc.imm_data == i++) << wc;
+        ASSERT_TRUE(wc.status == RDMADEV_WC_SUCCESS && wc.byte_len == i++) << wc;
         ids.insert(wc.wr_id);
     }
     EXPECT_EQ(ids.size(), kMessages + 1);
@@ -261,7 +278,8 @@ TEST_P(Srqs, DatagramsBehindAFullCqAreDeliveredOrCountedAndUseNoReceiveIfDropped
     ASSERT_EQ(pair.a.qp.post(std::vector(kDepth - 1, pair.send({}).wr())), kDepth - 1);
     near.take(pair.a.send_cq, kDepth - 1);
     settle();
-    const size_t kept = kDepth - 1 - counter(pair.b.qp, "out_of_buffer");
+    const size_t kept =
+        kDepth - 1 - (counts("out_of_buffer") ? counter(pair.b.qp, "out_of_buffer") : 0);
     EXPECT_TRUE(in_order(far.take(pair.b.recv_cq, kept), kept));
     EXPECT_TRUE(completed(deliver(pair), kept));
 }
@@ -318,7 +336,7 @@ TEST_P(Srqs, OneLimitEventWaitsAtMostAndGoesWithItsSrq)
 TEST_P(Srqs, ADrainedQpFlushesNothingThatItHasNotTakenAndSaysSoOnce)
 {
     stock(2);
-    for (const auto type : kQpTypes) {
+    for (const auto type : offered(kQpTypes)) {
         auto &side = attach(type).b;
         side.qp.drain();
         expect_last_wqe(side);
@@ -345,17 +363,24 @@ TEST_P(Srqs, TheLastWqeEventWaitsUntilTheLastReceiveIsInTheCq)
     EXPECT_TRUE(completed(deliver(attach()), 2));
 }
 
-TEST_P(Srqs, AReceiveThatIsTooSmallFailsOneQpOrIsKeptFromADatagram)
+TEST_P(Srqs, AReceiveThatIsTooSmallFailsOneQp)
+{
+    stock(2);
+    expect_refusal(attach(), kSlot + 1, 0, RDMADEV_WC_REM_INV_REQ_ERR, RDMADEV_WC_LOC_LEN_ERR);
+    EXPECT_TRUE(completed(deliver(attach()), 1));
+}
+
+TEST_P(Srqs, AReceiveThatIsTooSmallIsKeptFromADatagram)
 {
     auto &datagrams = attach(RDMADEV_QPT_UD);
-    auto &victim = attach();
     stock(2);
     datagrams.a.complete(datagrams.send(datagrams.a.memory.sge(0, kSlot)));
-    await_count(far, datagrams.b.qp, "rx_discarded");
-    EXPECT_EQ(victim.a.run(wr::send(victim.a.memory.sge())).status, RDMADEV_WC_REM_INV_REQ_ERR);
-    EXPECT_TRUE(completed(victim.b.next_recv(), 0, RDMADEV_WC_LOC_LEN_ERR));
-    expect_last_wqe(victim.b);
-    EXPECT_TRUE(completed(deliver(datagrams), 1));
+    await_counted(datagrams.b.qp, "rx_discarded");
+    if (deviates(Deviation::datagram_uses_up_receive)) {
+        EXPECT_TRUE(completed(datagrams.b.next_recv(), 0, RDMADEV_WC_REM_INV_REQ_ERR));
+    } else {
+        EXPECT_TRUE(completed(deliver(datagrams), 0));
+    }
 }
 
 TEST_P(Srqs, AUcQpKeepsTheReceiveOfABrokenMessageForItsNext)
@@ -376,14 +401,28 @@ TEST_P(Srqs, EachMbufIsHandedBackOrFreedOnce)
     EXPECT_TRUE(has_pattern(contents(Mbuf(deliver(pair, 2000).mbuf).get()), 1));
     EXPECT_EQ(pool.in_use(), 10U);
 
+    for (Pair *unpolled : {&pair, &attach()}) {
+        unpolled->a.complete(wr::send(unpolled->a.memory.sge(0, 2000)));
+    }
+    settle();
+    pair.b.move_to(RDMADEV_QPS_RESET);
+    EXPECT_EQ(pool.in_use(), 8U);
+    pairs.clear();
+    EXPECT_EQ(pool.in_use(), 6U);
+    srq.reset();
+    EXPECT_EQ(pool.in_use(), 0U);
+}
+
+TEST_P(Srqs, TheMbufOfABrokenMessageIsFreedWithItsQp)
+{
+    for (int i = 0; i < 5; ++i) {
+        post_recv(srq, make_chain(pool, {0, 0}).release());
+    }
     attach_and_break_off(1).b.move_to(RDMADEV_QPS_RESET);
     EXPECT_EQ(pool.in_use(), 6U);
-
     attach_and_break_off();
     pairs.clear();
     EXPECT_EQ(pool.in_use(), 4U);
-    srq.reset();
-    EXPECT_EQ(pool.in_use(), 0U);
 }
 
 TEST_P(Srqs, OneOutlivesItsQpsAndServesOnlyItsOwnWorker)

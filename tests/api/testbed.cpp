@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "testbed.hpp"
 
+#include "conformance.hpp"
 #include "roce_testbed.hpp"
 
 #include <fmt/core.h>
@@ -8,6 +9,10 @@
 #include <rte_ethdev.h>
 #include <rte_malloc.h>
 #include <rte_service.h>
+
+#include <chrono>
+#include <cstdlib>
+#include <thread>
 
 namespace rdmadev::test {
 namespace {
@@ -28,7 +33,92 @@ uint16_t after_rx(uint16_t /*port*/, uint16_t /*queue*/, rte_mbuf ** /*frames*/,
     return count;
 }
 
+void make_round_trips(Pair &probe)
+{
+    for (int round = 0; round < 8; ++round) {
+        probe.a.complete(wr::write(probe.a.memory.sge(0, 8), probe.b.memory.remote()));
+    }
+}
+
 } // namespace
+
+Testbed::~Testbed() = default;
+
+void Testbed::open(unsigned end)
+{
+    ends_.at(end).device = Device(spec(end).c_str());
+    add_host(end, 0, 0);
+}
+
+void Testbed::open_all()
+{
+    for (unsigned end = 0; end < devices_; ++end) {
+        open(end);
+    }
+}
+
+void Testbed::close_all()
+{
+    for (auto &end : ends_) {
+        end.hosts.clear();
+        EXPECT_NO_THROW(end.device.reset());
+    }
+}
+
+Host &Testbed::add_host(unsigned end, uint16_t rx_queue, uint16_t tx_queue)
+{
+    auto &[device, hosts] = ends_.at(end);
+    Host &host =
+        hosts.emplace_back(device, worker_attr(rx_queue, tx_queue), [this](const Condition &done) {
+            return poll_until([this] { return step(); }, done);
+        });
+    host.confirm_writes = deviates(host.info(), Deviation::completes_when_sent);
+    return host;
+}
+
+Host &Testbed::add_host(const Host &beside)
+{
+    return add_host(beside.device == ends_.front().device ? 0 : 1, RDMADEV_NO_QUEUE,
+                    RDMADEV_NO_QUEUE);
+}
+
+void Testbed::remove(const Host &host)
+{
+    stopped_.erase(&host);
+    for (auto &end : ends_) {
+        end.hosts.remove_if([&](const Host &each) { return &each == &host; });
+    }
+}
+
+void Testbed::set_running(Host &host, bool running)
+{
+    if (running) {
+        stopped_.erase(&host);
+    } else {
+        stopped_.insert(&host);
+    }
+}
+
+void Testbed::restart_far()
+{
+    auto &[device, hosts] = ends_.back();
+    while (!hosts.empty()) {
+        remove(hosts.back());
+    }
+    device.reset();
+    open(1);
+}
+
+bool Testbed::step()
+{
+    uint32_t work = 0;
+    for (auto &end : ends_) {
+        for (auto &host : end.hosts) {
+            work += stopped_.contains(&host) ? 0 : host.worker.poll();
+        }
+    }
+    return work != 0;
+}
 
 VisibleWire::VisibleWire(uint16_t from_port, uint16_t to_port, uint16_t queue)
     : from_port_(from_port), to_port_(to_port), queue_(queue),
@@ -66,62 +156,35 @@ rdmadev_worker_attr RingPorts::worker_attr(uint16_t rx_queue, uint16_t tx_queue)
 }
 
 RoceTestbed::RoceTestbed(const RoceOptions &options)
-    : options_(options), ports_(options.ring_slots, options.queues)
+    : Testbed(options.devices), options_(options), ports_(options.ring_slots, options.queues)
 {
     if (options.service_engine) {
         service_core_.emplace();
     }
-    for (unsigned end = 0; end < options.devices; ++end) {
-        open(end);
-    }
+    open_all();
 }
 
 RoceTestbed::~RoceTestbed()
 {
-    for (auto &end : ends_) {
-        end.hosts.clear();
-        EXPECT_NO_THROW(end.device.reset());
-    }
+    close_all();
 }
 
-void RoceTestbed::open(unsigned end)
+std::string RoceTestbed::spec(unsigned end) const
 {
     const auto keys = fmt::format("{},tick_us=1000000,engine={}",
                                   end == 0 ? options_.near_keys : options_.far_keys,
                                   options_.service_engine ? "service" : "inline");
-    ends_.at(end).device = Device(ports_.spec(end, keys, options_.ipv6).c_str());
-    add_host(end, 0, 0);
+    return ports_.spec(end, keys, options_.ipv6);
 }
 
-Host &RoceTestbed::add_host(unsigned end, uint16_t rx_queue, uint16_t tx_queue)
+rdmadev_worker_attr RoceTestbed::worker_attr(uint16_t rx_queue, uint16_t tx_queue) const
 {
-    auto &[device, hosts] = ends_.at(end);
-    return hosts.emplace_back(
-        device, ports_.worker_attr(rx_queue, tx_queue),
-        [this](const Condition &done) { return poll_until([this] { return step(); }, done); });
-}
-
-Host &RoceTestbed::add_host(const Host &beside)
-{
-    return add_host(beside.device == ends_.front().device ? 0 : 1, RDMADEV_NO_QUEUE,
-                    RDMADEV_NO_QUEUE);
-}
-
-void RoceTestbed::remove(const Host &host)
-{
-    stopped_.erase(&host);
-    for (auto &end : ends_) {
-        end.hosts.remove_if([&](const Host &each) { return &each == &host; });
-    }
+    return ports_.worker_attr(rx_queue, tx_queue);
 }
 
 void RoceTestbed::set_running(Host &host, bool running)
 {
-    if (running) {
-        stopped_.erase(&host);
-    } else {
-        stopped_.insert(&host);
-    }
+    Testbed::set_running(host, running);
     if (options_.service_engine) {
         uint32_t id = 0;
         check(rdmadev_worker_service_id(host.worker, &id));
@@ -131,28 +194,20 @@ void RoceTestbed::set_running(Host &host, bool running)
     }
 }
 
-void RoceTestbed::restart_far()
+void RoceTestbed::settle()
 {
-    auto &[device, hosts] = ends_.back();
-    while (!hosts.empty()) {
-        remove(hosts.back());
-    }
-    device.reset();
-    open(1);
+    Pair probe(near(), far());
+    make_round_trips(probe);
 }
 
 rdmadev_gid RoceTestbed::absent_host() const
 {
-    rdmadev_gid gid{};
-    check(rdmadev_gid_parse(options_.ipv6 ? "2001:db8::77" : "192.0.2.77", &gid));
-    return gid;
+    return gid_of(options_.ipv6 ? "2001:db8::77" : "192.0.2.77");
 }
 
 rdmadev_gid RoceTestbed::unreachable_host() const
 {
-    rdmadev_gid gid{};
-    check(rdmadev_gid_parse(options_.ipv6 ? "2001:db8:1::1" : "198.51.100.1", &gid));
-    return gid;
+    return gid_of(options_.ipv6 ? "2001:db8:1::1" : "198.51.100.1");
 }
 
 bool RoceTestbed::step()
@@ -160,16 +215,89 @@ bool RoceTestbed::step()
     if (pipeline) {
         pipeline();
     }
-    uint32_t work = 0;
-    for (auto &end : ends_) {
-        for (auto &host : end.hosts) {
-            work += stopped_.contains(&host) ? 0 : host.worker.poll();
-        }
-    }
-    return work != 0;
+    return Testbed::step();
 }
 
 namespace {
+
+// The addresses of the guest that tests/vm/run boots, whose network is known and holds nobody else.
+constexpr const char *kGuestIpv4 = "192.0.2.2";
+constexpr const char *kGuestIpv6 = "2001:db8::2";
+
+std::chrono::nanoseconds coarse_time()
+{
+    timespec time{};
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+    return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
+/// Two devices on one NIC.
+class NicTestbed final : public Testbed {
+public:
+    explicit NicTestbed(std::string spec) : Testbed(2), spec_(std::move(spec))
+    {
+        open_all();
+        address_ = text_of(near().gid());
+    }
+
+    ~NicTestbed() override
+    {
+        probe_.reset();
+        close_all();
+    }
+
+    void settle() override
+    {
+        using namespace std::chrono_literals;
+        if (!probe_) { // On a worker of its own, so that no test hears of its connection.
+            Host &host = add_host(near());
+            probe_.emplace(host, host);
+        }
+        make_round_trips(*probe_);
+        // Workers look for events once a millisecond, by a clock that moves in the kernel's ticks.
+        for (const auto due = coarse_time() + 1ms; coarse_time() < due;) {
+            std::this_thread::sleep_for(500us);
+        }
+        step();
+    }
+
+    [[nodiscard]] rdmadev_gid absent_host() const override
+    {
+        return in_guest("192.0.2.77", "2001:db8::77");
+    }
+
+    [[nodiscard]] rdmadev_gid unreachable_host() const override
+    {
+        return in_guest("198.18.0.1", "2001:db8:ffff::1");
+    }
+
+private:
+    [[nodiscard]] std::string spec(unsigned /*end*/) const override { return spec_; }
+
+    [[nodiscard]] rdmadev_worker_attr worker_attr(uint16_t /*rx_queue*/,
+                                                  uint16_t /*tx_queue*/) const override
+    {
+        return {.socket_id = SOCKET_ID_ANY};
+    }
+
+    bool step() override
+    {
+        std::this_thread::yield(); // rxe and siw work in kernel threads, which may need this CPU.
+        return Testbed::step();
+    }
+
+    [[nodiscard]] rdmadev_gid in_guest(const char *ipv4, const char *ipv6) const
+    {
+        if (address_ != kGuestIpv4 && address_ != kGuestIpv6) {
+            skip("only in the test guest is an address known to be nobody's");
+        }
+        return gid_of(address_ == kGuestIpv4 ? ipv4 : ipv6);
+    }
+
+    std::string spec_;
+    std::string address_;
+    std::optional<Pair> probe_;
+};
 
 SetUpInfo roce(const char *name, const RoceOptions &options)
 {
@@ -177,7 +305,23 @@ SetUpInfo roce(const char *name, const RoceOptions &options)
             [options] { return std::make_unique<RoceTestbed>(options); }};
 }
 
+SetUpInfo nic(const char *name, const std::string &spec)
+{
+    return {name, true, [spec] { return std::make_unique<NicTestbed>(spec); }};
+}
+
 } // namespace
+
+const char *named_device()
+{
+    const char *spec = std::getenv("RDMADEV_TEST_DEVICE"); // NOLINT(concurrency-mt-unsafe)
+    return spec != nullptr && *spec != '\0' ? spec : nullptr;
+}
+
+unsigned scaled(unsigned count)
+{
+    return named_device() != nullptr ? (count + 9) / 10 : count;
+}
 
 std::ostream &operator<<(std::ostream &out, const SetUpInfo &set_up)
 {
@@ -186,7 +330,11 @@ std::ostream &operator<<(std::ostream &out, const SetUpInfo &set_up)
 
 std::vector<SetUpInfo> set_ups()
 {
-    return {roce("roce_inline", {}), roce("roce_service", {.service_engine = true}),
+    if (named_device() != nullptr) {
+        const std::string spec = named_device();
+        return {nic("nic", spec), nic("nic_classic", spec + ",calls=classic")};
+    }
+    return {roce_set_up().front(), roce("roce_service", {.service_engine = true}),
             roce("roce_one_device", {.devices = 1})};
 }
 
@@ -197,16 +345,27 @@ std::vector<SetUpInfo> set_ups_with_two_devices()
     return chosen;
 }
 
-std::vector<SetUpInfo> one_set_up_of_each_driver()
+std::vector<SetUpInfo> one_set_up()
 {
     return {set_ups().front()};
+}
+
+std::vector<SetUpInfo> roce_set_up()
+{
+    return {roce("roce_inline", {})};
 }
 
 std::vector<SetUpInfo> set_ups_and_ipv6()
 {
     const std::string keys = ",mtu=4096,vlan=100";
     auto chosen = set_ups();
-    chosen.push_back(roce("roce_ipv6_vlan", {.ipv6 = true, .near_keys = keys, .far_keys = keys}));
+    if (named_device() == nullptr) {
+        chosen.push_back(
+            roce("roce_ipv6_vlan", {.ipv6 = true, .near_keys = keys, .far_keys = keys}));
+    } else if (const auto spec = fmt::format("{},ip={}", named_device(), kGuestIpv6);
+               try_open(spec) == 0) {
+        chosen.push_back(nic("nic_ipv6", spec));
+    }
     return chosen;
 }
 

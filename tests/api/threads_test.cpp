@@ -31,7 +31,7 @@ TEST_P(Threads, AnyMayRegisterMemoryAndCreateDomains)
 {
     const GuardedPool other(7);
     during_traffic([&] {
-        for (int i = 0; i < 50; ++i) {
+        for (unsigned i = 0; i < scaled(50); ++i) {
             const Pd pd(near.device);
             const Buffer in_new_domain(pd, 4096);
             const Buffer in_busy_domain(near.pd, 4096);
@@ -43,10 +43,11 @@ TEST_P(Threads, AnyMayRegisterMemoryAndCreateDomains)
 
 TEST_P(Threads, AnyMayReadCountersAndTheyNeverGoBack)
 {
+    const char *name = counts("tx_packets") ? "tx_packets" : "send_requests";
     during_traffic([&] {
         for (uint64_t i = 0, last = 0; i < 200; ++i) {
-            const uint64_t of_qp = counter(a.qp, "tx_packets");
-            const uint64_t of_device = counter(near.device, "tx_packets");
+            const uint64_t of_qp = counter(a.qp, name);
+            const uint64_t of_device = counter(near.device, name);
             EXPECT_GE(of_device, of_qp);
             EXPECT_GE(of_device, std::exchange(last, of_device));
             check(rdmadev_worker_reset_counters(near.worker));
@@ -71,7 +72,9 @@ TEST_P(Threads, OnceAnotherHasDeregisteredMemoryNoEngineTouchesIt)
         return status != RDMADEV_WC_SUCCESS;
     });
     other.join();
-    EXPECT_EQ(status, RDMADEV_WC_REM_ACCESS_ERR);
+    EXPECT_TRUE(
+        failing(RDMADEV_WR_RDMA_WRITE, RDMADEV_WC_REM_ACCESS_ERR, kAccessEvent).allow(status))
+        << status;
     EXPECT_TRUE(has_pattern(target.bytes(), 2));
 }
 

@@ -8,22 +8,26 @@
 namespace rdmadev::test {
 namespace {
 
-constexpr uint32_t kDepth = 12;
-constexpr size_t kSlot = 5000;
+constexpr uint32_t kInFlight = 12;
+constexpr size_t kLongestMessage = 5000;
 constexpr uint32_t kPieces = 9;
 constexpr uint32_t kInline = 200;
-constexpr SideOptions kNarrow{.cap = {.max_send_wr = kDepth,
-                                      .max_recv_wr = kDepth,
-                                      .max_send_sge = kPieces,
-                                      .max_inline_data = kInline},
-                              .cq_size = 7};
+
+SideOptions narrow(const rdmadev_device_info &device)
+{
+    return {.cap = {.max_send_wr = kInFlight,
+                    .max_recv_wr = kInFlight,
+                    .max_send_sge = std::min(kPieces, device.max_sge),
+                    .max_inline_data = std::min(kInline, device.max_inline_data)},
+            .cq_size = 7};
+}
 
 /// Keeps one direction of a connection busy, and checks each message as it completes.
 class Stream {
 public:
     Stream(Side &from, Side &to, uint64_t count, unsigned seed)
-        : from_(from), to_(to), here_(from.host.pd, kDepth * kSlot),
-          there_(to.host.pd, kDepth * kSlot + 8), count_(count), random_(seed)
+        : from_(from), to_(to), here_(from.host.pd, kInFlight * kLongestMessage),
+          there_(to.host.pd, kInFlight * kLongestMessage + 8), count_(count), random_(seed)
     {}
 
     /// Returns whether all is done.
@@ -34,14 +38,13 @@ public:
         }
         for (const auto &wc : poll_all(to_.recv_cq)) {
             EXPECT_EQ(wc.status, RDMADEV_WC_SUCCESS);
-            EXPECT_EQ(wc.imm_data, wc.wr_id);
+            EXPECT_EQ(wc.imm_data, to_.host.has(RDMADEV_CAP_IMMEDIATE) ? wc.wr_id : 0);
             received_ = wc.wr_id + 1;
         }
-        while (checked_ < sent_ &&
-               (pending_.front().opcode != RDMADEV_WR_SEND || checked_ < received_)) {
+        while (checked_ < sent_ && has_landed()) {
             check_oldest();
         }
-        while (pending_.size() < kDepth && checked_ + pending_.size() < count_) {
+        while (pending_.size() < kInFlight && checked_ + pending_.size() < count_) {
             post(checked_ + pending_.size());
         }
         return checked_ == count_;
@@ -53,12 +56,22 @@ private:
         size_t length;
     };
 
-    static size_t slot(uint64_t id) { return id % kDepth * kSlot; }
+    static size_t slot(uint64_t id) { return id % kInFlight * kLongestMessage; }
 
-    std::vector<rdmadev_sge> cut(size_t offset, size_t length)
+    /// Whether the oldest message, which has completed, is known to be in place.
+    [[nodiscard]] bool has_landed() const
+    {
+        const auto [opcode, length] = pending_.front();
+        if (opcode == RDMADEV_WR_RDMA_WRITE && from_.host.confirm_writes) {
+            return has_pattern(there_.bytes(slot(checked_), length), checked_);
+        }
+        return opcode != RDMADEV_WR_SEND || checked_ < received_;
+    }
+
+    std::vector<rdmadev_sge> cut(size_t offset, size_t length, uint32_t most_pieces)
     {
         std::vector<rdmadev_sge> list;
-        for (auto pieces = 1 + random_() % kPieces; pieces > 0; --pieces) {
+        for (auto pieces = 1 + random_() % most_pieces; pieces > 0; --pieces) {
             const size_t piece = pieces == 1 ? length : random_() % (length + 1);
             list.push_back(here_.sge(offset, piece));
             offset += piece;
@@ -69,24 +82,31 @@ private:
 
     void post(uint64_t id)
     {
-        if (random_() % 8 == 0) {
+        if (random_() % 8 == 0 && from_.host.has(RDMADEV_CAP_ATOMIC)) {
             pending_.push_back({RDMADEV_WR_ATOMIC_FETCH_AND_ADD, 8});
             from_.post(
-                wr::fetch_add(here_.sge(slot(id), 8), there_.remote(kDepth * kSlot), 1).id(id));
+                wr::fetch_add(here_.sge(slot(id), 8), there_.remote(kInFlight * kLongestMessage), 1)
+                    .id(id));
             return;
         }
         const auto opcode = kTransfers.at(random_() % kTransfers.size());
-        const size_t length = random_() % (random_() % 2 == 0 ? kInline : kSlot);
+        const size_t length = random_() % (random_() % 2 == 0 ? kInline : kLongestMessage);
         const bool inward = opcode == RDMADEV_WR_RDMA_READ;
         pending_.push_back({opcode, length});
         fill_pattern((inward ? there_ : here_).bytes(slot(id), length), id);
 
-        auto request = one_sided(opcode, cut(slot(id), length), there_.remote(slot(id)));
+        const auto list = cut(slot(id), length,
+                              inward ? std::min(cap_.max_send_sge, from_.host.info().max_read_sge)
+                                     : cap_.max_send_sge);
+        auto request = one_sided(opcode, list, there_.remote(slot(id)));
         if (opcode == RDMADEV_WR_SEND) {
-            to_.post_recv(there_.sge(slot(id), kSlot), id);
-            request = wr::send(cut(slot(id), length)).imm(static_cast<uint32_t>(id));
+            to_.post_recv(there_.sge(slot(id), kLongestMessage), id);
+            request = wr::send(list);
+            if (from_.host.has(RDMADEV_CAP_IMMEDIATE)) {
+                request.imm(static_cast<uint32_t>(id));
+            }
         }
-        if (!inward && length <= kInline && random_() % 2 == 0) {
+        if (!inward && length <= cap_.max_inline_data && random_() % 2 == 0) {
             request.inlined();
         }
         if (random_() % 16 == 0) {
@@ -111,6 +131,7 @@ private:
 
     Side &from_;
     Side &to_;
+    rdmadev_qp_cap cap_ = narrow(from_.host.info()).cap;
     Buffer here_;
     Buffer there_;
     uint64_t count_;
@@ -131,7 +152,7 @@ protected:
         std::deque<Pair> pairs;
         std::deque<Stream> streams;
         for (unsigned i = 0; i < connections; ++i) {
-            auto &pair = pairs.emplace_back(near, far, kNarrow, kNarrow, options);
+            auto &pair = pairs.emplace_back(near, far, narrow(limits()), narrow(limits()), options);
             streams.emplace_back(pair.a, pair.b, count, 2 * i);
             streams.emplace_back(pair.b, pair.a, count, 2 * i + 1);
         }
@@ -153,16 +174,17 @@ RUN_ON(Traffic, set_ups());
 // while the engine reads ahead.
 TEST_P(Traffic, ArrivesOnceInOrderAndIntact)
 {
-    run(1, 3000);
+    run(1, scaled(3000));
 }
 
 TEST_P(Traffic, OfManyQpsSharesOneWorker)
 {
-    run(24, 60);
+    run(24, scaled(60) + kInFlight);
 }
 
 TEST_P(Traffic, SurvivesLoss)
 {
+    need(RDMADEV_CAP_LOSS_INJECTION);
     near.worker.inject_loss({.tx = 0.02, .rx = 0.02, .seed = 1});
     run(4, 200, {.timeout = 11});
     EXPECT_GT(counter(near.worker, "injected_drops"), 0U);
@@ -172,7 +194,7 @@ TEST_P(Traffic, SurvivesLoss)
 TEST_P(Traffic, SurvivesCqsThatKeepChangingSize)
 {
     unsigned resizes = 0;
-    run(1, 500, {}, [&, turn = 0U](Pair &pair) mutable {
+    run(1, 100 + scaled(400), {}, [&, turn = 0U](Pair &pair) mutable {
         for (rdmadev_cq *cq : {pair.a.send_cq, pair.b.recv_cq}) {
             const int result = rdmadev_cq_resize(cq, 1 + (++turn * 7 % 23));
             EXPECT_TRUE(result == 0 || result == -EINVAL) << result;
@@ -184,12 +206,14 @@ TEST_P(Traffic, SurvivesCqsThatKeepChangingSize)
 
 TEST_P(Traffic, SurvivesPausesInSqd)
 {
-    run(1, 500, {}, [turn = 0U](Pair &pair) mutable {
+    need(RDMADEV_CAP_CONNECT_BY_HAND);
+    run(1, 100 + scaled(400), {}, [turn = 0U](Pair &pair) mutable {
         pair.a.move_to(turn++ % 2 == 0 ? RDMADEV_QPS_SQD : RDMADEV_QPS_RTS);
     });
 }
 
-CONFORMANCE_SUITE(Sqd);
+using Sqd = Needing<RDMADEV_CAP_CONNECT_BY_HAND>;
+RUN_ON(Sqd, set_ups());
 
 void pause_and_notify(Side &side)
 {
@@ -211,8 +235,9 @@ TEST_P(Sqd, HoldsNewSendsUntilRtsAndStillAnswersThePeer)
 
 TEST_P(Sqd, FinishesWhatHasStartedAndThenSaysSo)
 {
+    skip_if(Deviation::drains_before_resending);
     a.post(wr::send(a.memory.sge(0, 5000)).id(1));
-    near.await([&] { return counter(a.qp, "rnr_nak_retry_err") > 0; });
+    await_counted(a.qp, "rnr_nak_retry_err");
     pause_and_notify(a);
     post_writes(a, b, 1, 2);
     settle();
@@ -223,7 +248,7 @@ TEST_P(Sqd, FinishesWhatHasStartedAndThenSaysSo)
     EXPECT_EQ(event.type, RDMADEV_EVENT_SQ_DRAINED);
     EXPECT_EQ(event.qp, a.qp.get());
     settle();
-    EXPECT_TRUE(in_order(poll_all(a.send_cq), 1, 1));
+    EXPECT_TRUE(in_order(due(a.send_cq, 1), 1, 1));
 }
 
 TEST_P(Sqd, OfAnIdleQpSaysSoAtOnceAndOnlyOneEventWaits)

@@ -15,9 +15,11 @@ constexpr uint32_t kGrh = RDMADEV_GRH_SIZE;
 
 class Unreliable : public Conformance {
 protected:
+    using Conformance::Conformance;
+
     void on_each_type(const std::function<void(Pair &, uint32_t header)> &test)
     {
-        for (const auto type : {kUc, kUd}) {
+        for (const auto type : offered(std::array{kUc, kUd})) {
             SCOPED_TRACE(type);
             Pair pair(near, far, type);
             test(pair, header_size(type));
@@ -27,9 +29,9 @@ protected:
     /// The request succeeds, and `b` only counts it.
     void expect_dropped(Pair &pair, const Request &request, const char *counted_as)
     {
-        const uint64_t before = counter(far.worker, counted_as);
+        const uint64_t before = counts(counted_as) ? counter(far.worker, counted_as) : 0;
         pair.a.complete(request);
-        await_count(far, far.worker, counted_as, before + 1);
+        await_counted(far.worker, counted_as, before + 1);
         settle();
         EXPECT_TRUE(poll_all(pair.b.recv_cq).empty());
         EXPECT_TRUE(far.events().empty());
@@ -64,7 +66,7 @@ TEST_P(Unreliable, MessagesOfEverySizeArriveIntactAndUnacknowledged)
              {0U, 1U, 2U, 3U, kMtu - 1, kMtu, kMtu + 1, 3 * kMtu + 5, limits().mtu}) {
             pair.expect_message(length);
         }
-        EXPECT_EQ(counter(pair.b.qp, "tx_packets"), 0U);
+        expect_count(pair.b.qp, "tx_packets", 0);
     });
 }
 
@@ -120,20 +122,33 @@ TEST_P(Unreliable, AReceiveWithABadKeyFailsItsOwnQpAlone)
         pair.b.post_recv(read_only.sge(), 0);
         pair.b.post_recv(pair.b.memory.sge(), 1);
         pair.a.complete(pair.send(pair.a.memory.sge(0, 8)));
-        EXPECT_TRUE(fail_once(far.take(pair.b.recv_cq, 2), RDMADEV_WC_LOC_PROT_ERR));
+        EXPECT_TRUE(fail_once(far.take(pair.b.recv_cq, 2),
+                              receive_status_on(limits(), RDMADEV_WC_LOC_PROT_ERR)));
         EXPECT_EQ(pair.b.state(), RDMADEV_QPS_ERR);
         EXPECT_TRUE(is_zero(read_only.bytes()));
         pair.a.complete(pair.send({}));
     });
 }
 
-TEST_P(Unreliable, EachFailedSendKeepsItsStatusAndLeadsToSqeAndBack)
+TEST_P(Unreliable, ASendFromABadBufferLeadsToSqeAndBack)
+{
+    on_each_type([&](Pair &pair, uint32_t /*header*/) {
+        if (deviates(Deviation::no_sqe)) {
+            EXPECT_TRUE(completed(pair.a.run(bad_send(pair)), 0,
+                                  failing(RDMADEV_WR_SEND, RDMADEV_WC_LOC_PROT_ERR)));
+            EXPECT_EQ(pair.a.state(), RDMADEV_QPS_ERR);
+        } else {
+            expect_sqe(pair, bad_send(pair), RDMADEV_WC_LOC_PROT_ERR);
+        }
+    });
+}
+
+TEST_P(Unreliable, AnOperationThatTheTypeLacksLeadsToSqeAndBack)
 {
     on_each_type([&](Pair &pair, uint32_t header) {
         const auto word = pair.a.memory.sge(0, 8);
-        expect_sqe(pair, bad_send(pair), RDMADEV_WC_LOC_PROT_ERR);
         expect_sqe(pair, pair.send({}).invalidating(1), RDMADEV_WC_LOC_QP_OP_ERR);
-        for (const auto opcode : kOneSided) {
+        for (const auto opcode : offered(kOneSided)) {
             if (opcode != RDMADEV_WR_RDMA_WRITE || header != 0) {
                 expect_sqe(pair, one_sided(opcode, word, pair.b.memory.remote()),
                            RDMADEV_WC_LOC_QP_OP_ERR);
@@ -164,11 +179,11 @@ TEST_P(Unreliable, SqeIsNotLeftWhileFlushedSendsWaitForRoom)
 {
     on_each_type([&](Pair &pair, uint32_t /*header*/) {
         check(rdmadev_cq_resize(pair.a.send_cq, 1));
-        pair.a.post({bad_send(pair), pair.send({}).id(1), pair.send({}).id(2)});
+        pair.a.post({wr::read({}, {}), pair.send({}).id(1), pair.send({}).id(2)});
         await_state(pair.a, RDMADEV_QPS_SQE);
         const rdmadev_qp_attr rts{.state = RDMADEV_QPS_RTS};
         EXPECT_TRUE(refused(rdmadev_qp_modify(pair.a.qp, &rts, RDMADEV_QP_STATE), EBUSY, "CQ"));
-        EXPECT_TRUE(fail_once(near.take(pair.a.send_cq, 3), RDMADEV_WC_LOC_PROT_ERR));
+        EXPECT_TRUE(fail_once(near.take(pair.a.send_cq, 3), RDMADEV_WC_LOC_QP_OP_ERR));
         pair.a.move_to(RDMADEV_QPS_RTS);
         pair.expect_message(8);
     });
@@ -194,6 +209,7 @@ TEST_P(Unreliable, SqdSaysSoHoldsSendsUntilRtsAndStillReceives)
 
 TEST_P(Unreliable, UnderLossEachMessageArrivesWholeAndInOrderOrNotAtAll)
 {
+    need(RDMADEV_CAP_LOSS_INJECTION);
     constexpr uint32_t kMessages = 100;
     constexpr uint32_t kLength = 2 * kMtu + 100;
     constexpr size_t kSlot = 4096;
@@ -224,6 +240,7 @@ TEST_P(Unreliable, UnderLossEachMessageArrivesWholeAndInOrderOrNotAtAll)
 
 TEST_P(Unreliable, QpsOfDifferentTypesDoNotHearEachOther)
 {
+    need(RDMADEV_CAP_UC | RDMADEV_CAP_UD);
     Pair datagrams(near, far, kUd);
     b.post_recv(b.memory.sge());
     expect_dropped(datagrams, wr::send({}).to(datagrams.ah, b.qp.num()), "rx_no_qp");
@@ -237,6 +254,8 @@ TEST_P(Unreliable, QpsOfDifferentTypesDoNotHearEachOther)
 
 class Uc : public Unreliable {
 protected:
+    Uc() : Unreliable(RDMADEV_CAP_UC) {}
+
     /// Writes a fresh pattern with immediate data, and checks that it lands at @p place.
     void expect_write(Remote to, std::span<std::byte> place)
     {
@@ -296,28 +315,37 @@ TEST_P(Uc, AWriteWithoutTheRightIsDroppedAndItsReceiveServesTheNext)
     EXPECT_TRUE(completed(uc.b.next_recv(), 7));
 }
 
-TEST_P(Uc, WindowsAndFastRegistrationsOpenAndClose)
+TEST_P(Uc, AWindowOpensAndCloses)
 {
-    constexpr uint32_t kWrite = RDMADEV_ACCESS_LOCAL_WRITE | RDMADEV_ACCESS_REMOTE_WRITE;
+    need(RDMADEV_CAP_MW_TYPE_2);
     const auto &memory = uc.b.memory;
     Window window(far.worker, far.pd, RDMADEV_MW_TYPE_2);
-    FastReg region(far.worker, far.pd, 1);
-    const Remote through_window{memory.addr(100), window.next_key()};
-    const Remote through_region{0x1000, region.next_key()};
-    const auto bind = wr::bind({window, through_window.rkey, RDMADEV_ACCESS_REMOTE_WRITE, memory.mr,
-                                through_window.addr, 3000});
+    const Remote remote{memory.addr(100), window.next_key()};
+    const auto bind =
+        wr::bind({window, remote.rkey, RDMADEV_ACCESS_REMOTE_WRITE, memory.mr, remote.addr, 3000});
     uc.b.complete(bind);
-    uc.b.complete(wr::reg({region, through_region.rkey, kWrite, 0x1000}, memory.sge(8192, 3000)));
-    expect_write(through_window, memory.bytes(100, 3000));
-    expect_write(through_region, memory.bytes(8192, 3000));
-
+    expect_write(remote, memory.bytes(100, 3000));
+    if (deviates(Deviation::no_uc_invalidate)) {
+        EXPECT_NE(uc.b.run(wr::local_inv(remote.rkey)).status, RDMADEV_WC_SUCCESS);
+        return;
+    }
     EXPECT_EQ(uc.b.run(bind).status, RDMADEV_WC_MW_BIND_ERR);
     uc.b.qp.modify({.state = RDMADEV_QPS_RTS, .cur_state = RDMADEV_QPS_SQE},
                    RDMADEV_QP_STATE | RDMADEV_QP_CUR_STATE);
-    for (const Remote closed : {through_window, through_region}) {
-        uc.b.complete(wr::local_inv(closed.rkey));
-        expect_no_write(closed);
-    }
+    uc.b.complete(wr::local_inv(remote.rkey));
+    expect_no_write(remote);
+}
+
+TEST_P(Uc, AFastRegistrationOpensAndCloses)
+{
+    need(RDMADEV_CAP_FASTREG);
+    constexpr uint32_t kWrite = RDMADEV_ACCESS_LOCAL_WRITE | RDMADEV_ACCESS_REMOTE_WRITE;
+    FastReg region(far.worker, far.pd, 1);
+    const Remote remote{0x1000, region.next_key()};
+    uc.b.complete(wr::reg({region, remote.rkey, kWrite, 0x1000}, uc.b.memory.sge(8192, 3000)));
+    expect_write(remote, uc.b.memory.bytes(8192, 3000));
+    uc.b.complete(wr::local_inv(remote.rkey));
+    expect_no_write(remote);
 }
 
 TEST_P(Uc, AReceiveThatIsTooSmallFailsItsQp)
@@ -325,13 +353,16 @@ TEST_P(Uc, AReceiveThatIsTooSmallFailsItsQp)
     fill_pattern(uc.a.memory.bytes(), 1);
     uc.b.post_recv(uc.b.memory.sge(0, 2999), 1);
     uc.a.complete(wr::send(uc.a.memory.sge(0, 3000)));
-    EXPECT_TRUE(completed(uc.b.next_recv(), 1, RDMADEV_WC_LOC_LEN_ERR));
+    EXPECT_TRUE(
+        completed(uc.b.next_recv(), 1, receive_status_on(limits(), RDMADEV_WC_LOC_LEN_ERR)));
     EXPECT_EQ(uc.b.state(), RDMADEV_QPS_ERR);
     EXPECT_TRUE(is_zero(uc.b.memory.bytes(2999)));
 }
 
 class Ud : public Unreliable {
 protected:
+    Ud() : Unreliable(RDMADEV_CAP_UD) {}
+
     [[nodiscard]] Request to_b(const rdmadev_ah *ah, uint32_t qkey = RDMADEV_DEFAULT_QKEY) const
     {
         return wr::send({}).to(ah, ud.b.qp.num(), qkey);
@@ -354,6 +385,7 @@ TEST_P(Ud, AReceiveStartsWithTheNetworkHeader)
                     {.gid = far.gid(), .traffic_class = 0x68, .hop_limit = 9});
     fill_pattern(ud.b.memory.bytes(), 1);
     expect_arrival(to_b(marked));
+    const unsigned hops = deviates(Deviation::kernel_hop_limit) ? 64 : 9;
     const auto field = [&](size_t at) {
         return std::to_integer<unsigned>(ud.b.memory.bytes()[at]);
     };
@@ -363,10 +395,10 @@ TEST_P(Ud, AReceiveStartsWithTheNetworkHeader)
     };
     if (text_of(near.gid()).find(':') == std::string::npos) {
         EXPECT_TRUE(is_zero(ud.b.memory.bytes(0, 20)));
-        EXPECT_EQ((std::array{field(20), field(21), field(28)}), (std::array{0x45U, 0x68U, 9U}));
+        EXPECT_EQ((std::array{field(20), field(21), field(28)}), (std::array{0x45U, 0x68U, hops}));
         EXPECT_TRUE(holds(32, near.gid(), 4) && holds(36, far.gid(), 4));
     } else {
-        EXPECT_EQ((std::array{field(0), field(1) >> 4U, field(7)}), (std::array{0x66U, 8U, 9U}));
+        EXPECT_EQ((std::array{field(0), field(1) >> 4U, field(7)}), (std::array{0x66U, 8U, hops}));
         EXPECT_TRUE(holds(8, near.gid(), 16) && holds(24, far.gid(), 16));
     }
     EXPECT_TRUE(has_pattern(ud.b.memory.bytes(kGrh), 1, kGrh));
@@ -440,6 +472,7 @@ TEST_P(Ud, ABadTargetIsRefusedAtPost)
 
 TEST_P(Ud, ASendWhoseHandleIsGoneFailsEvenIfAnotherHasTakenItsPlace)
 {
+    skip_if(Deviation::holds_queued_objects);
     ud.a.move_to(RDMADEV_QPS_SQD);
     ud.a.post(to_b(ud.ah).id(1));
     ud.ah.reset();
@@ -489,6 +522,13 @@ TEST_P(SilentHost, DelaysDatagramsOnceAndFailsAUcSend)
     Side uc(near, {.type = kUc});
     auto absent = b.qp.endpoint();
     absent.gid = testbed.absent_host();
+    if (deviates(Deviation::resolves_at_once)) {
+        const rdmadev_path path{absent.gid};
+        rdmadev_ah *ah = nullptr;
+        EXPECT_TRUE(refused(rdmadev_ah_create(near.worker, near.pd, &path, &ah), EHOSTUNREACH,
+                            text_of(absent.gid)));
+        return;
+    }
     uc.qp.connect(uc.qp.endpoint(), absent);
     const Ah nobody(near.worker, near.pd, {absent.gid});
     uc.post(wr::send({}));

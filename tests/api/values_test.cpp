@@ -2,7 +2,9 @@
 // Constants, names and addresses: the parts of the API that need no device.
 #include "checks.hpp"
 
+#ifdef HAVE_VERBS
 #include <infiniband/verbs.h>
+#endif
 
 #include <array>
 #include <set>
@@ -12,6 +14,7 @@
 namespace rdmadev::test {
 namespace {
 
+#ifdef HAVE_VERBS
 #define SAME_AS(ours, theirs) static_assert(unsigned{RDMADEV_##ours} == unsigned{IBV_##theirs})
 #define SAME(name) SAME_AS(name, name)
 
@@ -28,6 +31,10 @@ SAME(WC_REM_ACCESS_ERR);
 SAME(WC_REM_OP_ERR);
 SAME(WC_RETRY_EXC_ERR);
 SAME(WC_RNR_RETRY_EXC_ERR);
+SAME(WC_REM_ABORT_ERR);
+SAME(WC_FATAL_ERR);
+SAME(WC_RESP_TIMEOUT_ERR);
+SAME(WC_GENERAL_ERR);
 
 SAME(WC_SEND);
 SAME(WC_RDMA_WRITE);
@@ -96,16 +103,20 @@ SAME(QP_SQ_PSN);
 SAME(QP_MAX_DEST_RD_ATOMIC);
 SAME_AS(QP_DEST_QP_NUM, QP_DEST_QPN);
 
+SAME(EVENT_QP_FATAL);
 SAME(EVENT_QP_REQ_ERR);
 SAME(EVENT_QP_ACCESS_ERR);
 SAME(EVENT_COMM_EST);
 SAME(EVENT_SQ_DRAINED);
+SAME(EVENT_DEVICE_FATAL);
 SAME(EVENT_PORT_ACTIVE);
 SAME(EVENT_PORT_ERR);
+SAME(EVENT_SRQ_ERR);
 SAME(EVENT_SRQ_LIMIT_REACHED);
 SAME(EVENT_QP_LAST_WQE_REACHED);
 
 static_assert(RDMADEV_GRH_SIZE == sizeof(ibv_grh));
+#endif
 
 /// The names of these values, in order and a space apart.
 template <class Enum>
@@ -118,22 +129,24 @@ std::string names(const char *(*name)(Enum), std::initializer_list<unsigned> val
     return all;
 }
 
-constexpr std::initializer_list<unsigned> kStatuses{0, 1, 2, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13};
+constexpr std::initializer_list<unsigned> kStatuses{0,  1,  2,  4,  5,  6,  7,  8, 9,
+                                                    10, 11, 12, 13, 16, 19, 20, 21};
 
 TEST(Names, AreThoseOfTheEnumerators)
 {
     EXPECT_EQ(names(rdmadev_wc_status_name, kStatuses),
               "SUCCESS LOC_LEN_ERR LOC_QP_OP_ERR LOC_PROT_ERR WR_FLUSH_ERR MW_BIND_ERR "
               "BAD_RESP_ERR LOC_ACCESS_ERR REM_INV_REQ_ERR REM_ACCESS_ERR REM_OP_ERR "
-              "RETRY_EXC_ERR RNR_RETRY_EXC_ERR");
+              "RETRY_EXC_ERR RNR_RETRY_EXC_ERR REM_ABORT_ERR FATAL_ERR RESP_TIMEOUT_ERR "
+              "GENERAL_ERR");
     EXPECT_EQ(names(rdmadev_wc_opcode_name, {0, 1, 2, 3, 4, 5, 6, 32, 128, 129}),
               "SEND RDMA_WRITE RDMA_READ COMP_SWAP FETCH_ADD BIND_MW LOCAL_INV REG_MR RECV "
               "RECV_RDMA_WITH_IMM");
     EXPECT_EQ(names(rdmadev_qp_state_name, {0, 1, 2, 3, 4, 5, 6}),
               "RESET INIT RTR RTS SQD SQE ERR");
-    EXPECT_EQ(names(rdmadev_event_name, {2, 3, 4, 5, 9, 10, 15, 16}),
-              "QP_REQ_ERR QP_ACCESS_ERR COMM_EST SQ_DRAINED PORT_ACTIVE PORT_ERR "
-              "SRQ_LIMIT_REACHED QP_LAST_WQE_REACHED");
+    EXPECT_EQ(names(rdmadev_event_name, {1, 2, 3, 4, 5, 8, 9, 10, 14, 15, 16}),
+              "QP_FATAL QP_REQ_ERR QP_ACCESS_ERR COMM_EST SQ_DRAINED DEVICE_FATAL PORT_ACTIVE "
+              "PORT_ERR SRQ_ERR SRQ_LIMIT_REACHED QP_LAST_WQE_REACHED");
     EXPECT_EQ(names(rdmadev_qp_type_name, {2, 3, 4}), "RC UC UD");
     EXPECT_EQ(names(rdmadev_cm_event_name, {1, 2, 3, 4, 5}),
               "REQUEST ESTABLISHED FAILED DISCONNECTED RESOLVED");
@@ -151,6 +164,20 @@ TEST(Names, OfUnknownValuesAreStillText)
     EXPECT_NE(rdmadev_qp_type_name(rdmadev_qp_type{9}), nullptr);
     EXPECT_NE(rdmadev_cm_event_name(rdmadev_cm_event_type{0}), nullptr);
     EXPECT_NE(rdmadev_cm_cause_name(rdmadev_cm_cause{99}), nullptr);
+}
+
+TEST(Names, OfCapabilitiesAreForTheLowestBitsAndNothingElse)
+{
+    std::string all;
+    unsigned bit = 1;
+    for (; const char *name = rdmadev_capability_name(rdmadev_capability{bit}); bit <<= 1U) {
+        all += std::string(name) + ' ';
+    }
+    EXPECT_EQ(all, "ATOMIC FASTREG MW_TYPE_1 MW_TYPE_2 UC UD SRQ FEED IMMEDIATE SEND_WITH_INV "
+                   "CONNECT_BY_HAND RNR_RETRY DMABUF LOSS_INJECTION ");
+    for (const unsigned other : {0U, 3U, bit << 1U, 1U << 31U, UINT32_MAX}) {
+        EXPECT_EQ(rdmadev_capability_name(rdmadev_capability{other}), nullptr) << other;
+    }
 }
 
 TEST(Names, EveryStatusHasASentenceOfItsOwn)
@@ -268,6 +295,22 @@ TEST(CmEvent, IsDescribedInALineOfItsOwnThatNamesThePeer)
     }
     describe(RDMADEV_CM_FAILED, {1, 3, 4, 5, 6, 7});
     describe(RDMADEV_CM_DISCONNECTED, {1, 2, 8});
+}
+
+TEST(CmEvent, IsDescribedFromItsOwnEnd)
+{
+    const std::vector<std::pair<rdmadev_cm_event, const char *>> cases{
+        {{.type = RDMADEV_CM_FAILED, .qp_type = RDMADEV_QPT_RC}, "cannot connect"},
+        {{.type = RDMADEV_CM_FAILED, .qp_type = RDMADEV_QPT_RC, .is_server = true},
+         "cannot accept"},
+        {{.type = RDMADEV_CM_FAILED, .qp_type = RDMADEV_QPT_UD}, "cannot look up"},
+        {{.type = RDMADEV_CM_REQUEST, .qp_type = RDMADEV_QPT_UD, .is_server = true}, "lookup from"},
+    };
+    for (const auto &[event, start] : cases) {
+        std::array<char, RDMADEV_CM_EVENT_STRLEN> room{};
+        const std::string line = rdmadev_cm_event_format(&event, room.data());
+        EXPECT_TRUE(line.starts_with(start)) << line;
+    }
 }
 
 } // namespace

@@ -82,8 +82,8 @@ TEST_P(Waiting, AnIdleWorkerSleepsWhateverItHasAndWhateverOthersDo)
     Side client(near);
     Side server(sleeper);
     establish(listener, client, server);
-    Pair datagrams(sleeper, near, RDMADEV_QPT_UD);
-    datagrams.expect_message(8);
+    Pair other(sleeper, near, offered(kQpTypes).back());
+    other.expect_message(8);
     post_receives(server, 4);
     settle();
     EXPECT_EQ(rdmadev_worker_fd(sleeper.worker), rdmadev_worker_fd(sleeper.worker));
@@ -101,7 +101,7 @@ TEST_P(Waiting, AnIdleWorkerSleepsWhateverItHasAndWhateverOthersDo)
 
 TEST_P(Waiting, EndsForAReceiveThatIsHandedOver)
 {
-    for (const auto type : kQpTypes) {
+    for (const auto type : offered(kQpTypes)) {
         SCOPED_TRACE(type);
         Pair pair(near, sleeper, type);
         pair.expect_message(8);
@@ -130,13 +130,16 @@ TEST_P(Waiting, DoesNotBeginWhileACompletionIsLeftOrAPostIsNew)
         [&] { return !poll_all(pair.a.send_cq).empty(); });
 }
 
-TEST_P(Waiting, EndsForAnEventOfEitherKind)
+TEST_P(Waiting, EndsForAnEventOfAQp)
 {
     Pair pair(near, sleeper);
     pair.expect_message(8);
-    expect_wake_up([&] { pair.a.post(wr::write(pair.a.memory.sge(0, 8), {})); },
+    expect_wake_up([&] { provoke_event(pair.a, pair.b); },
                    [&] { return !sleeper.events().empty(); });
+}
 
+TEST_P(Waiting, EndsForEachEventOfTheConnectionManager)
+{
     const Listener listener(sleeper.worker, {});
     Side client(near);
     Side server(sleeper);
@@ -144,16 +147,17 @@ TEST_P(Waiting, EndsForAnEventOfEitherKind)
     const auto take = [&] { return rdmadev_cm_poll(sleeper.worker, &event, 1) == 1; };
     expect_wake_up([&] { client.qp.connect({sleeper.gid(), listener.port()}); }, take);
     server.qp.accept(event.request);
+    sleeper.worker.poll();
     expect_wake_up([&] { near.next_cm_event(); }, take);
     EXPECT_EQ(event.type, RDMADEV_CM_ESTABLISHED);
     expect_wake_up([&] { client.qp.disconnect(); }, take);
     EXPECT_EQ(event.type, RDMADEV_CM_DISCONNECTED);
 }
 
-TEST_P(Waiting, EndsForATimerOfAQpOrOfTheConnectionManager)
+TEST_P(Waiting, EndsForATimerOfAQp)
 {
+    need(RDMADEV_CAP_CONNECT_BY_HAND);
     Pair pair(sleeper, near, {}, {}, {.timeout = 12, .retry_cnt = 1});
-    Side client(sleeper);
     pair.b.move_to(RDMADEV_QPS_RESET);
     expect_wake_up(
         [&] {
@@ -161,6 +165,11 @@ TEST_P(Waiting, EndsForATimerOfAQpOrOfTheConnectionManager)
             check(rdmadev_worker_arm(sleeper.worker));
         },
         [&] { return !poll_all(pair.a.send_cq).empty(); });
+}
+
+TEST_P(Waiting, EndsForATimerOfTheConnectionManager)
+{
+    Side client(sleeper);
     expect_wake_up(
         [&] {
             client.qp.connect({testbed.absent_host(), 1}, {.timeout_ms = 40});
@@ -175,7 +184,7 @@ RUN_ON(WaitingThreads, set_ups());
 /// Answers or serves every ball, and sleeps in between. Returns how many wake-ups were lost.
 int play(Pair &out, Side &in, std::atomic<int> &sent, bool serves)
 {
-    constexpr int kBalls = 3000;
+    const int balls = static_cast<int>(scaled(3000));
     Worker &worker = in.host.worker;
     rdmadev_worker_adopt(worker);
     int lost = 0;
@@ -188,10 +197,10 @@ int play(Pair &out, Side &in, std::atomic<int> &sent, bool serves)
             }
         }
     };
-    for (int ball = 0; ball < kBalls && lost <= 3; ++ball) {
+    for (int ball = 0; ball < balls && lost <= 3; ++ball) {
         if ((ball % 2 == 0) == serves) {
             out.a.post(out.send({}));
-            sleep_until(out.a.send_cq, kBalls);
+            sleep_until(out.a.send_cq, balls);
             while (worker.poll() != 0) {
             }
             sent.fetch_add(1, std::memory_order_release);
@@ -200,15 +209,16 @@ int play(Pair &out, Side &in, std::atomic<int> &sent, bool serves)
             in.post_recv({});
         }
     }
-    sent.store(kBalls, std::memory_order_release); // Lets a peer that is left alone give up.
+    sent.store(balls, std::memory_order_release); // Lets a peer that is left alone give up.
     return lost;
 }
 
 // UC has no timer that would make up for a lost wake-up.
 TEST_P(WaitingThreads, TwoThatWakeEachOtherInTurnNeverBothSleep)
 {
-    Pair there(far, sleeper, RDMADEV_QPT_UC);
-    Pair back(sleeper, far, RDMADEV_QPT_UC);
+    const auto type = has(RDMADEV_CAP_UC) ? RDMADEV_QPT_UC : RDMADEV_QPT_RC;
+    Pair there(far, sleeper, type);
+    Pair back(sleeper, far, type);
     for (Pair *pair : {&there, &back}) {
         pair->expect_message(0);
         pair->b.post_recv({});
@@ -221,7 +231,7 @@ TEST_P(WaitingThreads, TwoThatWakeEachOtherInTurnNeverBothSleep)
     EXPECT_EQ(play(there, back.b, sent, true), 0);
     other.join();
     rdmadev_worker_adopt(sleeper.worker);
-    EXPECT_EQ(counter(back.b.qp, "rx_packets"), 1501U);
+    EXPECT_EQ(counter(back.b.qp, "recv_requests"), scaled(3000) / 2 + 2);
 }
 
 TEST_P(WaitingThreads, ASignalEndsAWaitWithoutLimit)

@@ -190,7 +190,17 @@ rdmadev_wc Side::complete(const Request &request)
                                              rdmadev_wc_opcode_name(wc.opcode), wc.wr_id,
                                              rdmadev_wc_status_name(wc.status)));
     }
+    if (wc.opcode == RDMADEV_WC_RDMA_WRITE) {
+        confirm_writes();
+    }
     return wc;
+}
+
+void Side::confirm_writes()
+{
+    if (host.confirm_writes && run(wr::read({}, {})).status != RDMADEV_WC_SUCCESS) {
+        throw std::runtime_error("the peer did not take a WRITE");
+    }
 }
 
 rdmadev_qp_state Side::state() const

@@ -44,11 +44,22 @@ public:
     std::vector<rdmadev_cm_event> cm_events();
     rdmadev_cm_event next_cm_event();
 
-    [[nodiscard]] const rdmadev_gid &gid() const { return rdmadev_device_get_info(device)->gid; }
+    [[nodiscard]] const rdmadev_device_info &info() const
+    {
+        return *rdmadev_device_get_info(device);
+    }
+    [[nodiscard]] const rdmadev_gid &gid() const { return info().gid; }
+    /// Whether the device has all of these RDMADEV_CAP_*.
+    [[nodiscard]] bool has(uint32_t capabilities) const
+    {
+        return (info().capabilities & capabilities) == capabilities;
+    }
 
     rdmadev_device *device;
     Worker worker;
     Pd pd;
+    /// For a device whose WRITEs complete before they have landed.
+    bool confirm_writes = false;
 
 private:
     RunUntil run_until_;
@@ -91,8 +102,10 @@ public:
     rdmadev_wc next_recv() const;
     /// Posts a request and waits for the next send completion.
     rdmadev_wc run(const Request &request);
-    /// As run(), and throws unless it succeeded.
+    /// As run(), and throws unless it succeeded. A WRITE has landed by then.
     rdmadev_wc complete(const Request &request);
+    /// Waits until the WRITEs that have completed have landed too. The send CQ must be empty.
+    void confirm_writes();
 
     [[nodiscard]] rdmadev_qp_state state() const;
     /// For the moves that need no attribute.
