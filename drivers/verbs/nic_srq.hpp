@@ -17,6 +17,7 @@ public:
     [[nodiscard]] uint32_t limit() override;
     void note_limit_reached() noexcept { limit_ = 0; }
 
+    [[nodiscard]] Worker &owner() const noexcept { return static_cast<Worker &>(worker()); }
     [[nodiscard]] ibv_srq *get() const noexcept { return srq_.get(); }
     /// Null if it is gone.
     [[nodiscard]] QueuePair *find_qp(uint32_t number) const noexcept;
@@ -31,8 +32,6 @@ public:
     std::map<CompletionQueue *, uint32_t> &cqs() noexcept { return cqs_; }
 
 private:
-    [[nodiscard]] Worker &owner() const noexcept { return static_cast<Worker &>(worker()); }
-
     /// For a burst that does not go in one piece.
     uint32_t post_awkward(std::span<const rdmadev_recv_wr> requests) noexcept;
     [[nodiscard]] uint32_t room() const noexcept

@@ -126,7 +126,7 @@ template <bool Cargo, class Reader>
 {
     wc.byte_len = reader.length();
     // A UD receive always has a header, and a WRITE's has an immediate.
-    if (const unsigned flags = reader.flags(); flags != 0) [[unlikely]] {
+    if (const unsigned flags = reader.flags(); rarely(flags != 0)) {
         read_extras(reader, wc, flags);
     }
     if constexpr (Cargo) {
@@ -188,7 +188,7 @@ private:
         bool more = true;
         const size_t count = reader_.skip_run(run_from(first), more);
         const Stamp stamp{queue.qp()};
-        count_while(std::span{&first, count}, [&](size_t index) {
+        count_while(std::span{&first, count}, [&](size_t index) RDMADEV_INLINE {
             stamp.begin(out_[index], (&first)[index]);
             Stamp::describe_send(out_[index], (&first)[index]);
             return true;
@@ -236,14 +236,14 @@ private:
                                       }
                                   };
         const size_t count =
-            reader_.visit_run(run_from(first), Cargo ? Slot::kCargo : 0, more, describe);
+            reader_.template visit_run<Cargo ? Slot::kCargo : 0>(run_from(first), more, describe);
         wrote(count);
         queue.pop_to(&first + count);
         return more;
     }
 
     /// Receives of an SRQ that one QP took.
-    template <bool Cargo> [[gnu::always_inline]] bool take_shared(Slot &first) noexcept
+    template <bool Cargo> [[gnu::noinline]] bool take_shared(Slot &first) noexcept
     {
         SharedQueue &srq = *first.shared;
         const uint32_t number = reader_.qp_num();
@@ -255,16 +255,24 @@ private:
         constexpr uint64_t kTags = Cargo ? Slot::kShared | Slot::kCargo : Slot::kShared;
         const Stamp stamp{*qp};
         Slot **freed = srq.freed();
+        Reader reader = reader_;
+        rdmadev_wc *out = out_;
+        const rdmadev_wc *const end = out + room_;
         bool more = true;
-        do {
-            Slot &slot = Slot::at(reader_.id() - kTags);
-            stamp.begin(*out_, slot);
-            describe_receive<Cargo>(reader_, *out_, slot);
+        for (uint64_t address = first.id();;) {
+            Slot &slot = Slot::at(address);
             *--freed = &slot;
-            wrote(1);
-            more = next();
-        } while (more && static_cast<uint8_t>(reader_.id() % alignof(Slot)) == kTags &&
-                 reader_.status() == IBV_WC_SUCCESS && reader_.qp_num() == number);
+            stamp.begin(*out, slot);
+            describe_receive<Cargo>(reader, *out, slot);
+            more = reader.next(++out == end);
+            address = reader.id() - kTags;
+            if (rarely(!more) || rarely(address % alignof(Slot) != 0) ||
+                rarely(reader.status() != IBV_WC_SUCCESS) || rarely(reader.qp_num() != number)) {
+                break;
+            }
+        }
+        reader_ = reader;
+        wrote(static_cast<size_t>(out - out_));
         srq.set_freed(freed);
         return more;
     }

@@ -23,92 +23,100 @@ Slot &slot_in(Slot *slot) noexcept
     return *slot;
 }
 
-/// Checks receives, records them in slots, and links them for the provider.
-template <class Entry> class ReceiveBatch {
-public:
-    /// An SRQ has pointers to its slots.
-    static constexpr uint64_t kTag = std::is_pointer_v<Entry> ? Slot::kShared : 0;
+using Staged = std::span<ibv_recv_wr>;
 
-    ReceiveBatch(Worker &worker, const core::Pd &pd, uint32_t max_buffers) noexcept
-        : worker_(worker), pd_(pd), max_buffers_(max_buffers)
-    {}
+/// An SRQ has pointers to its slots.
+template <class Entry> constexpr uint64_t kTag = std::is_pointer_v<Entry> ? Slot::kShared : 0;
 
-    /// Returns how many it has staged, and reports the next if that is invalid.
-    [[gnu::always_inline]] uint32_t stage(Requests requests, Entry *entry) noexcept
-    {
-        ibv_recv_wr *const staged = worker_.staging().receives.data();
-        const auto done = static_cast<uint32_t>(count_while(requests, [&](size_t index) RDMADEV_INLINE {
-            const rdmadev_recv_wr &wr = requests[index];
-            const rdmadev_sge *const buffer = wr.sg_list;
-            if (wr.mbuf != nullptr || wr.num_sge != 1 || buffer == nullptr || buffer->length == 0) {
-                return false;
-            }
-            record(staged[index], slot_in(entry[index]), wr, {buffer, 1}, kTag);
-            return true;
-        }));
-        return done == requests.size() ? done : ReceiveBatch{*this}.stage_any(requests, done, entry + done);
-    }
+[[gnu::always_inline]] inline void record(ibv_recv_wr &to, Slot &slot, const rdmadev_recv_wr &wr,
+                                          const rdmadev_sge *buffers, uint64_t tags) noexcept
+{
+    slot.wr_id = wr.wr_id;
+    to.wr_id = slot.id() + tags;
+    to.sg_list = provider_list(buffers);
+}
 
-    /// Returns how many the provider took.
-    template <class Post>
-    [[gnu::always_inline]] uint32_t submit(uint32_t count, Entry *entries, Post post) const noexcept
-    {
-        if (count == 0) {
-            return 0;
-        }
-        const Submitted submitted = submit_list(worker_.staging().receives.data(), count, post);
-        if (submitted.count != count) [[unlikely]] {
-            report_refusal(submitted.result);
-            for (Entry &entry : std::span{entries, count}.subspan(submitted.count)) {
-                slot_in(entry).mbuf = nullptr;
-            }
-        }
-        return submitted.count;
-    }
+uint32_t max_buffers_of(const QueuePair &qp) noexcept
+{
+    return qp.attr().cap.max_recv_sge;
+}
 
-private:
-    [[gnu::always_inline]] static void record(ibv_recv_wr &to, Slot &slot, const rdmadev_recv_wr &wr,
-                                              core::BufferList buffers, uint64_t tags) noexcept
-    {
-        slot.wr_id = wr.wr_id;
-        to.wr_id = slot.id() + tags;
-        to.sg_list = provider_list(buffers.data());
-        to.num_sge = static_cast<int>(buffers.size());
-    }
+uint32_t max_buffers_of(const SharedQueue &srq) noexcept
+{
+    return srq.attr().max_sge;
+}
 
-    /// Goes on after the first @p done.
-    [[nodiscard, gnu::noinline]] uint32_t stage_any(Requests requests, uint32_t done,
-                                                    Entry *entry) const noexcept
-    {
-        core::MbufBuffers mbufs{pd_};
-        rdmadev_sge *spare = worker_.staging().buffers.get();
-        ibv_recv_wr *const first = worker_.staging().receives.data();
-        ibv_recv_wr *next = first + done;
-        for (const rdmadev_recv_wr &wr : requests.subspan(done)) {
-            Slot &slot = slot_in(*entry++);
-            rte_mbuf *const mbuf = wr.mbuf;
-            if (mbuf != nullptr && wr.num_sge == 0 && mbuf->next == nullptr &&
-                core::receive_room(*mbuf) != 0) [[likely]] {
-                if (!mbufs.find(*mbuf, core::MbufUse::receive, *spare)) {
-                    break;
-                }
-                record(*next++, slot, wr, {spare++, 1}, kTag | Slot::kCargo);
-            } else if (const auto buffers = core::list_buffers(pd_, wr, {spare, max_buffers_})) {
-                record(*next++, slot, wr,
-                       without_empty(*buffers, spare, worker_.nic().quirks().needs_a_buffer),
-                       mbuf != nullptr ? kTag | Slot::kCargo : kTag);
-            } else {
+template <class Queue, class Entry>
+[[gnu::noinline]] Staged stage_any(const Queue &queue, Requests requests, Entry *entry) noexcept
+{
+    Worker &worker = queue.owner();
+    core::MbufBuffers mbufs{queue.pd()};
+    rdmadev_sge *spare = worker.staging().buffers.get();
+    ibv_recv_wr *const first = worker.staging().receives.data();
+    ibv_recv_wr *next = first;
+    for (const rdmadev_recv_wr &wr : requests) {
+        Slot &slot = slot_in(*entry++);
+        rte_mbuf *const mbuf = wr.mbuf;
+        if (!rarely(mbuf == nullptr) && !rarely(wr.num_sge != 0) &&
+            !rarely(mbuf->next != nullptr) && !rarely(core::receive_room(*mbuf) == 0)) {
+            if (rarely(!mbufs.find(*mbuf, core::MbufUse::receive, *spare))) {
                 break;
             }
-            slot.mbuf = mbuf;
+            record(*next, slot, wr, spare++, kTag<Entry> | Slot::kCargo);
+            next++->num_sge = 1;
+        } else if (const auto listed =
+                       core::list_buffers(queue.pd(), wr, {spare, max_buffers_of(queue)})) {
+            const core::BufferList buffers =
+                without_empty(*listed, spare, worker.nic().quirks().needs_a_buffer);
+            record(*next, slot, wr, buffers.data(),
+                   mbuf != nullptr ? kTag<Entry> | Slot::kCargo : kTag<Entry>);
+            next++->num_sge = static_cast<int>(buffers.size());
+        } else {
+            break;
         }
-        return static_cast<uint32_t>(next - first);
+        slot.mbuf = mbuf;
     }
+    return {first, next};
+}
 
-    Worker &worker_;
-    const core::Pd &pd_;
-    uint32_t max_buffers_;
-};
+/// Checks receives, records them in slots, and links them for the provider. It stops at one that is
+/// invalid, and reports that.
+template <class Queue, class Entry>
+[[gnu::always_inline]] inline Staged stage(const Queue &queue, Requests requests,
+                                           Entry *entries) noexcept
+{
+    ibv_recv_wr *const staged = queue.owner().staging().plain_receives.data();
+    const size_t plain = count_while(requests, [&](size_t index) RDMADEV_INLINE {
+        const rdmadev_recv_wr &wr = requests[index];
+        const rdmadev_sge *const buffer = wr.sg_list;
+        if (rarely(wr.mbuf != nullptr) || rarely(wr.num_sge != 1) || rarely(buffer == nullptr) ||
+            rarely(buffer->length == 0)) {
+            return false;
+        }
+        record(staged[index], slot_in(entries[index]), wr, buffer, kTag<Entry>);
+        return true;
+    });
+    return rarely(plain != requests.size()) ? stage_any(queue, requests, entries)
+                                            : Staged{staged, plain};
+}
+
+/// Returns how many the provider took.
+template <class Entry, class Post>
+[[gnu::always_inline]] inline size_t submit(Staged staged, Entry *entries, Post post) noexcept
+{
+    if (rarely(staged.empty())) {
+        return 0;
+    }
+    const Submitted submitted = submit_list(staged.data(), staged.size(), post);
+    if (!rarely(submitted.result != 0)) {
+        return staged.size();
+    }
+    report_refusal(submitted.result);
+    for (Entry &entry : std::span{entries, staged.size()}.subspan(submitted.count)) {
+        slot_in(entry).mbuf = nullptr;
+    }
+    return submitted.count;
+}
 
 /// For a burst that does not fit as it is. Calls @p post with as many as @p room allows at a time.
 template <class Room, class Post>
@@ -148,18 +156,18 @@ uint32_t QueuePair::post_recv(Requests requests) noexcept
         state_ == RDMADEV_QPS_RESET) [[unlikely]] {
         return post_awkward(requests);
     }
-    ReceiveBatch<Slot> batch{owner(), pd(), attr().cap.max_recv_sge};
-    uint32_t count = batch.stage(requests, receives_.head());
-    if (receives_.stopped()) [[unlikely]] {
-        receives_.hold(count);
+    const Staged staged = stage(*this, requests, receives_.head());
+    size_t count = staged.size();
+    if (rarely(receives_.stopped())) {
+        receives_.hold(static_cast<uint32_t>(count));
     } else {
-        count = batch.submit(count, receives_.head(), [this](ibv_recv_wr *list, ibv_recv_wr **bad) {
+        count = submit(staged, receives_.head(), [this](ibv_recv_wr *list, ibv_recv_wr **bad) {
             return ibv_post_recv(qp_.get(), list, bad);
         });
         receives_.push(count);
     }
     posting_counters().recv_requests.add(count);
-    return count;
+    return static_cast<uint32_t>(count);
 }
 
 [[gnu::noinline]] uint32_t QueuePair::post_awkward(Requests requests) noexcept
@@ -174,20 +182,20 @@ uint32_t QueuePair::post_recv(Requests requests) noexcept
     if (requests.size() > receives_.room()) {
         receives_.cq().collect();
     }
-    return post_in_parts(requests, [this] { return receives_.room_in_a_row(); },
-                         [this](Requests part) { return post_recv(part); });
+    return post_in_parts(
+        requests, [this] { return receives_.room_in_a_row(); },
+        [this](Requests part) { return post_recv(part); });
 }
 
 uint32_t SharedQueue::post(Requests requests) noexcept
 {
     if (requests.size() - 1 < std::min<size_t>(room(), Staging::kBatch)) [[likely]] {
-        ReceiveBatch<Slot *> batch{owner(), pd(), attr().max_sge};
-        const uint32_t count = batch.submit(batch.stage(requests, first_free_), first_free_,
-                                            [this](ibv_recv_wr *list, ibv_recv_wr **bad) {
-                                                return ibv_post_srq_recv(get(), list, bad);
-                                            });
+        const size_t count = submit(stage(*this, requests, first_free_), first_free_,
+                                    [this](ibv_recv_wr *list, ibv_recv_wr **bad) {
+                                        return ibv_post_srq_recv(get(), list, bad);
+                                    });
         first_free_ += count;
-        return count;
+        return static_cast<uint32_t>(count);
     }
     return post_awkward(requests);
 }
@@ -199,8 +207,8 @@ uint32_t SharedQueue::post(Requests requests) noexcept
             cq->collect();
         }
     }
-    return post_in_parts(requests, [this] { return size_t{room()}; },
-                         [this](Requests part) { return post(part); });
+    return post_in_parts(
+        requests, [this] { return size_t{room()}; }, [this](Requests part) { return post(part); });
 }
 
 } // namespace rdmadev::verbs

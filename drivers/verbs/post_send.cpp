@@ -118,12 +118,13 @@ public:
         const bool datagram = qp.type() == RDMADEV_QPT_UD;
         qp.runs_ = {kRuns<RDMADEV_WR_RDMA_WRITE>, kRuns<RDMADEV_WR_RDMA_WRITE_WITH_IMM>,
                     datagram ? kRuns<RDMADEV_WR_SEND, true> : kRuns<RDMADEV_WR_SEND>,
-                    datagram ? kRuns<RDMADEV_WR_SEND_WITH_IMM, true> : kRuns<RDMADEV_WR_SEND_WITH_IMM>,
+                    datagram ? kRuns<RDMADEV_WR_SEND_WITH_IMM, true>
+                             : kRuns<RDMADEV_WR_SEND_WITH_IMM>,
                     kRuns<RDMADEV_WR_RDMA_READ>};
         for (unsigned index = 0; index < qp.runs_.size(); ++index) {
             const auto opcode = static_cast<rdmadev_wr_opcode>(index);
-            if (!can_start(qp, opcode) || (opcode == RDMADEV_WR_RDMA_READ &&
-                                           qp.owner().nic().quirks().overtakes_reads)) {
+            if (!can_start(qp, opcode) ||
+                (opcode == RDMADEV_WR_RDMA_READ && qp.owner().nic().quirks().overtakes_reads)) {
                 qp.runs_[index].fill([](auto &, auto...) noexcept { return size_t{0}; });
             }
         }
@@ -155,10 +156,13 @@ private:
     {
         constexpr bool kReads = Opcode == RDMADEV_WR_RDMA_READ;
         constexpr bool kMbufs = Kind == Data::mbuf;
-        constexpr auto kAllowed = static_cast<uint16_t>(core::kSendFlags & ~(kReads ? RDMADEV_SEND_INLINE : 0U));
+        constexpr auto kAllowed =
+            static_cast<uint16_t>(core::kSendFlags & ~(kReads ? RDMADEV_SEND_INLINE : 0U));
         // With its own flags, a request that has a wrong one is not even like itself.
-        const uint64_t form = (exact_form(*first) & form_of({}, kAllowed, 0)) | form_of(Opcode, 0, kMbufs ? 0 : 1);
-        const unsigned flags = first->flags | qp.added_flags() | (kReads && kMbufs ? IBV_SEND_SIGNALED : 0);
+        const uint64_t form =
+            (exact_form(*first) & form_of({}, kAllowed, 0)) | form_of(Opcode, 0, kMbufs ? 0 : 1);
+        const unsigned flags =
+            first->flags | qp.added_flags() | (kReads && kMbufs ? IBV_SEND_SIGNALED : 0);
         const bool is_inline = kMbufs ? (flags & IBV_SEND_INLINE) != 0 : Kind == Data::inlined;
         const uint32_t largest = is_inline ? qp.largest_inline_ : qp.largest_;
         const core::MbufUse push = is_inline ? core::MbufUse::copy : core::MbufUse::read;
@@ -179,14 +183,16 @@ private:
         const auto add = [&](size_t index) RDMADEV_INLINE {
             const rdmadev_send_wr &wr = first[index];
             const rdmadev_sge *const buffer = kMbufs ? &found[index] : wr.sg_list;
-            if (exact_form(wr) != form || (wr.mbuf != nullptr) != kMbufs ||
-                (kMbufs ? wr.mbuf->next != nullptr ||
-                              !mbufs.find(*wr.mbuf, kReads ? core::MbufUse::write : push, found[index])
-                        : buffer == nullptr)) {
+            if (rarely(exact_form(wr) != form) || rarely((wr.mbuf != nullptr) != kMbufs) ||
+                (kMbufs ? rarely(wr.mbuf->next != nullptr) ||
+                              rarely(!mbufs.find(*wr.mbuf, kReads ? core::MbufUse::write : push,
+                                                 found[index]))
+                        : rarely(buffer == nullptr))) {
                 return false;
             }
-            if (buffer->length > largest || (kMbufs && buffer->length == 0) ||
-                (Datagram && (wr.ud.ah != checked_ah || wr.ud.qp_num > core::kMax24Bits) &&
+            if (rarely(buffer->length > largest) || (kMbufs && rarely(buffer->length == 0)) ||
+                (Datagram &&
+                 (rarely(wr.ud.ah != checked_ah) || rarely(wr.ud.qp_num > core::kMax24Bits)) &&
                  !core::check_target(qp, wr.ud))) {
                 return false;
             }
@@ -200,13 +206,14 @@ private:
             if constexpr (kMbufs) {
                 slot.mbuf = wr.mbuf;
             }
-            poster.add(index, wr, {Opcode, Datagram, is_inline, slot.id() + (kMbufs ? Slot::kCargo : 0),
-                                   core::OneBuffer{buffer, 1}, qp.attr().qkey});
+            poster.add(index, wr,
+                       {Opcode, Datagram, is_inline, slot.id() + (kMbufs ? Slot::kCargo : 0),
+                        kMbufs ? buffer : wr.sg_list, 1, qp.attr().qkey});
             return true;
         };
         const std::span run{slots, std::min(count, qp.sends_.before_end(slots))};
         if constexpr (kMbufs || Datagram) {
-            return count_calls(run, add);
+            return count_singly(run, add);
         } else {
             return count_while(run, add);
         }
@@ -217,12 +224,15 @@ private:
                                                  add_alike<Opcode, Datagram, Data::inlined>,
                                                  add_alike<Opcode, Datagram, Data::mbuf>};
 
-    [[gnu::always_inline]] static uint32_t submit(QueuePair &qp, Sends requests, uint32_t hidden) noexcept
+    [[gnu::always_inline]] static uint32_t submit(QueuePair &qp, Sends requests,
+                                                  uint32_t hidden) noexcept
     {
-        return qp.conclude(Poster::submit(qp.get(), qp.owner().staging(), requests.size()), requests, hidden);
+        return qp.conclude(Poster::submit(qp.get(), qp.owner().staging(), requests.size()),
+                           requests, hidden);
     }
 
-    [[gnu::noinline]] static uint32_t go_on(QueuePair &qp, Sends requests, size_t done, bool alone) noexcept
+    [[gnu::noinline]] static uint32_t go_on(QueuePair &qp, Sends requests, size_t done,
+                                            bool alone) noexcept
     {
         Rest rest{qp.owner().staging().buffers.get()};
         for (bool try_run = done != 0; done != requests.size();) {
@@ -262,9 +272,14 @@ private:
         if ((marks.tags & Slot::kCargo) != 0) {
             qp.sends_.note_cargo();
         }
-        const Poster poster{qp.get(), qp.owner().staging(), place, {wr.opcode, marks.flags, checked->buffers.size()}};
-        poster.add(0, wr, {wr.opcode, qp.type() == RDMADEV_QPT_UD,
-                             (marks.flags & IBV_SEND_INLINE) != 0, slot.id() + marks.tags, checked->buffers, qp.attr().qkey});
+        const Poster poster{qp.get(),
+                            qp.owner().staging(),
+                            place,
+                            {wr.opcode, marks.flags, checked->buffers.size()}};
+        poster.add(0, wr,
+                   {wr.opcode, qp.type() == RDMADEV_QPT_UD, (marks.flags & IBV_SEND_INLINE) != 0,
+                    slot.id() + marks.tags, checked->buffers.data(), checked->buffers.size(),
+                    qp.attr().qkey});
         return true;
     }
 };
@@ -275,10 +290,11 @@ void QueuePair::choose_posting() noexcept
     added_flags_ |= device.quirks().overtakes_reads ? IBV_SEND_FENCE : 0;
     largest_ = type() == RDMADEV_QPT_UD ? device.info().mtu : device.info().max_message_size;
     largest_inline_ = std::min(largest_, attr().cap.max_inline_data);
-    
+
     if (extended_) {
         SendBatch<ExtendedPoster>::choose_runs(*this);
-        post_batch_ = device.quirks().faulty_extended_calls ? post_lists_classically : SendBatch<ExtendedPoster>::post;
+        post_batch_ = device.quirks().faulty_extended_calls ? post_lists_classically
+                                                            : SendBatch<ExtendedPoster>::post;
     } else {
         SendBatch<ClassicPoster>::choose_runs(*this);
         post_batch_ = SendBatch<ClassicPoster>::post;

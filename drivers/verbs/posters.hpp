@@ -28,8 +28,12 @@ struct Send {
     bool datagram;
     bool is_inline;
     uint64_t id;
-    core::BufferList buffers;
+    /// A reference, since to load it again after a call is cheaper than to keep it.
+    const rdmadev_sge *const &first_buffer;
+    size_t buffer_count;
     uint32_t own_qkey;
+
+    [[nodiscard]] core::BufferList buffers() const noexcept { return {first_buffer, buffer_count}; }
 };
 
 inline ibv_mw *window_of(const rdmadev_bind_info &bind) noexcept
@@ -79,7 +83,7 @@ public:
     {
         ibv_send_wr &to = first_[index];
         to.wr_id = send.id;
-        to.sg_list = provider_list(send.buffers.data());
+        to.sg_list = provider_list(send.first_buffer);
         std::memcpy(reinterpret_cast<std::byte *>(&to) + offsetof(ibv_send_wr, num_sge), &form_,
                     sizeof form_);
         switch (send.opcode) {
@@ -164,12 +168,13 @@ public:
         if (send.datagram) {
             ibv_wr_set_ud_addr(qp_, handle_of(wr.ud), wr.ud.qp_num, qkey_of(wr.ud, send));
         }
-        if (send.buffers.size() != 1) {
+        if (send.buffer_count != 1) {
             set_list(send);
-        } else if (const rdmadev_sge &buffer = send.buffers.front(); send.is_inline) {
+        } else if (const rdmadev_sge &buffer = *send.first_buffer; send.is_inline) {
             ibv_wr_set_inline_data(qp_, core::bytes_at(buffer.addr), buffer.length);
         } else {
-            ibv_wr_set_sge(qp_, buffer.lkey, buffer.addr, buffer.length);
+            const auto [addr, length, lkey] = buffer;
+            ibv_wr_set_sge(qp_, lkey, addr, length);
         }
     }
 
@@ -212,14 +217,13 @@ private:
     void set_list(const Send &send) const noexcept
     {
         if (!send.is_inline) {
-            return ibv_wr_set_sge_list(qp_, send.buffers.size(),
-                                       provider_list(send.buffers.data()));
+            return ibv_wr_set_sge_list(qp_, send.buffer_count, provider_list(send.first_buffer));
         }
         std::array<ibv_data_buf, kMaxBuffers> pieces; // NOLINT(*-member-init)
-        std::ranges::transform(send.buffers, pieces.begin(), [](const rdmadev_sge &buffer) {
+        std::ranges::transform(send.buffers(), pieces.begin(), [](const rdmadev_sge &buffer) {
             return ibv_data_buf{core::bytes_at(buffer.addr), buffer.length};
         });
-        ibv_wr_set_inline_data_list(qp_, send.buffers.size(), pieces.data());
+        ibv_wr_set_inline_data_list(qp_, send.buffer_count, pieces.data());
     }
 
     ibv_qp_ex *qp_;

@@ -46,17 +46,22 @@ public:
     }
     [[nodiscard]] bool valid() const noexcept { return id() != 0; }
 
-    /// From a success of the first slot, goes on over the successes of the next ones, whose ids have
-    /// the same tags. Calls @p visit with the index and a reader of each, and returns how many there
-    /// were. It clears @p more where next() would give false.
-    template <class Visit>
-    [[gnu::always_inline]] size_t visit_run(std::span<Slot> slots, uint64_t tags, bool & /*more*/, Visit visit) noexcept
+    /// From a success of the first slot, goes on over the successes of the next ones, whose ids
+    /// have the same tags. Calls @p visit with the index and a reader of each, and returns how many
+    /// there were. It clears @p more where next() would give false.
+    template <uint64_t Tags, class Visit>
+    [[gnu::always_inline]] size_t visit_run(std::span<Slot> slots, bool & /*more*/,
+                                            Visit visit) noexcept
     {
         const size_t count = count_while(slots, [&](size_t index) RDMADEV_INLINE {
             ClassicReader one;
             one.at_ = at_ + index;
-            return one.id() == slots[index].id() + tags && one.status() == IBV_WC_SUCCESS &&
-                   (visit(index, one), true);
+            if (rarely(one.id() != slots[index].id() + Tags) ||
+                rarely(one.status() != IBV_WC_SUCCESS)) {
+                return false;
+            }
+            visit(index, one);
+            return true;
         });
         at_ += count;
         return count;
@@ -65,7 +70,8 @@ public:
     /// The same, for untagged slots that need no visit.
     [[gnu::always_inline]] size_t skip_run(std::span<Slot> slots, bool & /*more*/) noexcept
     {
-        size_t count = count_while(slots, [&](size_t index) { return at_[index].wr_id == slots[index].id(); });
+        size_t count = count_while(
+            slots, [&](size_t index) { return !rarely(at_[index].wr_id != slots[index].id()); });
         while (at_[count - 1].status != IBV_WC_SUCCESS) { // In a queue, none follows a failure.
             --count;
         }
@@ -109,27 +115,18 @@ public:
     [[nodiscard]] bool next(bool full) const noexcept { return !full && ibv_next_poll(cq_) == 0; }
     static bool valid() noexcept { return true; }
 
-    template <class Visit>
-    [[gnu::always_inline]] size_t visit_run(std::span<Slot> slots, uint64_t tags, bool &more, Visit visit) const noexcept
+    template <uint64_t Tags, class Visit>
+    [[gnu::always_inline]] size_t visit_run(std::span<Slot> slots, bool &more,
+                                            Visit visit) const noexcept
     {
-        const Slot *const end = slots.data() + slots.size();
-        const Slot *slot = slots.data();
-        for (size_t index = 0;; ++index) {
-            visit(index, *this);
-            if (++slot == end || ibv_next_poll(cq_) != 0) [[unlikely]] {
-                more = false;
-                break;
-            }
-            if (id() != slot->id() + tags || status() != IBV_WC_SUCCESS) [[unlikely]] {
-                break;
-            }
-        }
-        return static_cast<size_t>(slot - slots.data());
+        const Run run = follow<Tags>(*this, slots, visit);
+        more = run.more;
+        return run.count;
     }
 
     [[gnu::always_inline]] size_t skip_run(std::span<Slot> slots, bool &more) const noexcept
     {
-        return visit_run(slots, 0, more, [](size_t, ExtendedReader) {});
+        return visit_run<0>(slots, more, [](size_t, ExtendedReader) {});
     }
 
     [[nodiscard]] bool finish(const Room & /*attr*/) const noexcept
@@ -149,6 +146,31 @@ public:
     [[nodiscard]] unsigned flags() const noexcept { return ibv_wc_read_wc_flags(cq_); }
 
 private:
+    struct Run {
+        size_t count;
+        bool more;
+    };
+
+    /// Apart, since only a few variables stay in registers over the provider's calls.
+    template <uint64_t Tags, class Visit>
+    [[gnu::noinline]] static Run follow(ExtendedReader reader, std::span<Slot> slots,
+                                        Visit visit) noexcept
+    {
+        visit(0, reader);
+        bool more = false;
+        const size_t further = count_while(slots.subspan(1), [&](size_t before) RDMADEV_INLINE {
+            const int none = ibv_next_poll(reader.cq_);
+            if (rarely((none | static_cast<int>(reader.status())) != 0) ||
+                rarely(reader.id() != slots[before + 1].id() + Tags)) {
+                more = none == 0;
+                return false;
+            }
+            visit(before + 1, reader);
+            return true;
+        });
+        return {further + 1, more};
+    }
+
     ibv_cq_ex *cq_ = nullptr;
 };
 

@@ -34,12 +34,14 @@ struct Staging {
         for (size_t index = 0; index < kBatch; ++index) {
             sends[index].next = &sends[index] + 1;
             receives[index].next = &receives[index] + 1;
+            plain_receives[index] = {.next = &plain_receives[index] + 1, .num_sge = 1};
         }
     }
 
     // Each is linked to the next, once and for all.
     std::array<ibv_send_wr, kBatch> sends{};
     std::array<ibv_recv_wr, kBatch> receives{};
+    std::array<ibv_recv_wr, kBatch> plain_receives{}; ///< Of one buffer each.
     std::array<rdmadev_sge, kBatch> single_buffers{};
     std::unique_ptr<rdmadev_sge[]> buffers; // NOLINT(*-avoid-c-arrays)
 };
