@@ -28,7 +28,8 @@ constexpr uint16_t kDescriptors = 1024;
 /// What a worker may hold: its own bursts, and the packets that are handed to it.
 constexpr unsigned kPacketsPerWorker = 300 + 1024;
 constexpr std::chrono::milliseconds kRetryInterval{20};
-constexpr std::chrono::milliseconds kFirstHandshake{200};
+/// To give up on a handshake that a slow server is still in can crash that server's driver.
+constexpr std::chrono::milliseconds kFirstHandshake{1000};
 constexpr const char *kMemifLog = "pmd.net.memif";
 
 /// DPDK's names are global to the process.

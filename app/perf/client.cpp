@@ -323,8 +323,8 @@ void Client::say_goodbye()
     side_.channel.send(message::Goodbye{});
     side_.channel.let_go();
     // The results stand even if the listener takes the link down before its ACK has been read.
-    Deadline deadline(kLastWordsSeconds);
-    wait_until([&] { return side_.channel.is_quiet() || deadline.passed(); });
+    Deadline deadline(side_.last_words_seconds());
+    wait_until([&] { return !side_.is_delivering() || deadline.passed(); });
 }
 
 Ending Client::give_up()

@@ -4,8 +4,18 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 
 namespace rdmadev::perf {
+namespace {
+
+/// Whatever --timeout is.
+constexpr double kLeastLastWordsSeconds = 0.6;
+constexpr double kMostLastWordsSeconds = 5;
+constexpr std::chrono::milliseconds kNap{1};
+
+} // namespace
 
 Side::~Side()
 {
@@ -26,6 +36,11 @@ void Side::agree(const message::Hello &peer)
         tap_.emplace(station.port()->id(), channel.outcome()->qp_num);
         station.resume_engines();
     }
+}
+
+double Side::last_words_seconds() const
+{
+    return std::clamp(2 * patience_seconds_, kLeastLastWordsSeconds, kMostLastWordsSeconds);
 }
 
 void Side::remove_tap()
@@ -88,9 +103,11 @@ void Side::attend()
 void Side::linger(double seconds, auto waiting)
 {
     Deadline deadline(seconds);
-    Courtesy courtesy;
     while (channel.is_open() && waiting() && !deadline.passed()) {
-        courtesy.after_turn(station.poll(crew_.lcores()));
+        // The peer is about to leave, and a memif must not be caught in a burst when it does.
+        if (station.poll(crew_.lcores()) == 0) {
+            std::this_thread::sleep_for(kNap);
+        }
         channel.poll();
     }
 }
@@ -108,10 +125,11 @@ std::string Side::find_cause(const Symptom &symptom, bool peer_is_apart)
         if (channel.is_open()) {
             channel.probe();
         }
-        linger(kMaxSeconds, [this] {
-            return !channel.is_quiet() && !interrupt_requested.load(std::memory_order_relaxed);
-        });
-        linger(kLastWordsSeconds, [] { return true; });
+        const auto undisturbed = [] {
+            return !interrupt_requested.load(std::memory_order_relaxed);
+        };
+        linger(kMaxSeconds, [&] { return !channel.is_quiet() && undisturbed(); });
+        linger(last_words_seconds(), undisturbed);
     } catch (const PeerFailed &cause) {
         // The peer may have seen no more than a symptom of what went wrong here.
         return fmt::format("{}\nAt this end: {}", cause.what(), symptom.what());
@@ -142,7 +160,7 @@ Ending Side::give_up(bool peer_is_apart)
         try {
             channel.send(
                 message::Failed{ending.error.empty() ? "it was interrupted" : ending.error});
-            linger(kLastWordsSeconds, [this] { return !channel.is_quiet(); });
+            linger(last_words_seconds(), [this] { return is_delivering(); });
         } catch (const std::runtime_error &) { // NOLINT(bugprone-empty-catch): the first stands.
         }
     }

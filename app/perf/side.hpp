@@ -10,9 +10,6 @@
 
 namespace rdmadev::perf {
 
-/// Long enough for the channel to send a message again, if the link or the peer's bare drops it.
-inline constexpr double kLastWordsSeconds = 0.6;
-
 /// What the client and the server both are: a channel to the other, and an end of the present case.
 class Side {
 public:
@@ -38,6 +35,11 @@ public:
     [[nodiscard]] const Terms &terms() const { return terms_; }
     [[nodiscard]] const rdmadev_address &peer() const { return channel.outcome().value().peer; }
     [[nodiscard]] double patience_seconds() const { return patience_seconds_; }
+    /// How long an end's last message may take. The link or the peer's bare may drop it, and either
+    /// end may be kept off its CPU.
+    [[nodiscard]] double last_words_seconds() const;
+    /// Whether what was sent on the channel is unacknowledged, and can yet arrive.
+    [[nodiscard]] bool is_delivering() const { return !channel.is_quiet() && station.has_link(); }
 
     void open_case(const Case &c);
     /// Throws unless all that was posted comes back. Gives the case's counts.

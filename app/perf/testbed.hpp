@@ -61,6 +61,8 @@ public:
     [[nodiscard]] rte_mempool *packet_pool() const { return packet_pool_; }
     [[nodiscard]] const std::optional<app::StartedPort> &port() const { return port_; }
     [[nodiscard]] rdmadev_worker *worker(unsigned index) const { return workers_[index]; }
+    /// False only if its port's link is down, as a memif's is once the peer has left.
+    [[nodiscard]] bool has_link() const { return !port_ || app::wait_for_link(port_->id(), {}); }
 
     /// Polls the first so many workers.
     uint32_t poll(unsigned workers) const;

@@ -63,7 +63,10 @@ start() {
     pids[$1]=$!
 }
 
-listen() { start listener "$@" --listen --port $port --json; }
+listen() {
+    start listener "$@" --listen --port $port --json
+    awaits listener.err '^Listening'
+}
 
 # ends NAME STATUS: waits for it, and makes its output the one that the checks read.
 ends() {

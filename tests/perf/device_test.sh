@@ -22,7 +22,6 @@ holds ".path == \"nic\" and .engine == \"nic\" and .lockable_bytes == 3145728 an
     all(.results[]; .verified and .messages == 6 and (has(\"resent_packets\") | not))"
 
 listen --forever "${device[@]}"
-awaits listener.err '^Listening'
 runs=0
 
 # serves CHECK ARGUMENT...: a run against the listener, with this true of each result.

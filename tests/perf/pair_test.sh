@@ -94,15 +94,20 @@ test_endings() {
     refuses 1 'the peer gave up: cannot allocate' write_bw "${client[@]}" -s 64m --memory range -n 1
     ends listener 1
 
-    listen
-    awaits listener.err Listening
-    refuses 1 'no other server has its socket' --listen --port $port
-    start client bare "${client[@]}" -s 8 -D 1000
-    awaits client.out '^Client on'
-    kill -TERM "${pids[client]}"
-    ends client 130
-    ends listener 1
-    says err 'the peer gave up: it was interrupted'
+    # That holds also if the listener is kept off its CPU just then.
+    for held in 0 1; do
+        listen
+        refuses 1 'no other server has its socket' --listen --port $port
+        start client bare "${client[@]}" -s 8 -D 1000
+        awaits client.out '^Client on'
+        ((held == 0)) || kill -STOP "${pids[listener]}"
+        kill -TERM "${pids[client]}"
+        sleep $held
+        ((held == 0)) || kill -CONT "${pids[listener]}"
+        ends client 130
+        ends listener 1
+        says err 'the peer gave up: it was interrupted'
+    done
 
     ends astray 1
     says err "no memif server appeared .* with --port $((port % 10000 + 1))"
