@@ -157,12 +157,14 @@ void Connection::find_route()
 void Connection::request()
 {
     if (qp_ != nullptr && qp_->state() != RDMADEV_QPS_INIT) {
-        return end(RDMADEV_CM_CAUSE_LOCAL);
+        end(RDMADEV_CM_CAUSE_LOCAL);
+        return;
     }
     rdma_conn_param param = offer();
     const int result = rdma_connect(id_->get(), &param);
     if (result != 0 && errno == ECONNREFUSED) { // siw makes its TCP connection during the call.
-        return end(RDMADEV_CM_CAUSE_NO_LISTENER, kNoListener);
+        end(RDMADEV_CM_CAUSE_NO_LISTENER, kNoListener);
+        return;
     }
     check(result, "rdma_connect");
     reply_is_due_ = is_iwarp();
@@ -197,7 +199,8 @@ void Connection::accept()
 {
     rdma_conn_param param = offer();
     if (client_has_left_ || rdma_accept(id_->get(), &param) != 0) {
-        return end(RDMADEV_CM_CAUSE_REJECTED, kGaveUp);
+        end(RDMADEV_CM_CAUSE_REJECTED, kGaveUp);
+        return;
     }
     enter(Stage::accepting);
 }
@@ -250,15 +253,17 @@ void Connection::on_reply(const CmMessage &message)
         event.qp_num = message.qp_num;
         event.qkey = message.qkey;
         copy_private_data(message, RDMADEV_MAX_LOOKUP_ANSWER_DATA, event);
-        return finish(event);
+        finish(event);
+        return;
     }
     if (stage_ == Stage::requesting) {
         if (qp_->state() != RDMADEV_QPS_INIT) {
-            return end(is_iwarp() ? RDMADEV_CM_CAUSE_PEER : RDMADEV_CM_CAUSE_LOCAL);
+            end(is_iwarp() ? RDMADEV_CM_CAUSE_PEER : RDMADEV_CM_CAUSE_LOCAL);
+            return;
         }
         if (!bring_up(*id_)) {
-            return is_iwarp() ? end(RDMADEV_CM_CAUSE_PEER)
-                              : end(RDMADEV_CM_CAUSE_REJECTED, kGaveUp);
+            is_iwarp() ? end(RDMADEV_CM_CAUSE_PEER) : end(RDMADEV_CM_CAUSE_REJECTED, kGaveUp);
+            return;
         }
         if (!is_iwarp()) {
             check(rdma_establish(id_->get()), "rdma_establish");
@@ -283,11 +288,13 @@ void Connection::on_rejection(const CmMessage &message)
         reason = kMtuTooLarge;
     }
     if (stage_ == Stage::requesting && reason == kStaleConnection) {
-        return resolve();
+        resolve();
+        return;
     }
     if (stage_ == Stage::requesting && reason == kMtuTooLarge && param_.mtu > core::kSmallestMtu) {
         param_.mtu /= 2;
-        return resolve();
+        resolve();
+        return;
     }
     end(reason == kNoListener ? RDMADEV_CM_CAUSE_NO_LISTENER : RDMADEV_CM_CAUSE_REJECTED,
         static_cast<uint16_t>(reason), &message);
@@ -327,35 +334,44 @@ void Connection::on_message(const CmMessage &message)
     attempt([&] {
         switch (message.type) {
         case RDMA_CM_EVENT_ADDR_RESOLVED:
-            return find_route();
+            find_route();
+            return;
         case RDMA_CM_EVENT_ROUTE_RESOLVED:
-            return request();
+            request();
+            return;
         case RDMA_CM_EVENT_ADDR_ERROR:
             if (stage_ == Stage::resolving && message.status == -ETIMEDOUT) {
                 resolve_ms_ = std::min(2 * resolve_ms_, kLongestResolveMs);
-                return resolve();
+                resolve();
+                return;
             }
             [[fallthrough]];
         case RDMA_CM_EVENT_ROUTE_ERROR:
-            return end(stage_ == Stage::requesting ? RDMADEV_CM_CAUSE_REJECTED // A strange Q_Key.
-                                                   : RDMADEV_CM_CAUSE_NO_NEIGHBOUR);
+            end(stage_ == Stage::requesting ? RDMADEV_CM_CAUSE_REJECTED // A strange Q_Key.
+                                            : RDMADEV_CM_CAUSE_NO_NEIGHBOUR);
+            return;
         case RDMA_CM_EVENT_CONNECT_RESPONSE:
         case RDMA_CM_EVENT_ESTABLISHED:
-            return stage_ == Stage::requesting || stage_ == Stage::accepting ? on_reply(message)
-                                                                             : void();
+            if (stage_ == Stage::requesting || stage_ == Stage::accepting) {
+                on_reply(message);
+            }
+            return;
         case RDMA_CM_EVENT_REJECTED:
-            return on_rejection(message);
+            on_rejection(message);
+            return;
         case RDMA_CM_EVENT_UNREACHABLE:
         case RDMA_CM_EVENT_CONNECT_ERROR:
-            return on_unreachable(message);
+            on_unreachable(message);
+            return;
         case RDMA_CM_EVENT_DISCONNECTED:
             if (stage_ != Stage::disconnecting && qp_ != nullptr) {
                 rdma_disconnect(id_->get()); // The answer, if one is owed.
             }
-            return end(stage_ == Stage::disconnecting ? RDMADEV_CM_CAUSE_LOCAL
-                                                      : RDMADEV_CM_CAUSE_PEER);
+            end(stage_ == Stage::disconnecting ? RDMADEV_CM_CAUSE_LOCAL : RDMADEV_CM_CAUSE_PEER);
+            return;
         case RDMA_CM_EVENT_DEVICE_REMOVAL:
-            return end(RDMADEV_CM_CAUSE_LINK_DOWN);
+            end(RDMADEV_CM_CAUSE_LINK_DOWN);
+            return;
         default:
             return;
         }

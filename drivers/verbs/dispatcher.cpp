@@ -247,10 +247,12 @@ void Dispatcher::dispatch(const ibv_async_event &event)
     case IBV_EVENT_COMM_EST:
     case IBV_EVENT_SQ_DRAINED:
     case IBV_EVENT_QP_LAST_WQE_REACHED:
-        return tell(event.element.qp->qp_context);
+        tell(event.element.qp->qp_context);
+        return;
     case IBV_EVENT_SRQ_ERR:
     case IBV_EVENT_SRQ_LIMIT_REACHED:
-        return tell(event.element.srq->srq_context);
+        tell(event.element.srq->srq_context);
+        return;
     case IBV_EVENT_PORT_ACTIVE:
     case IBV_EVENT_PORT_ERR:
         if (event.element.port_num == port_.number() &&
@@ -260,10 +262,12 @@ void Dispatcher::dispatch(const ibv_async_event &event)
         return;
     case IBV_EVENT_DEVICE_FATAL:
         device_is_gone_ = true;
-        return tell_all(type);
+        tell_all(type);
+        return;
     case IBV_EVENT_CQ_ERR: // Its QPs get events of their own.
-        return core::log(core::LogLevel::warning,
-                         fmt::format("{} reports an error in a CQ", port_.name()));
+        core::log(core::LogLevel::warning,
+                  fmt::format("{} reports an error in a CQ", port_.name()));
+        return;
     default: // The rest concern what the driver looks up afresh, or never uses.
         return;
     }

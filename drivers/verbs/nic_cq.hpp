@@ -23,7 +23,7 @@ public:
     HardwareCq(const Worker &worker, uint32_t size);
 
     [[nodiscard]] ibv_cq *get() const noexcept { return cq_.get(); }
-    
+
     [[nodiscard]] uint32_t capacity() const noexcept { return static_cast<uint32_t>(cq_->cqe); }
 
     /// Returns how many it wrote. @p room is above 0.

@@ -212,11 +212,13 @@ void QueuePair::bring_up(const rdmadev_qp_attr &attr, const ibv_ah_attr &route)
 void QueuePair::apply(const rdmadev_qp_attr &attr, uint32_t mask)
 {
     if (attr.state == RDMADEV_QPS_RESET) {
-        return reset();
+        reset();
+        return;
     }
     if (attr.state == RDMADEV_QPS_ERR) {
         move_to_error();
-        return owner().connections().on_error(*this);
+        owner().connections().on_error(*this);
+        return;
     }
     const bool resumes = attr.cur_state == RDMADEV_QPS_SQE;
     if (resumes) {
@@ -279,7 +281,8 @@ void QueuePair::modify_provider(const rdmadev_qp_attr &attr, uint32_t mask)
                            "way to connect or pause a QP by hand, since it is iWARP; use "
                            "rdmadev_connect() and rdmadev_accept()");
         }
-        if ((mask &= IBV_QP_ACCESS_FLAGS) == 0) {
+        mask &= IBV_QP_ACCESS_FLAGS;
+        if (mask == 0) {
             return;
         }
     }

@@ -58,6 +58,7 @@ public:
 private:
     template <class Poster> friend class SendBatch;
 
+    uint32_t post_fitting(std::span<const rdmadev_recv_wr> requests) noexcept;
     // For a burst that does not go in one piece.
     uint32_t post_awkward(std::span<const rdmadev_send_wr> requests, uint32_t done) noexcept;
     uint32_t post_awkward(std::span<const rdmadev_recv_wr> requests) noexcept;

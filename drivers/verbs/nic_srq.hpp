@@ -32,6 +32,7 @@ public:
     std::map<CompletionQueue *, uint32_t> &cqs() noexcept { return cqs_; }
 
 private:
+    uint32_t post_fitting(std::span<const rdmadev_recv_wr> requests) noexcept;
     /// For a burst that does not go in one piece.
     uint32_t post_awkward(std::span<const rdmadev_recv_wr> requests) noexcept;
     [[nodiscard]] uint32_t room() const noexcept

@@ -149,13 +149,8 @@ void report_refusal(int result) noexcept
     }
 }
 
-uint32_t QueuePair::post_recv(Requests requests) noexcept
+[[gnu::always_inline]] inline uint32_t QueuePair::post_fitting(Requests requests) noexcept
 {
-    // With an SRQ there is no room.
-    if (requests.size() - 1 >= std::min(receives_.room_in_a_row(), Staging::kBatch) ||
-        state_ == RDMADEV_QPS_RESET) [[unlikely]] {
-        return post_awkward(requests);
-    }
     const Staged staged = stage(*this, requests, receives_.head());
     size_t count = staged.size();
     if (rarely(receives_.stopped())) {
@@ -168,6 +163,16 @@ uint32_t QueuePair::post_recv(Requests requests) noexcept
     }
     posting_counters().recv_requests.add(count);
     return static_cast<uint32_t>(count);
+}
+
+uint32_t QueuePair::post_recv(Requests requests) noexcept
+{
+    // With an SRQ there is no room.
+    if (requests.size() - 1 >= std::min(receives_.room_in_a_row(), Staging::kBatch) ||
+        state_ == RDMADEV_QPS_RESET) [[unlikely]] {
+        return post_awkward(requests);
+    }
+    return post_fitting(requests);
 }
 
 [[gnu::noinline]] uint32_t QueuePair::post_awkward(Requests requests) noexcept
@@ -184,20 +189,24 @@ uint32_t QueuePair::post_recv(Requests requests) noexcept
     }
     return post_in_parts(
         requests, [this] { return receives_.room_in_a_row(); },
-        [this](Requests part) { return post_recv(part); });
+        [this](Requests part) { return post_fitting(part); });
+}
+
+[[gnu::always_inline]] inline uint32_t SharedQueue::post_fitting(Requests requests) noexcept
+{
+    const size_t count = submit(stage(*this, requests, first_free_), first_free_,
+                                [this](ibv_recv_wr *list, ibv_recv_wr **bad) {
+                                    return ibv_post_srq_recv(get(), list, bad);
+                                });
+    first_free_ += count;
+    return static_cast<uint32_t>(count);
 }
 
 uint32_t SharedQueue::post(Requests requests) noexcept
 {
-    if (requests.size() - 1 < std::min<size_t>(room(), Staging::kBatch)) [[likely]] {
-        const size_t count = submit(stage(*this, requests, first_free_), first_free_,
-                                    [this](ibv_recv_wr *list, ibv_recv_wr **bad) {
-                                        return ibv_post_srq_recv(get(), list, bad);
-                                    });
-        first_free_ += count;
-        return static_cast<uint32_t>(count);
-    }
-    return post_awkward(requests);
+    return rarely(requests.size() - 1 >= std::min<size_t>(room(), Staging::kBatch))
+               ? post_awkward(requests)
+               : post_fitting(requests);
 }
 
 [[gnu::noinline]] uint32_t SharedQueue::post_awkward(Requests requests) noexcept
@@ -208,7 +217,8 @@ uint32_t SharedQueue::post(Requests requests) noexcept
         }
     }
     return post_in_parts(
-        requests, [this] { return size_t{room()}; }, [this](Requests part) { return post(part); });
+        requests, [this] { return size_t{room()}; },
+        [this](Requests part) { return post_fitting(part); });
 }
 
 } // namespace rdmadev::verbs

@@ -37,6 +37,63 @@ constexpr uint64_t form_of(rdmadev_wr_opcode opcode, uint16_t flags, uint16_t nu
     return word;
 }
 
+/// The test for a run: whether a request is valid, and like the first but for its addresses.
+template <rdmadev_wr_opcode Opcode, bool Datagram, Data Kind> class Likeness {
+public:
+    [[gnu::always_inline]] Likeness(const QueuePair &qp, const rdmadev_send_wr &first,
+                                    uint32_t largest, uint32_t largest_inline) noexcept
+        : qp_(qp), mbufs_(qp.pd()), checked_ah_(first.ud.ah),
+          // With its own flags, a request that has a wrong one is not even like itself.
+          form_((exact_form(first) & form_of({}, kAllowed, 0)) |
+                form_of(Opcode, 0, kMbufs ? 0 : 1)),
+          flags_(first.flags | qp.added_flags() | (kReads && kMbufs ? IBV_SEND_SIGNALED : 0)),
+          largest_(is_inline() ? largest_inline : largest)
+    {}
+
+    [[nodiscard]] unsigned flags() const noexcept { return flags_; }
+    [[nodiscard]] bool is_inline() const noexcept
+    {
+        return kMbufs ? (flags_ & IBV_SEND_INLINE) != 0 : Kind == Data::inlined;
+    }
+
+    /// Puts an mbuf's buffer in @p found. The first request's target has been checked.
+    [[gnu::always_inline]] bool admits(const rdmadev_send_wr &wr, rdmadev_sge &found) noexcept
+    {
+        if (rarely(exact_form(wr) != form_) || rarely((wr.mbuf != nullptr) != kMbufs)) {
+            return false;
+        }
+        if constexpr (kMbufs) {
+            const core::MbufUse push = is_inline() ? core::MbufUse::copy : core::MbufUse::read;
+            if (rarely(wr.mbuf->next != nullptr) ||
+                rarely(!mbufs_.find(*wr.mbuf, kReads ? core::MbufUse::write : push, found)) ||
+                rarely(found.length - 1 >= largest_)) {
+                return false;
+            }
+        } else if (rarely(wr.sg_list == nullptr) || rarely(wr.sg_list->length > largest_)) {
+            return false;
+        }
+        if (Datagram &&
+            (rarely(wr.ud.ah != checked_ah_) || rarely(wr.ud.qp_num > core::kMax24Bits))) {
+            checked_ah_ = wr.ud.ah;
+            return core::check_target(qp_, wr.ud);
+        }
+        return true;
+    }
+
+private:
+    static constexpr bool kReads = Opcode == RDMADEV_WR_RDMA_READ;
+    static constexpr bool kMbufs = Kind == Data::mbuf;
+    static constexpr auto kAllowed =
+        static_cast<uint16_t>(core::kSendFlags & ~(kReads ? RDMADEV_SEND_INLINE : 0U));
+
+    const QueuePair &qp_;
+    core::MbufBuffers mbufs_;
+    const rdmadev_ah *checked_ah_;
+    uint64_t form_;
+    unsigned flags_;
+    uint32_t largest_;
+};
+
 bool has_several_buffers(const rdmadev_send_wr &wr) noexcept
 {
     return wr.num_sge > 1 || (wr.mbuf != nullptr && wr.mbuf->next != nullptr);
@@ -154,50 +211,23 @@ private:
     static size_t add_alike(QueuePair &qp, const rdmadev_send_wr *first, size_t count, Slot *slots,
                             size_t place) noexcept
     {
-        constexpr bool kReads = Opcode == RDMADEV_WR_RDMA_READ;
         constexpr bool kMbufs = Kind == Data::mbuf;
-        constexpr auto kAllowed =
-            static_cast<uint16_t>(core::kSendFlags & ~(kReads ? RDMADEV_SEND_INLINE : 0U));
-        // With its own flags, a request that has a wrong one is not even like itself.
-        const uint64_t form =
-            (exact_form(*first) & form_of({}, kAllowed, 0)) | form_of(Opcode, 0, kMbufs ? 0 : 1);
-        const unsigned flags =
-            first->flags | qp.added_flags() | (kReads && kMbufs ? IBV_SEND_SIGNALED : 0);
-        const bool is_inline = kMbufs ? (flags & IBV_SEND_INLINE) != 0 : Kind == Data::inlined;
-        const uint32_t largest = is_inline ? qp.largest_inline_ : qp.largest_;
-        const core::MbufUse push = is_inline ? core::MbufUse::copy : core::MbufUse::read;
-        core::MbufBuffers mbufs{qp.pd()};
+        Likeness<Opcode, Datagram, Kind> like{qp, *first, qp.largest_, qp.largest_inline_};
         Staging &staging = qp.owner().staging();
         rdmadev_sge *const found = &staging.single_buffers[place];
-        const Poster poster{qp.get(), staging, place, {Opcode, flags, 1}};
+        const Poster poster{qp.get(), staging, place, {Opcode, like.flags(), 1}};
         if constexpr (kMbufs) {
             qp.sends_.note_cargo();
         }
-
-        const rdmadev_ah *checked_ah = first->ud.ah;
         if (Datagram && !core::check_target(qp, first->ud)) {
             return 0;
         }
 
-        count -= (flags & IBV_SEND_SIGNALED) == 0 ? 1 : 0;
         const auto add = [&](size_t index) RDMADEV_INLINE {
             const rdmadev_send_wr &wr = first[index];
             const rdmadev_sge *const buffer = kMbufs ? &found[index] : wr.sg_list;
-            if (rarely(exact_form(wr) != form) || rarely((wr.mbuf != nullptr) != kMbufs) ||
-                (kMbufs ? rarely(wr.mbuf->next != nullptr) ||
-                              rarely(!mbufs.find(*wr.mbuf, kReads ? core::MbufUse::write : push,
-                                                 found[index]))
-                        : rarely(buffer == nullptr))) {
+            if (!like.admits(wr, found[index])) {
                 return false;
-            }
-            if (rarely(buffer->length > largest) || (kMbufs && rarely(buffer->length == 0)) ||
-                (Datagram &&
-                 (rarely(wr.ud.ah != checked_ah) || rarely(wr.ud.qp_num > core::kMax24Bits)) &&
-                 !core::check_target(qp, wr.ud))) {
-                return false;
-            }
-            if constexpr (Datagram) {
-                checked_ah = wr.ud.ah;
             }
             Slot &slot = slots[index];
             slot.outcome.length = buffer->length;
@@ -207,10 +237,11 @@ private:
                 slot.mbuf = wr.mbuf;
             }
             poster.add(index, wr,
-                       {Opcode, Datagram, is_inline, slot.id() + (kMbufs ? Slot::kCargo : 0),
+                       {Opcode, Datagram, like.is_inline(), slot.id() + (kMbufs ? Slot::kCargo : 0),
                         kMbufs ? buffer : wr.sg_list, 1, qp.attr().qkey});
             return true;
         };
+        count -= (like.flags() & IBV_SEND_SIGNALED) == 0 ? 1 : 0;
         const std::span run{slots, std::min(count, qp.sends_.before_end(slots))};
         if constexpr (kMbufs || Datagram) {
             return count_singly(run, add);
@@ -287,7 +318,6 @@ private:
 void QueuePair::choose_posting() noexcept
 {
     const Device &device = owner().nic();
-    added_flags_ |= device.quirks().overtakes_reads ? IBV_SEND_FENCE : 0;
     largest_ = type() == RDMADEV_QPT_UD ? device.info().mtu : device.info().max_message_size;
     largest_inline_ = std::min(largest_, attr().cap.max_inline_data);
 
@@ -395,7 +425,8 @@ uint32_t QueuePair::post_send(Sends requests) noexcept
             break;
         }
         uint32_t count = sends_.stopped() ? 0 : post_batch(rest.first(fitting), false);
-        if (count == 0 && (provider_refused_ || (count = post_apart(rest.front())) == 0)) {
+        count = count == 0 && !provider_refused_ ? post_apart(rest.front()) : count;
+        if (count == 0) {
             break;
         }
         done += count;

@@ -187,27 +187,37 @@ private:
     {
         switch (opcode) {
         case RDMADEV_WR_RDMA_WRITE:
-            return ibv_wr_rdma_write(qp_, wr.rkey, wr.remote_addr);
+            ibv_wr_rdma_write(qp_, wr.rkey, wr.remote_addr);
+            return;
         case RDMADEV_WR_RDMA_WRITE_WITH_IMM:
-            return ibv_wr_rdma_write_imm(qp_, wr.rkey, wr.remote_addr, htonl(wr.imm_data));
+            ibv_wr_rdma_write_imm(qp_, wr.rkey, wr.remote_addr, htonl(wr.imm_data));
+            return;
         case RDMADEV_WR_SEND:
-            return ibv_wr_send(qp_);
+            ibv_wr_send(qp_);
+            return;
         case RDMADEV_WR_SEND_WITH_IMM:
-            return ibv_wr_send_imm(qp_, htonl(wr.imm_data));
+            ibv_wr_send_imm(qp_, htonl(wr.imm_data));
+            return;
         case RDMADEV_WR_SEND_WITH_INV:
-            return ibv_wr_send_inv(qp_, wr.invalidate_rkey);
+            ibv_wr_send_inv(qp_, wr.invalidate_rkey);
+            return;
         case RDMADEV_WR_RDMA_READ:
-            return ibv_wr_rdma_read(qp_, wr.rkey, wr.remote_addr);
+            ibv_wr_rdma_read(qp_, wr.rkey, wr.remote_addr);
+            return;
         case RDMADEV_WR_ATOMIC_CMP_AND_SWP:
-            return ibv_wr_atomic_cmp_swp(qp_, wr.rkey, wr.remote_addr, wr.atomic.compare_add,
-                                         wr.atomic.swap);
+            ibv_wr_atomic_cmp_swp(qp_, wr.rkey, wr.remote_addr, wr.atomic.compare_add,
+                                  wr.atomic.swap);
+            return;
         case RDMADEV_WR_ATOMIC_FETCH_AND_ADD:
-            return ibv_wr_atomic_fetch_add(qp_, wr.rkey, wr.remote_addr, wr.atomic.compare_add);
+            ibv_wr_atomic_fetch_add(qp_, wr.rkey, wr.remote_addr, wr.atomic.compare_add);
+            return;
         case RDMADEV_WR_LOCAL_INV:
-            return ibv_wr_local_inv(qp_, wr.invalidate_rkey);
+            ibv_wr_local_inv(qp_, wr.invalidate_rkey);
+            return;
         case RDMADEV_WR_BIND_MW: {
             const ibv_mw_bind_info info = provider_bind(*wr.bind);
-            return ibv_wr_bind_mw(qp_, window_of(*wr.bind), wr.bind->key, &info);
+            ibv_wr_bind_mw(qp_, window_of(*wr.bind), wr.bind->key, &info);
+            return;
         }
         case RDMADEV_WR_REG_MR:
             __builtin_unreachable();
@@ -217,7 +227,8 @@ private:
     void set_list(const Send &send) const noexcept
     {
         if (!send.is_inline) {
-            return ibv_wr_set_sge_list(qp_, send.buffer_count, provider_list(send.first_buffer));
+            ibv_wr_set_sge_list(qp_, send.buffer_count, provider_list(send.first_buffer));
+            return;
         }
         std::array<ibv_data_buf, kMaxBuffers> pieces; // NOLINT(*-member-init)
         std::ranges::transform(send.buffers(), pieces.begin(), [](const rdmadev_sge &buffer) {

@@ -13,7 +13,12 @@ WorkQueue::WorkQueue(QueuePair &qp, Kind kind, CompletionQueue &cq, uint32_t dep
       kind_(kind), qp_(qp), cq_(cq),
       // With one to spare: siw completes a faulty send twice, first as flushed.
       reservation_(cq, srq != nullptr ? srq->attr().max_wr : depth + (sends() ? 1 : 0), srq)
-{}
+{
+    if (sends() && qp.owner().nic().quirks().overtakes_reads) {
+        marks_.resize(depth);
+        detour_ = true;
+    }
+}
 
 rte_mbuf *WorkQueue::abandon(Slot &slot) const noexcept
 {
@@ -99,23 +104,76 @@ bool WorkQueue::reach(uint64_t id, rdmadev_wc_status status) noexcept
         fail(offset, status);
         return false;
     }
+    if (!marks_.empty()) {
+        mark(offset, hidden ? Mark::done_and_hidden : Mark::done);
+        offer_flush();
+        return false;
+    }
     succeed(hidden ? offset + 1 : offset);
     return !hidden;
+}
+
+void WorkQueue::mark(uint32_t offset, Mark mark) noexcept
+{
+    if (Mark &now = marks_[index_of(offset)]; now == Mark::none) {
+        now = mark;
+        ++marked_;
+    }
+}
+
+std::optional<uint32_t> WorkQueue::first_done() const noexcept
+{
+    for (uint32_t offset = 0; marked_ != 0; ++offset) {
+        if (marks_[index_of(offset)] != Mark::none) {
+            return offset;
+        }
+        if (is_read(offset)) { // They are all signalled.
+            break;
+        }
+    }
+    return std::nullopt;
+}
+
+bool WorkQueue::deliver(uint32_t offset, rdmadev_wc &wc) noexcept
+{
+    const bool wanted = std::exchange(marks_[index_of(offset)], Mark::none) == Mark::done;
+    --marked_;
+    released_ -= std::min(released_, offset + 1);
+    succeed(wanted ? offset : offset + 1);
+    if (wanted) {
+        soft::SpentMbufs spent;
+        wc = qp_.blank();
+        wc.wr_id = tail_->wr_id;
+        wc.mbuf = unload(*tail_, spent);
+        wc.opcode = tail_->outcome.opcode;
+        wc.byte_len = tail_->outcome.length;
+        pop(1);
+    }
+    return wanted;
+}
+
+void WorkQueue::forget_marks() noexcept
+{
+    if (std::exchange(marked_, 0) != 0) {
+        std::ranges::fill(marks_, Mark::none);
+    }
 }
 
 void WorkQueue::fail(uint32_t offset, rdmadev_wc_status status) noexcept
 {
     if (!failed_) {
         // What it skips has succeeded unsignalled, unless that is a request that never does.
-        const bool signals_reads = qp_.owner().nic().quirks().overtakes_reads;
-        uint32_t succeeded = 0;
-        while (
-            sends() && succeeded < offset &&
-            (!signals_reads || after(tail_, succeeded)->outcome.opcode != RDMADEV_WC_RDMA_READ)) {
-            ++succeeded;
+        if (marks_.empty() && sends()) {
+            succeed(std::exchange(offset, 0));
+        } else if (sends()) {
+            uint32_t before = offset;
+            while (before != 0 && is_read(before - 1)) {
+                --before;
+            }
+            if (before != 0) {
+                mark(before - 1, Mark::done_and_hidden);
+            }
         }
-        succeed(succeeded);
-        offset -= succeeded;
         failed_ = true;
         next_status_ = status;
         qp_.on_failed_completion(*this);
@@ -129,11 +187,16 @@ void WorkQueue::fail(uint32_t offset, rdmadev_wc_status status) noexcept
 
 rdmadev_wc *WorkQueue::flush(rdmadev_wc *out, const rdmadev_wc *end) noexcept
 {
-    for (; out != end && can_flush(); ++out) {
+    while (out != end && can_flush()) {
+        if (const auto done = first_done()) {
+            out += deliver(*done, *out) ? 1 : 0;
+            continue;
+        }
+        forget_marks();
         const rdmadev_wc_status status = std::exchange(next_status_, RDMADEV_WC_WR_FLUSH_ERR);
         const bool doomed = !failed_ && status != RDMADEV_WC_WR_FLUSH_ERR;
         Slot &slot = *tail_;
-        *out = qp_.failure(slot.wr_id, abandon(slot), status, slot.outcome.opcode);
+        *out++ = qp_.failure(slot.wr_id, abandon(slot), status, slot.outcome.opcode);
         --(released_ != 0 ? released_ : held_);
         pop(1);
         if (doomed) {
@@ -151,7 +214,7 @@ rdmadev_wc *WorkQueue::flush(rdmadev_wc *out, const rdmadev_wc *end) noexcept
 
 void WorkQueue::doom(rdmadev_wc_status status) noexcept
 {
-    stopped_ = true;
+    stop();
     next_status_ = status;
 }
 
@@ -160,6 +223,7 @@ void WorkQueue::recall() noexcept
     if (!failed_ && with_provider() != 0) {
         next_status_ = RDMADEV_WC_WR_FLUSH_ERR; // A doomed request's turn has not come.
     }
+    forget_marks();
     held_ = size_;
     released_ = 0;
     offer_flush();
@@ -168,6 +232,8 @@ void WorkQueue::recall() noexcept
 void WorkQueue::restart() noexcept
 {
     stopped_ = failed_ = has_cargo_ = false;
+    detour_ = !marks_.empty();
+    forget_marks();
     for (; !empty(); pop(1)) {
         rte_pktmbuf_free(abandon(*tail_));
     }

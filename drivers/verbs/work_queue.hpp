@@ -5,6 +5,8 @@
 #include "nic_cq.hpp"
 #include "slot.hpp"
 
+#include <optional>
+
 namespace rdmadev::verbs {
 
 /// The requests of a send or a receive queue, from posting until their completions are read.
@@ -15,6 +17,9 @@ namespace rdmadev::verbs {
 /// After a failure, the provider's completions only say how far it has let go, and the queue makes
 /// the application's by itself: the first with the cause, the rest as flushed. So does it for held
 /// requests, which came after the queue had stopped and were never given to the provider.
+///
+/// Where SENDs and WRITEs overtake READs, it makes those of successes too, to put them in order. A
+/// fence would be simpler, but two ends that both wait at one answer no READs.
 class WorkQueue {
 public:
     enum class Kind : uint8_t { send, receive };
@@ -42,7 +47,10 @@ public:
     {
         return static_cast<size_t>(end_ - slot);
     }
-    [[nodiscard]] size_t room_in_a_row() const noexcept { return std::min<size_t>(room(), before_end(head_)); }
+    [[nodiscard]] size_t room_in_a_row() const noexcept
+    {
+        return std::min<size_t>(room(), before_end(head_));
+    }
     /// @p count is at most a lap.
     [[nodiscard]] Slot *after(Slot *slot, size_t count) const noexcept
     {
@@ -63,7 +71,7 @@ public:
     // Completing.
 
     /// The id that the next completion has if all is well and none is skipped.
-    [[nodiscard]] uint64_t oldest_id() const noexcept { return stopped_ ? 0 : tail_->id(); }
+    [[nodiscard]] uint64_t oldest_id() const noexcept { return detour_ ? 0 : tail_->id(); }
     /// Frees the slots from the oldest up to @p end, which is not past the end of the ring.
     void pop_to(Slot *end) noexcept
     {
@@ -74,7 +82,8 @@ public:
         }
     }
     /// Takes any completion of the provider's. If that is a success which the application asked
-    /// for, frees the slots before it and returns true: the caller then empties its slot and pops it.
+    /// for, frees the slots before it and returns true: the caller then empties its slot and pops
+    /// it.
     bool reach(uint64_t id, rdmadev_wc_status status) noexcept;
     /// Empties the slot of a send that succeeded, and gives an mbuf that is to be handed back.
     [[gnu::always_inline]] rte_mbuf *unload(Slot &slot, soft::SpentMbufs &spent) const noexcept
@@ -90,12 +99,12 @@ public:
         }
         return std::exchange(slot.mbuf, nullptr);
     }
-    /// Makes the completions of what is released or held.
+    /// Makes the completions that are its to make.
     rdmadev_wc *flush(rdmadev_wc *out, const rdmadev_wc *end) noexcept;
 
     // Stopping.
 
-    void stop() noexcept { stopped_ = true; }
+    void stop() noexcept { stopped_ = detour_ = true; }
     /// Stops, and has the next request fail so when its turn comes.
     void doom(rdmadev_wc_status status) noexcept;
     /// Takes back what is with the provider, which must be done with it.
@@ -104,10 +113,26 @@ public:
     void restart() noexcept;
 
 private:
+    enum class Mark : uint8_t { none, done, done_and_hidden };
+
     [[nodiscard]] bool can_flush() const noexcept
     {
-        return released_ != 0 || (size_ != 0 && size_ == held_);
+        return released_ != 0 || (size_ != 0 && size_ == held_) || first_done();
     }
+    [[nodiscard]] bool is_read(uint32_t offset) const noexcept
+    {
+        return after(tail_, offset)->outcome.opcode == RDMADEV_WC_RDMA_READ;
+    }
+    [[nodiscard]] size_t index_of(uint32_t offset) const noexcept
+    {
+        return static_cast<size_t>(after(tail_, offset) - slots_.data());
+    }
+    void mark(uint32_t offset, Mark mark) noexcept;
+    /// The offset of the first marked request, unless a READ before it is under way.
+    [[nodiscard]] std::optional<uint32_t> first_done() const noexcept;
+    /// Frees the slots up to that one. Returns whether it wrote @p wc.
+    bool deliver(uint32_t offset, rdmadev_wc &wc) noexcept;
+    void forget_marks() noexcept;
     void pop(uint32_t count) noexcept;
     void change_key(Slot &slot) const noexcept;
     void offer_flush() noexcept;
@@ -122,7 +147,7 @@ private:
     Slot *tail_ = head_;
     const Slot *end_ = &slots_.back();
     uint32_t depth_;
-    
+
     uint32_t size_ = 0;
     uint32_t held_ = 0;
     uint32_t released_ = 0;
@@ -130,8 +155,11 @@ private:
     rdmadev_wc_status next_status_ = RDMADEV_WC_WR_FLUSH_ERR;
     Kind kind_;
     bool stopped_ = false;
+    bool detour_ = false; ///< Every completion goes through reach().
     bool failed_ = false;
     bool has_cargo_ = false; ///< It may have, since it was last empty.
+    uint32_t marked_ = 0;
+    std::vector<Mark> marks_; ///< One for each slot, where requests overtake.
     QueuePair &qp_;
     CompletionQueue &cq_;
     Reservation reservation_;
