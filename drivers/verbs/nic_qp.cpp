@@ -235,6 +235,7 @@ void QueuePair::apply(const rdmadev_qp_attr &attr, uint32_t mask)
         owes_sq_drained_ = (mask & RDMADEV_QP_NOTIFY_SQ_DRAINED) != 0 && attr.notify_sq_drained;
     }
     state_ = attr.state;
+    sends_.pause(state_ == RDMADEV_QPS_SQD);
     provider_in_reset_ = provider_in_sqe_ = false;
     may_fetch_ = attr.max_rd_atomic != 0;
     choose_posting();
@@ -321,8 +322,8 @@ void QueuePair::enter_error() noexcept
     if (std::exchange(state_, RDMADEV_QPS_ERR) == RDMADEV_QPS_ERR) {
         return;
     }
-    sends_.stop();
-    receives_.stop();
+    sends_.stop_for_good();
+    receives_.stop_for_good();
     owes_last_receive_ = srq() != nullptr;
     unflushed_ = with_provider();
     if (unflushed_ != 0 || owes_last_receive_) {

@@ -212,6 +212,21 @@ rdmadev_wc *WorkQueue::flush(rdmadev_wc *out, const rdmadev_wc *end) noexcept
     return out;
 }
 
+void WorkQueue::pause(bool paused) noexcept
+{
+    paused_ = paused;
+    offer_flush();
+}
+
+void WorkQueue::stop_for_good() noexcept
+{
+    stop();
+    if (paused_ && !failed_) {
+        next_status_ = RDMADEV_WC_WR_FLUSH_ERR;
+    }
+    pause(false);
+}
+
 void WorkQueue::doom(rdmadev_wc_status status) noexcept
 {
     stop();
@@ -231,7 +246,7 @@ void WorkQueue::recall() noexcept
 
 void WorkQueue::restart() noexcept
 {
-    stopped_ = failed_ = has_cargo_ = false;
+    stopped_ = paused_ = failed_ = has_cargo_ = false;
     detour_ = !marks_.empty();
     forget_marks();
     for (; !empty(); pop(1)) {

@@ -105,6 +105,10 @@ public:
     // Stopping.
 
     void stop() noexcept { stopped_ = detour_ = true; }
+    /// In SQD, a doomed request waits like any other.
+    void pause(bool paused) noexcept;
+    /// The QP is in ERR.
+    void stop_for_good() noexcept;
     /// Stops, and has the next request fail so when its turn comes.
     void doom(rdmadev_wc_status status) noexcept;
     /// Takes back what is with the provider, which must be done with it.
@@ -117,7 +121,7 @@ private:
 
     [[nodiscard]] bool can_flush() const noexcept
     {
-        return released_ != 0 || (size_ != 0 && size_ == held_) || first_done();
+        return released_ != 0 || (size_ != 0 && size_ == held_ && !paused_) || first_done();
     }
     [[nodiscard]] bool is_read(uint32_t offset) const noexcept
     {
@@ -156,6 +160,7 @@ private:
     Kind kind_;
     bool stopped_ = false;
     bool detour_ = false; ///< Every completion goes through reach().
+    bool paused_ = false;
     bool failed_ = false;
     bool has_cargo_ = false; ///< It may have, since it was last empty.
     uint32_t marked_ = 0;

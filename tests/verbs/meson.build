@@ -23,7 +23,7 @@ provider_dep = declare_dependency(
 
 test('verbs',
     executable('verbs_test',
-        'fixture.cpp', '../api/checks.cpp', '../roce/seeds.cpp',
+        'fixture.cpp', '../api/checks.cpp', '../api/deviations.cpp', '../roce/seeds.cpp',
         'device_test.cpp', 'failures_test.cpp', 'guarantees_test.cpp', 'paths_test.cpp',
         'sweep_test.cpp', 'walk_test.cpp',
         cpp_pch: test_pch,
