@@ -14,20 +14,20 @@ else
     has err "has no fast registration"
 fi
 
-ours=("$program" --device "$RDMADEV_TEST_DEVICE")
-theirs=(stdbuf -oL rping -d)
+ours() { exec "$program" --device "$RDMADEV_TEST_DEVICE" "$@"; }
+theirs() { exec stdbuf -oL rping -d "$@"; }
 
-# pings SERVER CLIENT PORT READY: the first two name arrays. READY is what a server prints.
+# pings SERVER CLIENT PORT READY: READY is what that server prints.
 pings() {
-    local -n server=$1 client=$2
     local options=(-a "$DEVICE_ADDRESS" -p "$3" -C 20 -S 5000 -vV)
-    "${server[@]}" -s "${options[@]}" >"server$3" 2>&1 &
+    "$1" -s "${options[@]}" >"server$3" 2>&1 &
     await "server$3" "$4"
     # rdma-core's says so just before it listens.
     until [[ $1 == ours || $(rdma resource show cm_id) == *LISTEN*:$3* ]]; do
         sleep 0.05
     done
-    "${client[@]}" -c "${options[@]}" >client 2>&1 || die "$2 as client of $1:" "$(tail -n 5 client "server$3" | cut -c-200)"
+    ("$2" -c "${options[@]}") >client 2>&1 ||
+        die "$2 as client of $1:" "$(tail -n 5 client "server$3" | cut -c-200)"
     wait $! || die "$1 as server of $2:" "$(tail -n 5 "server$3" | cut -c-200)"
     has client "ping data: rdma-ping-19: "
     has "server$3" "server ping data: rdma-ping-19: "
