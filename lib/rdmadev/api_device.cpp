@@ -88,6 +88,11 @@ int rdmadev_worker_destroy(rdmadev_worker *worker)
     return destroy<Worker>(worker, "worker");
 }
 
+rdmadev_device *rdmadev_worker_get_device(const rdmadev_worker *worker)
+{
+    return &static_cast<const Worker *>(worker)->device();
+}
+
 int rdmadev_worker_fd(rdmadev_worker *worker)
 {
     return guarded([&] { return object<Worker>(worker, "worker").descriptor(); });

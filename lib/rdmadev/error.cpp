@@ -88,3 +88,11 @@ const char *rdmadev_last_error()
 {
     return rdmadev::core::last_error;
 }
+
+int rdmadev_set_last_error(int code, const char *text)
+{
+    if (text != rdmadev_last_error()) {
+        rdmadev::core::report_text(code, text != nullptr ? text : rte_strerror(code));
+    }
+    return -(rte_errno = code);
+}

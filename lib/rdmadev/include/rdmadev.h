@@ -16,6 +16,8 @@
  * Create them from the top and destroy them from the bottom. Destroying an object that another
  * still uses fails with -EBUSY and changes nothing. Destroying NULL succeeds.
  *
+ * To move mbufs with none of these but a device and a worker, see <rdmadev/channel.h>.
+ *
  * Call order
  *
  * Start EAL and the port. Open a device, create a worker, a domain, a CQ and a QP, register
@@ -37,6 +39,7 @@
  * Statuses, opcodes, flags, events and states have the values that libibverbs gives them.
  */
 
+#include <rdmadev/channel.h>
 #include <rdmadev/cm.h>
 #include <rdmadev/counters.h>
 #include <rdmadev/cq.h>

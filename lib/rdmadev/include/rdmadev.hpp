@@ -51,6 +51,7 @@ public:
     }
 
 protected:
+    explicit Handle(T *object) noexcept : object_(object) {}
     template <class Create, class... Args> explicit Handle(Create create, Args... args)
     {
         T *object = nullptr;
@@ -292,6 +293,72 @@ public:
     {
         return rdmadev_post_recv(get(), wr.data(), static_cast<uint32_t>(wr.size()));
     }
+};
+
+class Channel : public Handle<rdmadev_channel, rdmadev_channel_destroy> {
+public:
+    Channel() = default;
+    /// Starts to connect.
+    Channel(rdmadev_hub *hub, const char *address) : Handle(rdmadev_channel_connect, hub, address)
+    {}
+
+    /// Returns how many it took, of at most 65,535.
+    [[nodiscard]] uint16_t tx_burst(std::span<rte_mbuf *> mbufs) noexcept
+    {
+        return rdmadev_channel_tx_burst(get(), mbufs.data(), burst_size(mbufs));
+    }
+
+    /// Returns the part of @p mbufs that was filled.
+    [[nodiscard]] std::span<rte_mbuf *> rx_burst(std::span<rte_mbuf *> mbufs) noexcept
+    {
+        return mbufs.first(rdmadev_channel_rx_burst(get(), mbufs.data(), burst_size(mbufs)));
+    }
+
+    void close() noexcept { rdmadev_channel_close(get()); }
+    [[nodiscard]] rdmadev_channel_state state() const noexcept
+    {
+        return rdmadev_channel_get_state(get());
+    }
+    [[nodiscard]] rdmadev_channel_info info() const noexcept
+    {
+        return rdmadev_channel_get_info(get());
+    }
+
+private:
+    friend class Hub;
+    explicit Channel(rdmadev_channel *accepted) noexcept : Handle(accepted) {}
+
+    static uint16_t burst_size(std::span<rte_mbuf *> mbufs) noexcept
+    {
+        return static_cast<uint16_t>(mbufs.size() < UINT16_MAX ? mbufs.size() : UINT16_MAX);
+    }
+};
+
+class Hub : public Handle<rdmadev_hub, rdmadev_hub_destroy> {
+public:
+    Hub() = default;
+    Hub(rdmadev_worker *worker, const rdmadev_hub_attr &attr)
+        : Handle(rdmadev_hub_create, worker, &attr)
+    {}
+
+    /// Returns the port.
+    uint16_t listen(uint16_t port)
+    {
+        return static_cast<uint16_t>(check(rdmadev_hub_listen(get(), port)));
+    }
+
+    /// The handle is empty if no client waits.
+    [[nodiscard]] Channel accept() noexcept { return Channel{rdmadev_channel_accept(get())}; }
+
+    /// Returns the part of @p events that was filled.
+    std::span<rdmadev_channel_event> poll(std::span<rdmadev_channel_event> events = {}) noexcept
+    {
+        return events.first(
+            rdmadev_hub_poll(get(), events.data(), static_cast<uint32_t>(events.size())));
+    }
+
+    /// False if the time ran out or a signal came.
+    bool wait(int timeout_ms = -1) { return check(rdmadev_hub_wait(get(), timeout_ms)) != 0; }
 };
 
 } // namespace rdmadev

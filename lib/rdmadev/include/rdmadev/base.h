@@ -42,6 +42,9 @@ struct rdmadev_worker;
 /** Why the calling thread's last failed call failed. Valid until its next one fails. */
 RDMADEV_API const char *rdmadev_last_error(void);
 
+/** Sets rte_errno and that text, for a layer on top of the library. Returns -@p code. */
+RDMADEV_API int rdmadev_set_last_error(int code, const char *text);
+
 /** The library's version, such as "0.1.0". */
 RDMADEV_API const char *rdmadev_version(void);
 

@@ -51,6 +51,8 @@ RDMADEV_API int rdmadev_worker_create(struct rdmadev_device *device,
 
 RDMADEV_API int rdmadev_worker_destroy(struct rdmadev_worker *worker);
 
+RDMADEV_API struct rdmadev_device *rdmadev_worker_get_device(const struct rdmadev_worker *worker);
+
 /**
  * Runs one bounded step of the engine: receives a burst, runs timers, transmits a burst and writes
  * completions. Nothing moves, in either direction, unless this is called. With the engine on a
