@@ -39,6 +39,7 @@
  * Statuses, opcodes, flags, events and states have the values that libibverbs gives them.
  */
 
+#include <rdmadev/capture.h>
 #include <rdmadev/channel.h>
 #include <rdmadev/cm.h>
 #include <rdmadev/counters.h>

@@ -77,6 +77,41 @@ public:
     }
 };
 
+/// Keeps a capture running on a device, which it does not own.
+class Capture {
+public:
+    Capture() = default;
+    Capture(rdmadev_device *device, const char *path, const rdmadev_capture_attr &attr = {})
+    {
+        check(rdmadev_capture_start(device, path, &attr));
+        device_.reset(device);
+    }
+
+    [[nodiscard]] rdmadev_capture_stats stats() const
+    {
+        rdmadev_capture_stats stats{};
+        check(rdmadev_capture_get_stats(device_.get(), &stats));
+        return stats;
+    }
+
+    /// Ends it now. Unlike the destructor, this throws if the file could not be written.
+    rdmadev_capture_stats stop()
+    {
+        rdmadev_capture_stats stats{};
+        check(rdmadev_capture_stop(device_.release(), &stats));
+        return stats;
+    }
+
+private:
+    struct Stop {
+        void operator()(rdmadev_device *device) const noexcept
+        {
+            rdmadev_capture_stop(device, nullptr);
+        }
+    };
+    std::unique_ptr<rdmadev_device, Stop> device_;
+};
+
 class Worker : public Handle<rdmadev_worker, rdmadev_worker_destroy> {
 public:
     Worker() = default;
