@@ -78,10 +78,12 @@ import('pkgconfig').generate(rdmadev_libs,
     libraries_private: '-lstdc++',
 )
 
-if get_option('apps')
+build_apps = get_option('apps')
+build_examples = get_option('examples')
+if build_apps
     subdir('app')
 endif
-if get_option('examples')
+if build_examples
     subdir('examples')
 endif
 if get_option('tests')

@@ -17,10 +17,10 @@ subdir('install')
 subdir('captures')
 subdir('common')
 subdir('roce')
-if get_option('apps')
+if build_apps
     subdir('testrdma')
 endif
-if get_option('examples')
+if build_examples
     subdir('examples')
 endif
 subdir('perf')

@@ -10,7 +10,7 @@ test('ports', isolate,
     timeout: 180,
 )
 
-if get_option('apps') and get_option('examples')
+if build_apps and build_examples
     foreach heading : ['memif', 'af_packet', 'AF_XDP']
         test('setup ' + heading, isolate,
             args: [files('setups.sh', '../../doc/setups.md'), heading, meson.project_build_root()],
