@@ -2,6 +2,7 @@
 // What most of the product's files include from outside the project, parsed once for clang-tidy.
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <rte_ethdev.h>
 #include <rte_mbuf.h>
 

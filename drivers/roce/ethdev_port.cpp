@@ -5,6 +5,7 @@
 #include "options.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <poll.h>
 #include <rte_alarm.h>
 #include <rte_cycles.h>

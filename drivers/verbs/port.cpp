@@ -2,6 +2,7 @@
 #include "port.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <rte_errno.h>

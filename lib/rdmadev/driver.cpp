@@ -2,6 +2,7 @@
 #include "driver.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <rte_debug.h>
 
 #include <vector>

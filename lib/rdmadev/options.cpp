@@ -4,6 +4,7 @@
 #include "error.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <rte_kvargs.h>
 
 #include <algorithm>

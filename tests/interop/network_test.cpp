@@ -34,8 +34,8 @@ Grh read_grh(const Bytes &bytes)
 {
     const auto v6 = decode<rte_ipv6_hdr>(bytes);
     if (const uint32_t first = rte_be_to_cpu_32(v6.vtc_flow); first >> 28U == 6) {
-        return {std::to_array(v6.src_addr), std::to_array(v6.dst_addr), (first >> 20U) & 0xffU,
-                v6.hop_limits};
+        return {std::bit_cast<Gid>(v6.src_addr), std::bit_cast<Gid>(v6.dst_addr),
+                (first >> 20U) & 0xffU, v6.hop_limits};
     }
     const auto v4 = decode<rte_ipv4_hdr>({bytes.end() - sizeof(rte_ipv4_hdr), bytes.end()});
     EXPECT_EQ(rte_ipv4_cksum(&v4), 0);

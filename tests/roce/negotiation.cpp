@@ -2,6 +2,7 @@
 #include "negotiation.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <utility>
 

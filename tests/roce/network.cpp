@@ -6,6 +6,7 @@
 #include "support/counters.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <gtest/gtest.h>
 #include <rte_mbuf.h>
 #include <sys/eventfd.h>
