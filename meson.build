@@ -78,6 +78,8 @@ import('pkgconfig').generate(rdmadev_libs,
     libraries_private: '-lstdc++',
 )
 
+subdir('lib/node')
+
 build_apps = get_option('apps')
 build_examples = get_option('examples')
 if build_apps

@@ -10,7 +10,7 @@
     build_packages=(g++ meson ninja-build pkgconf dpkg-dev libdpdk-dev libisal-dev libfmt-dev
         libcli11-dev nlohmann-json3-dev libibverbs-dev librdmacm-dev ibverbs-providers)
     # Linking DPDK statically takes libsystemd-dev, which its package does not ask for.
-    test_packages=(iproute2 iputils-ping jq libgtest-dev libpcap-dev libsystemd-dev valgrind)
+    test_packages=(iperf3 iproute2 iputils-ping jq libgtest-dev libpcap-dev libsystemd-dev valgrind)
     lint_packages=(clang-19 clang-format-19 clang-tidy-19 libclang-19-dev llvm-19-dev shellcheck)
     vm_packages=(qemu-system-x86 busybox-static cpio gcc-12 kmod libelf1 make rdmacm-utils xz-utils)
 }

@@ -7,7 +7,7 @@ endforeach
 test('example rping', find_program('rping.sh'), suite: 'examples', timeout: 120,
     args: example_rping)
 
-if have_verbs and get_option('apps')
+if have_verbs and build_apps
     # A second emulated CPU spins on the first's locks whenever the host is busy.
     on_device = ['--cpus', '1', files('on_device.sh'), testrdma, rdmadev_perf, example_hello,
         example_fastreg, example_rping]
