@@ -17,7 +17,6 @@ namespace rdmadev::test {
 namespace {
 
 using namespace std::chrono_literals;
-using interop::Command;
 
 constexpr int kPatienceMs = 30'000;
 

@@ -43,7 +43,7 @@ struct Id : rdma_cm_id, Object {
 
 using Stage = Id::Stage;
 
-Id &self(rdma_cm_id *id)
+Id &id_of(rdma_cm_id *id)
 {
     return *static_cast<Id *>(id);
 }
@@ -224,7 +224,7 @@ int rdma_create_ep(rdma_cm_id **result, rdma_addrinfo *info, ibv_pd * /*pd*/,
 int rdma_migrate_id(rdma_cm_id *handle, rdma_event_channel *channel)
 {
     return attempt_cm("rdma_migrate_id", [&] {
-        Id &id = self(handle);
+        Id &id = id_of(handle);
         require(id.unacknowledged.empty(), "a move with an event unacknowledged would wait");
         if (id.channel != nullptr) {
             static_cast<Channel *>(id.channel)->events.drop([&](const Event &queued) {
@@ -242,7 +242,7 @@ int rdma_migrate_id(rdma_cm_id *handle, rdma_event_channel *channel)
 
 int rdma_destroy_id(rdma_cm_id *handle)
 {
-    Id &id = self(handle);
+    Id &id = id_of(handle);
     std::vector<rdma_cm_id *> unseen;
     if (const std::scoped_lock lock(the().mutex); id.channel != nullptr) {
         part(id);
@@ -267,7 +267,7 @@ int rdma_set_option(rdma_cm_id * /*id*/, int /*level*/, int /*name*/, void * /*v
 int rdma_listen(rdma_cm_id *id, int /*backlog*/)
 {
     return attempt_cm("rdma_listen", [&] {
-        self(id).stage = Stage::listening;
+        id_of(id).stage = Stage::listening;
         return 0;
     });
 }
@@ -275,7 +275,7 @@ int rdma_listen(rdma_cm_id *id, int /*backlog*/)
 int rdma_resolve_addr(rdma_cm_id *handle, sockaddr * /*source*/, sockaddr *peer, int /*timeout*/)
 {
     return attempt_cm("rdma_resolve_addr", [&] {
-        Id &id = self(handle);
+        Id &id = id_of(handle);
         copy(id.route.addr.dst_storage, *peer);
         attach_to_device(id);
         id.stage = Stage::resolved;
@@ -287,7 +287,7 @@ int rdma_resolve_addr(rdma_cm_id *handle, sockaddr * /*source*/, sockaddr *peer,
 int rdma_resolve_route(rdma_cm_id *handle, int /*timeout*/)
 {
     return attempt_cm("rdma_resolve_route", [&] {
-        Id &id = self(handle);
+        Id &id = id_of(handle);
         require(std::exchange(id.stage, Stage::routed) == Stage::resolved, "no address to route");
         tell(id, {.event = RDMA_CM_EVENT_ROUTE_RESOLVED});
         return 0;
@@ -297,7 +297,7 @@ int rdma_resolve_route(rdma_cm_id *handle, int /*timeout*/)
 int rdma_connect(rdma_cm_id *handle, rdma_conn_param *param)
 {
     return attempt_cm("rdma_connect", [&] {
-        Id &client = self(handle);
+        Id &client = id_of(handle);
         require(std::exchange(client.stage, Stage::asked) == Stage::routed, "no route to connect");
         client.qp_num = param->qp_num;
         Id *listener = listener_for(client);
@@ -322,7 +322,7 @@ int rdma_connect(rdma_cm_id *handle, rdma_conn_param *param)
 int rdma_accept(rdma_cm_id *handle, rdma_conn_param *param)
 {
     return attempt_cm("rdma_accept", [&] {
-        Id &server = self(handle);
+        Id &server = id_of(handle);
         if (server.peer == nullptr) {
             return EINVAL;
         }
@@ -347,7 +347,7 @@ int rdma_accept(rdma_cm_id *handle, rdma_conn_param *param)
 int rdma_establish(rdma_cm_id *handle)
 {
     return attempt_cm("rdma_establish", [&] {
-        Id &client = self(handle);
+        Id &client = id_of(handle);
         if (client.peer == nullptr) {
             return EINVAL;
         }
@@ -360,7 +360,7 @@ int rdma_establish(rdma_cm_id *handle)
 int rdma_reject(rdma_cm_id *id, const void *private_data, uint8_t length)
 {
     return attempt_cm("rdma_reject", [&] {
-        part(self(id), {private_data, length});
+        part(id_of(id), {private_data, length});
         return 0;
     });
 }
@@ -368,7 +368,7 @@ int rdma_reject(rdma_cm_id *id, const void *private_data, uint8_t length)
 int rdma_disconnect(rdma_cm_id *handle)
 {
     return attempt_cm("rdma_disconnect", [&] {
-        Id &id = self(handle);
+        Id &id = id_of(handle);
         if (id.stage == Stage::connected) {
             part(id);
             tell_disconnected(id);
@@ -380,7 +380,7 @@ int rdma_disconnect(rdma_cm_id *handle)
 int rdma_init_qp_attr(rdma_cm_id *handle, ibv_qp_attr *attr, int *mask)
 {
     return attempt_cm("rdma_init_qp_attr", [&] {
-        const Id &id = self(handle);
+        const Id &id = id_of(handle);
         *attr = {.qp_state = attr->qp_state,
                  .path_mtu = IBV_MTU_1024,
                  .dest_qp_num = id.peer_qp_num,
@@ -421,7 +421,7 @@ int rdma_get_cm_event(rdma_event_channel *channel, rdma_cm_event **result)
         taken.param.conn.private_data = taken.private_data.data();
     }
     // A request counts against its listener.
-    self(taken.listen_id != nullptr ? taken.listen_id : taken.id)
+    id_of(taken.listen_id != nullptr ? taken.listen_id : taken.id)
         .unacknowledged.push_back(std::this_thread::get_id());
     *result = &taken;
     return 0;
@@ -429,14 +429,14 @@ int rdma_get_cm_event(rdma_event_channel *channel, rdma_cm_event **result)
 
 int rdma_ack_cm_event(rdma_cm_event *event)
 {
-    acknowledge(self(event->listen_id != nullptr ? event->listen_id : event->id));
+    acknowledge(id_of(event->listen_id != nullptr ? event->listen_id : event->id));
     destroy(*static_cast<TakenEvent *>(event));
     return 0;
 }
 
 __be16 rdma_get_src_port(rdma_cm_id *id)
 {
-    return port_of(self(id));
+    return port_of(id_of(id));
 }
 
 } // extern "C"
