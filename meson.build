@@ -49,6 +49,7 @@ library_args += cpp.get_supported_arguments('-mtune=generic')
 
 subdir('lib/rdmadev')
 subdir('drivers')
+subdir('lib/channel')
 
 rdmadev_libs = both_libraries('rdmadev',
     link_whole: rdmadev_parts,

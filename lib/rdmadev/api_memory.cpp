@@ -29,6 +29,11 @@ void check_range(const AddressRange &range, uint64_t lowest)
 
 std::unique_ptr<Mr> register_range(Pd &pd, const AddressRange &range, uint32_t access)
 {
+    if ((access & ~RDMADEV_ACCESS_LOCAL_WRITE) == RDMADEV_ACCESS_PRIVATE) {
+        check_range(range, 1);
+        return pd.register_range(range, access & ~RDMADEV_ACCESS_PRIVATE,
+                                 std::make_unique<const Exposable>(std::vector{range}));
+    }
     check_access(access);
     check_range(range, 1);
     auto exposable = find_headers(range);

@@ -27,6 +27,11 @@ RDMADEV_ENUM(rdmadev_access) {
     RDMADEV_ACCESS_MW_BIND = 1U << 4U,
     /** For binding a type 2 window: peers address it from 0. */
     RDMADEV_ACCESS_ZERO_BASED = 1U << 5U,
+    /**
+     * For rdmadev_mr_register(), beside LOCAL_WRITE alone: no window or fast registration may show
+     * it to a peer. Registering it looks at no pool. Not in verbs.
+     */
+    RDMADEV_ACCESS_PRIVATE = 1U << 30U,
 };
 
 /** A key works only on QPs of the domain that it was made in. */
