@@ -134,8 +134,13 @@ TEST_P(Cm, PrivateDataArrivesUpToEachLimitAndIsPaddedWithZeros)
 
 TEST_P(Cm, AFailureSaysWhyAndTheQpTriesAgainWithItsReceives)
 {
-    const auto expect_failure = [&](rdmadev_cm_cause cause, uint16_t reason) {
+    const auto expect_failure = [&](
+                                    rdmadev_cm_cause cause, uint16_t reason,
+                                    const std::function<void()> &answer_late = [] {}) {
         const auto event = near.next_cm_event();
+        if (deviates(Deviation::reset_awaits_answer)) {
+            answer_late();
+        }
         EXPECT_TRUE(is_event(event, RDMADEV_CM_FAILED, client.qp, cause));
         EXPECT_EQ(event.reject_reason, reason);
         EXPECT_EQ(event.context, &client);
@@ -147,6 +152,9 @@ TEST_P(Cm, AFailureSaysWhyAndTheQpTriesAgainWithItsReceives)
             client.post_recv(client.memory.sge());
         }
         EXPECT_EQ(client.state(), RDMADEV_QPS_INIT);
+        if (!deviates(Deviation::reset_awaits_answer)) {
+            answer_late();
+        }
         return event;
     };
     client.qp.connect({testbed.absent_host(), 1}, kImpatient);
@@ -163,9 +171,8 @@ TEST_P(Cm, AFailureSaysWhyAndTheQpTriesAgainWithItsReceives)
     reject(request().request);
     expect_failure(RDMADEV_CM_CAUSE_REJECTED, RDMADEV_REJECTED_BY_APPLICATION);
 
-    const auto ignored = request(kImpatient);
-    expect_failure(RDMADEV_CM_CAUSE_TIMED_OUT, 0);
-    reject(ignored.request);
+    rdmadev_request *ignored = request(kImpatient).request;
+    expect_failure(RDMADEV_CM_CAUSE_TIMED_OUT, 0, [&] { reject(ignored); });
 
     establish();
     expect_send(server, client);

@@ -45,6 +45,7 @@ rdmadev_cm_event await_cm_event(Host &host, rdmadev_cm_event_type type)
 void link_through_manager(Side &a, Side &b, const rdmadev_cm_param &param)
 {
     const Listener listener(b.host.worker, {.type = rdmadev_qp_get_type(b.qp)});
+    introduce(a, b);
     a.qp.connect({b.host.gid(), listener.port()}, param);
     b.qp.accept(await_cm_event(b.host, RDMADEV_CM_REQUEST).request, param);
     await_cm_event(a.host, RDMADEV_CM_ESTABLISHED);

@@ -32,6 +32,8 @@ constexpr auto kEntries = std::to_array<Entry>({
      "the kernel finds the next hop during the call that names it, which fails with EHOSTUNREACH "
      "if nobody answers"},
     {Deviation::kernel_hop_limit, Devices::nics, "the kernel's route decides the hop limit"},
+    {Deviation::fixed_uc_path, Devices::nics,
+     "the kernel refuses a new path for a UC QP in SQD, with EINVAL"},
     {Deviation::connects_while_polled, Devices::nics,
      "a client's QP goes to RTS, and its server hears so, in rdmadev_worker_poll() and not only "
      "when ESTABLISHED is taken"},
@@ -54,15 +56,18 @@ constexpr auto kEntries = std::to_array<Entry>({
     {Deviation::receive_statuses, Devices::rxe,
      "rxe fails a bad or short receive with LOC_QP_OP_ERR, and its SEND with REM_OP_ERR; and the "
      "receive of a WRITE to a bad key with REM_ACCESS_ERR"},
-    {Deviation::silent_on_bad_invalidate, Devices::rxe,
-     "rxe sends no NAK for a SEND that invalidates a bad key, which ends in RETRY_EXC_ERR, and "
-     "fails its receive with REM_INV_REQ_ERR"},
+    {Deviation::acks_bad_invalidate, Devices::rxe,
+     "rxe acknowledges a SEND that invalidates a bad key, so only its receive fails, with "
+     "REM_INV_REQ_ERR"},
+    {Deviation::rights_before_alignment, Devices::rxe,
+     "rxe checks an atomic's key before its alignment"},
     {Deviation::no_qp_events, Devices::rxe,
      "rxe never raises QP_ACCESS_ERR, QP_REQ_ERR or COMM_EST"},
     {Deviation::no_sqe, Devices::rxe,
      "rxe has no SQE, so a UC or UD QP goes to ERR on a fault that the driver has not foreseen"},
     {Deviation::no_window_bounds, Devices::rxe,
-     "rxe checks an access through a window against the bounds of the whole region"},
+     "rxe checks an access through a window against the bounds of the whole region, so a bind "
+     "over a region that holds any mbuf header fails"},
     {Deviation::any_qp_invalidates, Devices::rxe,
      "rxe lets any QP invalidate a type 2 window, not only the one that bound it"},
     {Deviation::no_uc_invalidate, Devices::rxe, "rxe fails every LOCAL_INV on a UC QP"},
@@ -91,9 +96,21 @@ constexpr auto kEntries = std::to_array<Entry>({
     {Deviation::vague_faults, Devices::siw,
      "siw flushes most requests that fail, gives the rest LOC_QP_OP_ERR or GENERAL_ERR, and raises "
      "QP_FATAL, QP_REQ_ERR or QP_ACCESS_ERR for only some"},
+    {Deviation::fault_ends_reads, Devices::siw,
+     "siw closes the connection as soon as either end finds a fault, so an unfinished READ before "
+     "that request fails too, and may carry its status"},
     {Deviation::ignores_qp_rights, Devices::siw,
      "siw never checks a QP's access rights, only those of keys"},
     {Deviation::ignores_low_key_byte, Devices::siw, "siw never checks the low byte of a key"},
+    {Deviation::reset_awaits_answer, Devices::siw,
+     "resetting or destroying a client's QP waits for the server's answer, for up to 10 s, even "
+     "after the attempt has timed out"},
+    {Deviation::stale_empty_reads, Devices::siw,
+     "siw answers a READ of no bytes with an earlier message's length if it is sending just then, "
+     "which ends the connection"},
+    {Deviation::waiting_stops_answers, Devices::siw,
+     "siw answers no READ while a request of its own waits behind a fence or for max_rd_atomic, so "
+     "two ends that both wait hang"},
 });
 
 const Entry &entry_of(Deviation deviation)
@@ -199,10 +216,6 @@ Outcome outcome_on(const rdmadev_device_info &device, rdmadev_wr_opcode opcode,
     }
     if (has(Deviation::receive_statuses) && responder.receive == RDMADEV_WC_LOC_LEN_ERR) {
         outcome.request = RDMADEV_WC_REM_OP_ERR;
-    }
-    if (has(Deviation::silent_on_bad_invalidate) && opcode == RDMADEV_WR_SEND_WITH_INV && refused) {
-        outcome.request = RDMADEV_WC_RETRY_EXC_ERR;
-        outcome.receive = RDMADEV_WC_REM_INV_REQ_ERR;
     }
     if (has(Deviation::no_qp_events)) {
         outcome.event.reset();

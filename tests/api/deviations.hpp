@@ -20,6 +20,7 @@ enum class Deviation : uint8_t {
     holds_queued_objects,
     resolves_at_once,
     kernel_hop_limit,
+    fixed_uc_path,
     connects_while_polled,
     kernel_path,
     fixed_lookup_qkey,
@@ -28,7 +29,8 @@ enum class Deviation : uint8_t {
     // rxe.
     local_fault_flushes,
     receive_statuses,
-    silent_on_bad_invalidate,
+    acks_bad_invalidate,
+    rights_before_alignment,
     no_qp_events,
     no_sqe,
     no_window_bounds,
@@ -45,8 +47,12 @@ enum class Deviation : uint8_t {
     one_attempt_per_qp,
     // siw.
     vague_faults,
+    fault_ends_reads,
     ignores_qp_rights,
     ignores_low_key_byte,
+    reset_awaits_answer,
+    stale_empty_reads,
+    waiting_stops_answers,
 };
 
 bool deviates(const rdmadev_device_info &device, Deviation deviation);

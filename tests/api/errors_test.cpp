@@ -372,12 +372,17 @@ TEST_P(Errors, ABadSendWithInvalidateIsARemoteAccessError)
     const BadKeys bad(b, near);
     for (const auto &[why, key] : bad.all) {
         SCOPED_TRACE(why);
-        if (deviates(Deviation::silent_on_bad_invalidate)) {
-            reconnect(kImpatient);
-        }
         b.post_recv(b.memory.sge());
-        expect_failure(wr::send(a.memory.sge(0, 8)).invalidating(key), RDMADEV_WC_REM_ACCESS_ERR,
-                       {.receive = RDMADEV_WC_LOC_ACCESS_ERR});
+        auto send = wr::send(a.memory.sge(0, 8));
+        if (deviates(Deviation::acks_bad_invalidate)) {
+            a.complete(send.invalidating(key));
+            EXPECT_TRUE(completed(b.next_recv(), 0, RDMADEV_WC_REM_INV_REQ_ERR));
+            await_state(b, RDMADEV_QPS_ERR);
+            reconnect();
+        } else {
+            expect_failure(send.invalidating(key), RDMADEV_WC_REM_ACCESS_ERR,
+                           {.receive = RDMADEV_WC_LOC_ACCESS_ERR});
+        }
     }
 }
 
@@ -398,7 +403,7 @@ TEST_P(Errors, WithTwoFaultsTheEarlierOneWins)
     expect_failure(wr::write(local, remote), RDMADEV_WC_LOC_PROT_ERR);
     for (const auto opcode : offered(kFetches)) {
         expect_failure(one_sided(opcode, local, remote), RDMADEV_WC_REM_ACCESS_ERR, kAccessEvent);
-        if (opcode != RDMADEV_WR_RDMA_READ) {
+        if (opcode != RDMADEV_WR_RDMA_READ && !deviates(Deviation::rights_before_alignment)) {
             expect_failure(one_sided(opcode, local, {remote.addr + 1, remote.rkey}),
                            RDMADEV_WC_REM_INV_REQ_ERR, kRequestEvent);
         }
@@ -427,7 +432,8 @@ TEST_P(Errors, WorkBeforeAFailureSucceedsAndWorkAfterItNeverRuns)
         const auto wc = near.take(a.send_cq, 4);
         EXPECT_TRUE(completed(wc[2], 2, cause));
         EXPECT_TRUE(cause.allow(RDMADEV_WC_SUCCESS) || fail_once(wc, cause));
-        if (!deviates(Deviation::local_fault_flushes) || far_end.event) {
+        if (!deviates(Deviation::fault_ends_reads) &&
+            (!deviates(Deviation::local_fault_flushes) || far_end.event)) {
             EXPECT_TRUE(in_order(std::span(wc).first(2), 2));
             EXPECT_TRUE(has_pattern(a.memory.bytes(8, 50000), status));
         }

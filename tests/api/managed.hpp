@@ -10,6 +10,7 @@ inline void establish(const Listener &listener, Side &client, Side &server,
                       const rdmadev_cm_param &of_client = {},
                       const rdmadev_cm_param &of_server = {})
 {
+    introduce(client, server);
     client.qp.connect({server.host.gid(), listener.port()}, of_client);
     server.qp.accept(server.host.next_cm_event().request, of_server);
     EXPECT_TRUE(is_event(client.host.next_cm_event(), RDMADEV_CM_ESTABLISHED, client.qp));

@@ -57,7 +57,7 @@ if have_verbs
         endforeach
         test('api on ' + provider[0], vm_run,
             args: [
-                provider[1],
+                provider[1], '--cpus', '1',
                 api_test, '--gtest_filter=' + ':'.join(chosen) + '-' + on_host_only,
             ],
             suite: 'vm',

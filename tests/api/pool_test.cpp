@@ -104,8 +104,8 @@ RUN_ON(Pools, set_ups());
 
 TEST_P(Pools, EveryChunkIsCovered)
 {
-    const ChunkedPool chunked(300);
-    ASSERT_GT(chunked.pool->nb_mem_chunks, 30U);
+    const ChunkedPool chunked(50 + scaled(250));
+    ASSERT_GT(chunked.pool->nb_mem_chunks, chunked.pool->size / 10);
     expect_every_mbuf_works(chunked.pool.get());
 }
 
@@ -322,13 +322,18 @@ TEST_P(Headers, NoWindowOrFastRegistrationCoversOne)
 
 TEST_P(Headers, AWindowOverOneBuffersDataIsAllowed)
 {
-    skip_if(Deviation::no_window_bounds);
     need(RDMADEV_CAP_MW_TYPE_2);
     const auto mbuf = make_chain(pool, {kMbufRoom});
     Window window(far.worker, far.pd, RDMADEV_MW_TYPE_2);
     const Remote data{address(data_of(mbuf.get()).data()), window.next_key()};
-    b.complete(wr::bind({window, data.rkey, kRemoteAccess, rdmadev_mbuf_mr(far.pd, mbuf.get()),
-                         address(mbuf->buf_addr), mbuf->buf_len}));
+    const auto bound =
+        b.run(wr::bind({window, data.rkey, kRemoteAccess, rdmadev_mbuf_mr(far.pd, mbuf.get()),
+                        address(mbuf->buf_addr), mbuf->buf_len}));
+    if (deviates(Deviation::no_window_bounds)) {
+        EXPECT_TRUE(completed(bound, 0, RDMADEV_WC_MW_BIND_ERR));
+        return;
+    }
+    ASSERT_TRUE(completed(bound, 0));
     fill_pattern(a.memory.bytes(0, kMbufRoom), 1);
     a.complete(wr::write(a.memory.sge(0, kMbufRoom), data));
     EXPECT_TRUE(has_pattern(contents(mbuf.get()), 1));

@@ -11,7 +11,6 @@
 #include <rte_service.h>
 
 #include <chrono>
-#include <cstdlib>
 #include <thread>
 
 namespace rdmadev::test {
@@ -311,12 +310,6 @@ SetUpInfo nic(const char *name, const std::string &spec)
 }
 
 } // namespace
-
-const char *named_device()
-{
-    const char *spec = std::getenv("RDMADEV_TEST_DEVICE"); // NOLINT(concurrency-mt-unsafe)
-    return spec != nullptr && *spec != '\0' ? spec : nullptr;
-}
 
 unsigned scaled(unsigned count)
 {

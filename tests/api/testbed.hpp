@@ -68,9 +68,6 @@ private:
     std::set<const Host *> stopped_;
 };
 
-/// The string in RDMADEV_TEST_DEVICE, or null. The suite runs on that NIC in place of roce.
-const char *named_device();
-
 /// How many rounds or messages a long test takes: fewer on a named device, which may be emulated.
 unsigned scaled(unsigned count);
 

@@ -90,8 +90,11 @@ private:
             return;
         }
         const auto opcode = kTransfers.at(random_() % kTransfers.size());
-        const size_t length = random_() % (random_() % 2 == 0 ? kInline : kLongestMessage);
         const bool inward = opcode == RDMADEV_WR_RDMA_READ;
+        size_t length = random_() % (random_() % 2 == 0 ? kInline : kLongestMessage);
+        if (inward && length == 0 && deviates(from_.host.info(), Deviation::stale_empty_reads)) {
+            length = 1;
+        }
         pending_.push_back({opcode, length});
         fill_pattern((inward ? there_ : here_).bytes(slot(id), length), id);
 
@@ -109,7 +112,7 @@ private:
         if (!inward && length <= cap_.max_inline_data && random_() % 2 == 0) {
             request.inlined();
         }
-        if (random_() % 16 == 0) {
+        if (random_() % 16 == 0 && !deviates(from_.host.info(), Deviation::waiting_stops_answers)) {
             request.fenced();
         }
         from_.post(request.id(id));
@@ -179,7 +182,7 @@ TEST_P(Traffic, ArrivesOnceInOrderAndIntact)
 
 TEST_P(Traffic, OfManyQpsSharesOneWorker)
 {
-    run(24, scaled(60) + kInFlight);
+    run(4 + scaled(20), scaled(60) + kInFlight);
 }
 
 TEST_P(Traffic, SurvivesLoss)
@@ -207,8 +210,11 @@ TEST_P(Traffic, SurvivesCqsThatKeepChangingSize)
 TEST_P(Traffic, SurvivesPausesInSqd)
 {
     need(RDMADEV_CAP_CONNECT_BY_HAND);
-    run(1, 100 + scaled(400), {}, [turn = 0U](Pair &pair) mutable {
-        pair.a.move_to(turn++ % 2 == 0 ? RDMADEV_QPS_SQD : RDMADEV_QPS_RTS);
+    run(1, 100 + scaled(400), {}, [&](Pair &pair) {
+        const rdmadev_qp_attr next{.state = pair.a.state() == RDMADEV_QPS_RTS ? RDMADEV_QPS_SQD
+                                                                              : RDMADEV_QPS_RTS};
+        const int result = rdmadev_qp_modify(pair.a.qp, &next, RDMADEV_QP_STATE);
+        EXPECT_TRUE(result == 0 || (result == -EBUSY && deviates(Deviation::own_pace))) << result;
     });
 }
 

@@ -146,9 +146,16 @@ TEST_P(Waiting, EndsForEachEventOfTheConnectionManager)
     rdmadev_cm_event event{};
     const auto take = [&] { return rdmadev_cm_poll(sleeper.worker, &event, 1) == 1; };
     expect_wake_up([&] { client.qp.connect({sleeper.gid(), listener.port()}); }, take);
-    server.qp.accept(event.request);
-    sleeper.worker.poll();
-    expect_wake_up([&] { near.next_cm_event(); }, take);
+    const auto accept = [&] {
+        server.qp.accept(event.request);
+        sleeper.worker.poll();
+    };
+    if (deviates(Deviation::accepts_unconfirmed)) {
+        expect_wake_up(accept, take);
+    } else {
+        accept();
+        expect_wake_up([&] { near.next_cm_event(); }, take);
+    }
     EXPECT_EQ(event.type, RDMADEV_CM_ESTABLISHED);
     expect_wake_up([&] { client.qp.disconnect(); }, take);
     EXPECT_EQ(event.type, RDMADEV_CM_DISCONNECTED);

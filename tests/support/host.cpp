@@ -6,6 +6,7 @@
 
 #include <array>
 #include <chrono>
+#include <cstdlib>
 #include <stdexcept>
 #include <thread>
 #include <utility>
@@ -71,6 +72,12 @@ bool poll_until(const std::function<bool()> &step, const Condition &done)
     return true;
 }
 
+const char *named_device()
+{
+    const char *spec = std::getenv("RDMADEV_TEST_DEVICE"); // NOLINT(concurrency-mt-unsafe)
+    return spec != nullptr && *spec != '\0' ? spec : nullptr;
+}
+
 Host::Host(rdmadev_device *opened, const rdmadev_worker_attr &attr, RunUntil run_until)
     : device(opened), worker(opened, attr), pd(opened), run_until_(std::move(run_until))
 {}
@@ -131,7 +138,11 @@ Side::Side(Host &owner, const SideOptions &options)
                        .context = this,
                        .type = options.type,
                        .srq = options.srq})
-{}
+{
+    if (host.confirm_writes) {
+        witness.emplace(either(options.pd, host.pd.get()), 2);
+    }
+}
 
 Side::~Side() = default;
 
@@ -198,8 +209,16 @@ rdmadev_wc Side::complete(const Request &request)
 
 void Side::confirm_writes()
 {
-    if (host.confirm_writes && run(wr::read({}, {})).status != RDMADEV_WC_SUCCESS) {
+    if (witness && run(wr::read(witness->sge(1, 1), peers_witness)).status != RDMADEV_WC_SUCCESS) {
         throw std::runtime_error("the peer did not take a WRITE");
+    }
+}
+
+void introduce(Side &a, Side &b)
+{
+    if (a.witness && b.witness) {
+        a.peers_witness = b.witness->remote();
+        b.peers_witness = a.witness->remote();
     }
 }
 

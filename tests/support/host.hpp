@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
+#include <optional>
 #include <vector>
 
 // The two ends of a test, over any driver. A call that cannot do its job throws, naming the cause,
@@ -65,6 +66,9 @@ private:
     RunUntil run_until_;
 };
 
+/// The string in RDMADEV_TEST_DEVICE, or null. Tests run on that NIC in place of roce.
+const char *named_device();
+
 struct SideOptions {
     rdmadev_qp_cap cap{};
     bool signal_all = false;
@@ -115,8 +119,14 @@ public:
     rdmadev_cq *send_cq;
     rdmadev_cq *recv_cq;
     Buffer memory;
+    /// If the host confirms WRITEs: two bytes, one for the peer to READ and one to READ into.
+    std::optional<Buffer> witness;
+    Remote peers_witness{};
     Qp qp;
 };
+
+/// Tells two sides that the connection manager connects what confirm_writes() needs.
+void introduce(Side &a, Side &b);
 
 struct ConnectOptions {
     rdmadev_conn_param param = rdmadev_conn_param_default();

@@ -17,7 +17,10 @@ test_support_dep = declare_dependency(
 
 # The same, with a main that starts EAL.
 test_eal_main_dep = declare_dependency(
-    link_with: static_library('test_eal_main', 'eal_main.cpp', dependencies: test_support_needs),
+    link_with: static_library('test_eal_main', 'eal_main.cpp',
+        include_directories: public_include,
+        dependencies: test_support_needs,
+    ),
     dependencies: test_support_dep,
 )
 
