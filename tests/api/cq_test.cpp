@@ -2,6 +2,7 @@
 // Completion queues: full, resized (rule 3) and cleaned.
 #include "conformance.hpp"
 
+#include <algorithm>
 #include <list>
 #include <map>
 

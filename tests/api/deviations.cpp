@@ -151,7 +151,7 @@ std::string_view provider_of(const rdmadev_device_info &device)
     if (std::string_view(device.driver) != "verbs") {
         return {};
     }
-    thread_local std::map<std::string, std::string_view> known;
+    static thread_local std::map<std::string, std::string_view> known;
     const auto [entry, is_new] = known.try_emplace(device.name);
     if (is_new) {
         entry->second = read_provider(device.name);

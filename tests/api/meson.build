@@ -43,23 +43,14 @@ foreach part : [
 endforeach
 
 if have_verbs
-    # A guest is slow. It runs all of the set-up "nic" but these, and a selection of the others.
     on_host_only = 'Large.*:*DeathTest*'
-    classic = ['Send', 'Write', 'Read', 'Atomic', 'Lists', 'Inline', 'Signalling', 'Ud']
-    ipv6 = ['Send.Fills*', 'Cm.Connects*', 'Lookup.Gives*', 'Ud.AReceive*', 'Ud.OneQp*']
-    foreach provider : [['rxe', [], classic], ['siw', ['--siw'], []]]
-        chosen = ['*/nic', 'Nic*']
-        foreach suite : provider[2]
-            chosen += suite + '.*/nic_classic'
-        endforeach
-        foreach name : ipv6
-            chosen += name + '/nic_ipv6'
-        endforeach
+    # Name, options of the guest, GoogleTest filter. siw has only the classic calls in any case.
+    foreach provider : [
+        ['rxe', [], '*/nic*:Nic*-' + on_host_only],
+        ['siw', ['--siw'], '*/nic*:Nic*-*/nic_classic:' + on_host_only],
+    ]
         test('api on ' + provider[0], vm_run,
-            args: [
-                provider[1], '--cpus', '1',
-                api_test, '--gtest_filter=' + ':'.join(chosen) + '-' + on_host_only,
-            ],
+            args: [provider[1], '--cpus', '1', api_test, '--gtest_filter=' + provider[2]],
             suite: 'vm',
             timeout: 900,
         )
