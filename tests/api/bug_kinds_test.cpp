@@ -246,8 +246,7 @@ TEST_P(BugKind, StatusLost)
     Window window(near.worker, near.pd, RDMADEV_MW_TYPE_2);
     expect_failure(wr::bind({window, window.next_key(), 0, a.memory.mr, 0, 8}),
                    RDMADEV_WC_MW_BIND_ERR);
-    expect_failure(wr::fetch_add(a.memory.sge(0, 8), b.memory.remote(1), 1),
-                   RDMADEV_WC_REM_INV_REQ_ERR, kRequestEvent);
+    expect_misaligned(RDMADEV_WR_ATOMIC_FETCH_AND_ADD, 1);
     reconnect({.timeout = 8, .retry_cnt = 0});
     b.qp.reset();
     EXPECT_EQ(a.run(wr::send({})).status, RDMADEV_WC_RETRY_EXC_ERR);

@@ -355,6 +355,16 @@ void Conformance::expect_at_responder(const Outcome &outcome)
     }
 }
 
+void Conformance::expect_misaligned(rdmadev_wr_opcode opcode, size_t offset)
+{
+    const auto request = prepare(opcode, a.memory.sge(0, 8), b.memory, offset);
+    if (GetParam().classic_calls && deviates(Deviation::refuses_misaligned)) {
+        EXPECT_TRUE(invalid(a.try_post(request)));
+    } else {
+        expect_failure(request, RDMADEV_WC_REM_INV_REQ_ERR, kRequestEvent);
+    }
+}
+
 void Conformance::expect_no_access(Remote remote, rdmadev_wr_opcode opcode)
 {
     expect_failure(one_sided(opcode, a.memory.sge(0, 8), remote), RDMADEV_WC_REM_ACCESS_ERR,

@@ -199,6 +199,9 @@ protected:
         return outcome_on(limits(), opcode, status, far_end).request;
     }
 
+    /// An atomic by `a` at this offset into the memory of `b` fails.
+    void expect_misaligned(rdmadev_wr_opcode opcode, size_t offset);
+
     /// An 8-byte access by `a` is refused by `b`.
     void expect_no_access(Remote remote, rdmadev_wr_opcode opcode = RDMADEV_WR_RDMA_READ);
 

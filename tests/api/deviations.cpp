@@ -61,6 +61,8 @@ constexpr auto kEntries = std::to_array<Entry>({
      "REM_INV_REQ_ERR"},
     {Deviation::rights_before_alignment, Devices::rxe,
      "rxe checks an atomic's key before its alignment"},
+    {Deviation::refuses_misaligned, Devices::rxe,
+     "rxe's classic calls refuse a misaligned atomic at the post, with EINVAL"},
     {Deviation::no_qp_events, Devices::rxe,
      "rxe never raises QP_ACCESS_ERR, QP_REQ_ERR or COMM_EST"},
     {Deviation::no_sqe, Devices::rxe,

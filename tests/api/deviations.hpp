@@ -31,6 +31,7 @@ enum class Deviation : uint8_t {
     receive_statuses,
     acks_bad_invalidate,
     rights_before_alignment,
+    refuses_misaligned,
     no_qp_events,
     no_sqe,
     no_window_bounds,

@@ -171,8 +171,7 @@ TEST_P(Errors, AMisalignedAtomicIsAnInvalidRequest)
 {
     for (const auto opcode : offered(kAtomics)) {
         for (const size_t offset : {1, 4}) {
-            expect_failure(prepare(opcode, a.memory.sge(0, 8), b.memory, offset),
-                           RDMADEV_WC_REM_INV_REQ_ERR, kRequestEvent);
+            expect_misaligned(opcode, offset);
         }
     }
     EXPECT_TRUE(is_zero(b.memory.bytes()));

@@ -306,7 +306,8 @@ SetUpInfo roce(const char *name, const RoceOptions &options)
 
 SetUpInfo nic(const char *name, const std::string &spec)
 {
-    return {name, true, [spec] { return std::make_unique<NicTestbed>(spec); }};
+    return {name, true, [spec] { return std::make_unique<NicTestbed>(spec); },
+            spec.find("classic") != std::string::npos};
 }
 
 } // namespace

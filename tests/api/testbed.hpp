@@ -76,6 +76,7 @@ struct SetUpInfo {
     const char *name;
     bool two_devices;
     std::function<std::unique_ptr<Testbed>()> create;
+    bool classic_calls = false;
 };
 
 std::ostream &operator<<(std::ostream &out, const SetUpInfo &set_up);
