@@ -47,6 +47,14 @@ std::unique_ptr<core::Mr> Domain::register_dmabuf(int fd, uint64_t offset,
     if (!device().has(RDMADEV_CAP_DMABUF)) {
         return core::Pd::register_dmabuf(fd, offset, range, access);
     }
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): the provider reads it likewise.
+    const char *const scatter = std::getenv("MLX5_SCATTER_TO_CQE");
+    if (static_cast<Device &>(device()).quirks().scatters_by_cpu &&
+        (access & RDMADEV_ACCESS_LOCAL_WRITE) != 0 &&
+        (scatter == nullptr || std::string_view{scatter} != "0")) {
+        core::fail(ENOTSUP, "this NIC's library would copy short messages into the dma-buf with "
+                            "the CPU; start the program with MLX5_SCATTER_TO_CQE=0");
+    }
     ibv_mr *mr = ibv_reg_dmabuf_mr(get(), offset, range.length, range.start, fd,
                                    static_cast<int>(provider_access(device(), access)));
     return std::make_unique<Region>(*this, range, access, made(mr, "ibv_reg_dmabuf_mr"), nullptr);

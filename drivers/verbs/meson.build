@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 rdmadev_parts += static_library('rdmadev_verbs',
+    'backlog.cpp',
     'cm.cpp',
     'connection.cpp',
     'dispatcher.cpp',

@@ -14,9 +14,18 @@ inline constexpr uint32_t kUsualInline = 28;
 
 /// What a provider gets wrong or leaves out, and the driver makes up for.
 struct Quirks {
-    /// ibv_end_poll() consumes an entry that ibv_next_poll() did not find, and the ibv_wr_* calls
-    /// add up a list's lengths wrongly.
-    bool faulty_extended_calls = false;
+    /// The extended CQ loses entries, or takes a SEND with an immediate for a WRITE.
+    bool faulty_extended_cq = false;
+    /// The ibv_wr_* calls add up a list's lengths wrongly.
+    bool faulty_list_calls = false;
+    /// RESET is impossible, or leaves the library's queues as they were.
+    bool qps_serve_once = false;
+    /// The library crashes on a bind without a region, so a type 1 window cannot be unbound.
+    bool cannot_unbind = false;
+    /// The library refuses it, whatever the kernel says.
+    bool lacks_send_with_inv = false;
+    /// Short data comes in the completion, and the CPU copies it to the buffer's address.
+    bool scatters_by_cpu = false;
     /// A retry count of 7 means for ever.
     bool endless_retries = false;
     /// Completions have the kernel's bit for an invalidation, where verbs has IBV_WC_IP_CSUM_OK.

@@ -7,15 +7,13 @@
 #include "nic_worker.hpp"
 #include "readers.hpp"
 
-#include <rte_mbuf.h>
-
 namespace rdmadev::verbs {
 
 HardwareCq::HardwareCq(const Worker &worker, uint32_t size)
 {
     const Device &device = worker.nic();
     ibv_context *context = device.port().context();
-    if (!device.classic_calls() && !device.quirks().faulty_extended_calls) {
+    if (!device.classic_calls() && !device.quirks().faulty_extended_cq) {
         ibv_cq_init_attr_ex attr{.cqe = size,
                                  .cq_context = this,
                                  .channel = worker.channel(),
@@ -45,7 +43,7 @@ void HardwareCq::arm()
 
 CompletionQueue::CompletionQueue(Worker &worker, uint32_t size) : core::Cq(worker), size_(size)
 {
-    backlog_.reserve(size_t{size} * 2);
+    backlog_.reserve(size);
     // A QP with default queues fits, which spares small programs a second one.
     constexpr uint32_t kLeast = 511;
     hardware_.emplace_back(worker, std::min(std::max(size, kLeast), largest_hardware()));
@@ -71,15 +69,11 @@ uint32_t CompletionQueue::largest_hardware() const noexcept
 void CompletionQueue::resize(uint32_t size)
 {
     collect();
-    if (waiting() > size) {
-        core::fail(EINVAL, "the CQ holds {} completions, more than {}; poll it first", waiting(),
-                   size);
+    if (backlog_.size() > size) {
+        core::fail(EINVAL, "the CQ holds {} completions, more than {}; poll it first",
+                   backlog_.size(), size);
     }
-    std::vector<rdmadev_wc> backlog;
-    backlog.reserve(size_t{size} * 2);
-    backlog.assign(backlog_.end() - static_cast<ptrdiff_t>(waiting()), backlog_.end());
-    backlog_.swap(backlog);
-    backlog_taken_ = 0;
+    backlog_.reserve(size);
     size_ = size;
 
     // Its queues have their room whatever comes of this. It spares later ones a resize or a further
@@ -140,19 +134,6 @@ Reservation::~Reservation()
     }
 }
 
-rdmadev_wc *CompletionQueue::take_backlog(rdmadev_wc *out, const rdmadev_wc *end) noexcept
-{
-    for (; out != end && waiting() != 0; ++out) {
-        *out = backlog_[backlog_taken_++];
-        static_cast<QueuePair *>(out->qp)->note_backlog(-1);
-    }
-    if (waiting() == 0) {
-        backlog_.clear();
-        backlog_taken_ = 0;
-    }
-    return out;
-}
-
 rdmadev_wc *CompletionQueue::take_flushed(rdmadev_wc *out, const rdmadev_wc *end) noexcept
 {
     while (out != end && !flushing_.empty()) {
@@ -164,35 +145,19 @@ rdmadev_wc *CompletionQueue::take_flushed(rdmadev_wc *out, const rdmadev_wc *end
 // NOLINTNEXTLINE(bugprone-exception-escape): only for want of memory, and only past size().
 uint32_t CompletionQueue::collect(size_t limit) noexcept
 {
-    if (backlog_taken_ >= size_) {
-        backlog_.erase(backlog_.begin(), backlog_.begin() + static_cast<ptrdiff_t>(backlog_taken_));
-        backlog_taken_ = 0;
-    }
-    const size_t before = waiting();
+    const size_t before = backlog_.size();
     std::array<rdmadev_wc, kReadAtOnce> fresh; // NOLINT(*-member-init)
-    for (bool more = true; more && waiting() < limit;) {
-        const rdmadev_wc *const end = fresh.data() + std::min(fresh.size(), limit - waiting());
+    for (bool more = true; more && backlog_.size() < limit;) {
+        const rdmadev_wc *const end =
+            fresh.data() + std::min(fresh.size(), limit - backlog_.size());
         const std::span taken{fresh.data(), take_fresh(fresh.data(), end)};
         for (const rdmadev_wc &wc : taken) {
             only_source_ = nullptr;
-            backlog_.push_back(wc);
-            static_cast<QueuePair *>(wc.qp)->note_backlog(1);
+            backlog_.push(wc, static_cast<QueuePair *>(wc.qp)->queue_of(wc).backlog_share());
         }
         more = taken.data() + taken.size() == end;
     }
-    return static_cast<uint32_t>(waiting() - before);
-}
-
-void CompletionQueue::remove(const QueuePair &qp) noexcept
-{
-    const auto gone = [&qp](const rdmadev_wc &wc) {
-        if (wc.qp == &qp) {
-            rte_pktmbuf_free(wc.mbuf);
-        }
-        return wc.qp == &qp;
-    };
-    const auto first = backlog_.begin() + static_cast<ptrdiff_t>(backlog_taken_);
-    backlog_.erase(std::remove_if(first, backlog_.end(), gone), backlog_.end());
+    return static_cast<uint32_t>(backlog_.size() - before);
 }
 
 uint32_t CompletionQueue::tend() noexcept
@@ -206,11 +171,11 @@ uint32_t CompletionQueue::tend() noexcept
 
 bool CompletionQueue::arm()
 {
-    if (waiting() == 0) {
+    if (backlog_.empty()) {
         std::ranges::for_each(hardware_, &HardwareCq::arm);
         collect(1); // What came before raises no notification.
     }
-    return waiting() != 0;
+    return !backlog_.empty();
 }
 
 void CompletionQueue::expect_hidden(uint32_t count) noexcept

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "backlog.hpp"
 #include "driver.hpp"
 #include "list.hpp"
 #include "provider.hpp"
 
 #include <list>
 #include <map>
-#include <vector>
 
 namespace rdmadev::verbs {
 
@@ -67,8 +67,7 @@ public:
     uint32_t collect() noexcept { return collect(size_); }
     /// The same, until there is no more. It may allocate.
     void collect_all() noexcept { collect(SIZE_MAX); }
-    /// Takes a QP's completions out of the backlog, and frees their mbufs.
-    void remove(const QueuePair &qp) noexcept;
+    void remove(Backlog::Share &share) noexcept { backlog_.remove(share); }
 
     /// Collects if the application has not polled since the last call.
     uint32_t tend() noexcept;
@@ -84,9 +83,7 @@ private:
     friend class Reservation;
 
     [[nodiscard]] Worker &owner() const noexcept;
-    [[nodiscard]] size_t waiting() const noexcept { return backlog_.size() - backlog_taken_; }
     uint32_t poll_all_sources(std::span<rdmadev_wc> completions) noexcept;
-    rdmadev_wc *take_backlog(rdmadev_wc *out, const rdmadev_wc *end) noexcept;
     rdmadev_wc *take_fresh(rdmadev_wc *out, const rdmadev_wc *end) noexcept;
     rdmadev_wc *take_flushed(rdmadev_wc *out, const rdmadev_wc *end) noexcept;
     uint32_t collect(size_t limit) noexcept;
@@ -95,8 +92,7 @@ private:
 
     /// Set while nothing else has completions.
     const HardwareCq *only_source_ = nullptr;
-    std::vector<rdmadev_wc> backlog_;
-    size_t backlog_taken_ = 0;
+    Backlog backlog_;
     std::list<HardwareCq> hardware_;
     soft::List<WorkQueue> flushing_;
     uint32_t size_;

@@ -198,7 +198,8 @@ rdmadev_qp_state QueuePair::query_state()
 bool QueuePair::drained() noexcept
 {
     return (state_ == RDMADEV_QPS_ERR || state_ == RDMADEV_QPS_RESET) && sends_.empty() &&
-           receives_.empty() && in_backlogs_ == 0 && !owes_last_receive_;
+           receives_.empty() && sends_.in_backlog() + receives_.in_backlog() == 0 &&
+           !owes_last_receive_;
 }
 
 void QueuePair::bring_up(const rdmadev_qp_attr &attr, const ibv_ah_attr &route)
@@ -371,6 +372,10 @@ void QueuePair::tell_of_last_receive() noexcept
 
 void QueuePair::on_event(rdmadev_event_type type) noexcept
 {
+    if (ibv_qp_attr now{}; type == RDMADEV_EVENT_QP_LAST_WQE_REACHED && state_ != RDMADEV_QPS_ERR &&
+                           query_provider(now) == 0 && now.qp_state != IBV_QPS_ERR) {
+        return; // It is from before a reset.
+    }
     if (type != RDMADEV_EVENT_COMM_EST && type != RDMADEV_EVENT_SQ_DRAINED) {
         enter_error();
     }
@@ -453,7 +458,7 @@ void QueuePair::reset()
     }
     await_last_receive();
     collect_all();
-    if (owner().nic().port().is_iwarp()) { // Its QPs serve one connection each.
+    if (owner().nic().quirks().qps_serve_once) {
         Created fresh = create();
         owner().connections().forget(*this);
         adopt(std::move(fresh));
@@ -483,10 +488,8 @@ void QueuePair::clear() noexcept
     receives_.cq().collect_all();
     sends_.restart();
     receives_.restart();
-    if (std::exchange(in_backlogs_, 0) != 0) {
-        sends_.cq().remove(*this);
-        receives_.cq().remove(*this);
-    }
+    sends_.cq().remove(sends_.backlog_share());
+    receives_.cq().remove(receives_.backlog_share());
     owner().forget_events(static_cast<rdmadev_qp *>(this));
     cancel();
     state_ = RDMADEV_QPS_RESET;

@@ -43,7 +43,10 @@ public:
     /// Counts a failed request, and gives its completion.
     rdmadev_wc failure(uint64_t wr_id, rte_mbuf *mbuf, rdmadev_wc_status status,
                        rdmadev_wc_opcode opcode) noexcept;
-    void note_backlog(int change) noexcept { in_backlogs_ += static_cast<uint32_t>(change); }
+    WorkQueue &queue_of(const rdmadev_wc &wc) noexcept
+    {
+        return wc.opcode >= RDMADEV_WC_RECV ? receives_ : sends_;
+    }
 
     void on_event(rdmadev_event_type type) noexcept;
     /// The provider has failed a request.
@@ -124,7 +127,6 @@ private:
     bool owes_last_receive_ = false; ///< The event that an SRQ's QP gives in ERR.
     bool owes_sq_drained_ = false;
     unsigned invalidate_flag_;
-    uint32_t in_backlogs_ = 0;
     uint32_t unflushed_ = 0;             ///< What the provider had when the timer was started.
     const ibv_ah_attr *route_ = nullptr; ///< During bring_up().
     WorkQueue sends_;

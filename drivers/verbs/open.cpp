@@ -13,6 +13,9 @@ namespace {
 
 constexpr uint32_t kSoftRoceVendor = 0xffffff;
 constexpr uint32_t kSoftIwarpVendor = 0x626d74;
+constexpr uint32_t kBroadcom = 0x14e4;
+constexpr uint32_t kIntel = 0x8086;
+constexpr uint32_t kMellanox = 0x02c9;
 
 // Those that a device sets no limit to are as on the software devices.
 constexpr uint32_t kMaxWorkers = 256;
@@ -22,11 +25,19 @@ constexpr uint32_t kMaxInline = 1024;
 /// To librdmacm, 255 means as many as there are.
 constexpr int kMaxRdAtomic = 254;
 
-Quirks quirks_of(const ibv_device_attr &device) noexcept
+Quirks quirks_of(const Port &port) noexcept
 {
+    const ibv_device_attr &device = port.device_attr();
+    const bool irdma = device.vendor_id == kIntel;
+    const bool bnxt_re = device.vendor_id == kBroadcom;
     const bool rxe = device.vendor_id == kSoftRoceVendor;
     const bool siw = device.vendor_id == kSoftIwarpVendor;
-    return {.faulty_extended_calls = rxe,
+    return {.faulty_extended_cq = rxe || irdma,
+            .faulty_list_calls = rxe,
+            .qps_serve_once = port.is_iwarp() || irdma || bnxt_re,
+            .cannot_unbind = irdma,
+            .lacks_send_with_inv = bnxt_re,
+            .scatters_by_cpu = device.vendor_id == kMellanox,
             .endless_retries = rxe,
             .kernel_invalidate_flag = rxe,
             .fussy_binds = rxe,
@@ -49,11 +60,11 @@ public:
 
     [[nodiscard]] bool has(ibv_qp_type type) const
     {
-        const Owned<ibv_qp> qp{create_qp(type, 0)};
-        if (!qp && (errno == ENOMEM || errno == EIO)) { // These say nothing of the type.
-            fail_call(errno, "ibv_create_qp");
-        }
-        return qp != nullptr;
+        return exists(create_qp(type, 0), "ibv_create_qp");
+    }
+    [[nodiscard]] bool has(ibv_mw_type type) const
+    {
+        return exists(ibv_alloc_mw(pd_.get(), type), "ibv_alloc_mw");
     }
 
     [[nodiscard]] uint32_t max_inline() const noexcept
@@ -78,6 +89,14 @@ public:
     }
 
 private:
+    template <class Object> static bool exists(Object *object, const char *call)
+    {
+        if (object == nullptr && (errno == ENOMEM || errno == EIO)) { // These say nothing of it.
+            fail_call(errno, call);
+        }
+        return Owned<Object>{object} != nullptr;
+    }
+
     [[nodiscard]] ibv_qp *create_qp(ibv_qp_type type, uint32_t inline_size) const noexcept
     {
         ibv_qp_init_attr attr{.send_cq = cq_.get(),
@@ -96,6 +115,7 @@ uint32_t capabilities_of(const Port &port, const Probe &probe)
     const ibv_device_attr &device = port.device_attr();
     const auto flagged = [&](uint32_t flags) { return (device.device_cap_flags & flags) != 0; };
     const bool roce = !port.is_iwarp();
+    const Quirks quirks = quirks_of(port);
     uint32_t capabilities = 0;
     const auto add = [&](uint32_t some, bool present) { capabilities |= present ? some : 0; };
     add(RDMADEV_CAP_IMMEDIATE | RDMADEV_CAP_CONNECT_BY_HAND | RDMADEV_CAP_RNR_RETRY, roce);
@@ -103,10 +123,13 @@ uint32_t capabilities_of(const Port &port, const Probe &probe)
     add(RDMADEV_CAP_UD, roce && probe.has(IBV_QPT_UD));
     add(RDMADEV_CAP_ATOMIC, device.atomic_cap != IBV_ATOMIC_NONE);
     add(RDMADEV_CAP_SRQ, device.max_srq > 0);
-    add(RDMADEV_CAP_MW_TYPE_1, flagged(IBV_DEVICE_MEM_WINDOW));
+    add(RDMADEV_CAP_MW_TYPE_1,
+        flagged(IBV_DEVICE_MEM_WINDOW) && !quirks.cannot_unbind && probe.has(IBV_MW_TYPE_1));
     add(RDMADEV_CAP_MW_TYPE_2,
-        flagged(IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B));
-    add(RDMADEV_CAP_SEND_WITH_INV, flagged(IBV_DEVICE_MEM_MGT_EXTENSIONS));
+        flagged(IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B) &&
+            probe.has(IBV_MW_TYPE_2));
+    add(RDMADEV_CAP_SEND_WITH_INV,
+        flagged(IBV_DEVICE_MEM_MGT_EXTENSIONS) && !quirks.lacks_send_with_inv);
     add(RDMADEV_CAP_DMABUF, probe.has_dmabuf());
     return capabilities;
 }
@@ -146,7 +169,7 @@ rdmadev_device_info describe(const Port &port)
 } // namespace
 
 Device::Device(Port port, bool classic_calls)
-    : core::Device(describe(port)), port_(std::move(port)), quirks_(quirks_of(port_.device_attr())),
+    : core::Device(describe(port)), port_(std::move(port)), quirks_(quirks_of(port_)),
       classic_calls_(classic_calls), dispatcher_(port_)
 {
     if (quirks_.has_a_bad_page) {

@@ -98,6 +98,15 @@ private:
     Part end_;
 };
 
+uint64_t room_of_chain(const rte_mbuf *segment) noexcept
+{
+    uint64_t room = 0;
+    for (; segment != nullptr; segment = segment->next) {
+        room += core::receive_room(*segment);
+    }
+    return room;
+}
+
 template <class Reader>
 [[gnu::noinline]] void read_extras(Reader reader, rdmadev_wc &wc, unsigned flags) noexcept
 {
@@ -109,7 +118,9 @@ template <class Reader>
     if ((flags & IBV_WC_WITH_IMM) != 0) {
         wc.flags |= RDMADEV_WC_WITH_IMM;
         wc.imm_data = ntohl(reader.immediate());
-        if (reader.opcode() == IBV_WC_RECV_RDMA_WITH_IMM) {
+        // irdma calls them all receives, and its length must not be given to a shorter mbuf.
+        if (reader.opcode() == IBV_WC_RECV_RDMA_WITH_IMM ||
+            (wc.mbuf != nullptr && wc.byte_len > room_of_chain(wc.mbuf))) {
             wc.opcode = RDMADEV_WC_RECV_RDMA_WITH_IMM;
         }
     } else if ((flags & qp.invalidate_flag()) != 0) {
@@ -313,7 +324,7 @@ uint32_t CompletionQueue::poll(std::span<rdmadev_wc> completions) noexcept
 CompletionQueue::poll_all_sources(std::span<rdmadev_wc> completions) noexcept
 {
     const rdmadev_wc *const end = completions.data() + completions.size();
-    const rdmadev_wc *const out = take_fresh(take_backlog(completions.data(), end), end);
+    const rdmadev_wc *const out = take_fresh(backlog_.take(completions.data(), end), end);
     const bool one = backlog_.empty() && flushing_.empty() && hardware_.size() == 1;
     only_source_ = one ? &hardware_.front() : nullptr;
     return static_cast<uint32_t>(out - completions.data());

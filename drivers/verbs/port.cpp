@@ -110,9 +110,10 @@ Port Port::open(const core::Options &options)
     const Owned<ibv_device *> list{ibv_get_device_list(nullptr)};
     const std::span<ibv_device *> devices = devices_in(list.get());
     if (devices.empty()) {
-        core::fail(ENODEV, "there is no RDMA device; load the NIC's driver and ib_uverbs, and "
-                           "install ibverbs-providers. To try without a NIC: rdma link add rxe0 "
-                           "type rxe netdev eth0");
+        core::fail(ENODEV,
+                   "there is no RDMA device; load the NIC's driver and ib_uverbs, and "
+                   "install ibverbs-providers. To try without a NIC, as root: rdma link add rxe0 "
+                   "type rxe netdev eth0");
     }
 
     std::vector<core::Error> refusals;

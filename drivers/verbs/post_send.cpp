@@ -323,8 +323,8 @@ void QueuePair::choose_posting() noexcept
 
     if (extended_) {
         SendBatch<ExtendedPoster>::choose_runs(*this);
-        post_batch_ = device.quirks().faulty_extended_calls ? post_lists_classically
-                                                            : SendBatch<ExtendedPoster>::post;
+        post_batch_ = device.quirks().faulty_list_calls ? post_lists_classically
+                                                        : SendBatch<ExtendedPoster>::post;
     } else {
         SendBatch<ClassicPoster>::choose_runs(*this);
         post_batch_ = SendBatch<ClassicPoster>::post;
@@ -416,6 +416,12 @@ uint32_t QueuePair::post_send(Sends requests) noexcept
     }
     if (requests.size() - done > sends_.room()) {
         sends_.cq().collect();
+    }
+    // A full CQ may hide the completions that would free unsignalled requests.
+    const rdmadev_qp_cap &cap = attr().cap;
+    if (sends_.room() == 0 && sends_.expects_hidden() && sends_.in_backlog() < cap.max_send_wr &&
+        receives_.in_backlog() <= cap.max_recv_wr + sends_.cq().size()) {
+        sends_.cq().collect_all();
     }
     for (provider_refused_ = false; !provider_refused_ && done != requests.size();) {
         const Sends rest = requests.subspan(done);

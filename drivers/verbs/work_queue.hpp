@@ -67,8 +67,12 @@ public:
     void unfill(uint32_t skip, uint32_t count) noexcept;
     void note_cargo() noexcept { has_cargo_ = true; }
     void note_hidden(uint32_t count) noexcept;
+    [[nodiscard]] bool expects_hidden() const noexcept { return hidden_ != 0; }
 
     // Completing.
+
+    Backlog::Share &backlog_share() noexcept { return backlog_share_; }
+    [[nodiscard]] uint32_t in_backlog() const noexcept { return backlog_share_.count; }
 
     /// The id that the next completion has if all is well and none is skipped.
     [[nodiscard]] uint64_t oldest_id() const noexcept { return detour_ ? 0 : tail_->id(); }
@@ -164,6 +168,7 @@ private:
     bool failed_ = false;
     bool has_cargo_ = false; ///< It may have, since it was last empty.
     uint32_t marked_ = 0;
+    Backlog::Share backlog_share_;
     std::vector<Mark> marks_; ///< One for each slot, where requests overtake.
     QueuePair &qp_;
     CompletionQueue &cq_;

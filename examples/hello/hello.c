@@ -37,7 +37,8 @@ int main(int argc, char **argv)
         rte_pktmbuf_pool_create("mbufs", 511, 0, 0, RTE_MBUF_DEFAULT_BUF_SIZE, SOCKET_ID_ANY);
     REQUIRE(pool != NULL, rte_strerror(rte_errno));
     struct rdmadev_device *device;
-    RDMA(rdmadev_open(argc > 1 ? argv[1] : "roce,port=0,ip=192.0.2.1/24,loopback=port", &device));
+    const char *spec = argc > 1 ? argv[1] : "roce,port=0,ip=192.0.2.1/24,loopback=port";
+    RDMA(rdmadev_open(spec, &device));
     const struct rdmadev_device_info *info = rdmadev_device_get_info(device);
     const bool has_port = info->port_id >= 0;
     if (has_port) {

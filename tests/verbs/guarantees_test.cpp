@@ -271,6 +271,44 @@ TEST_P(Guarantee, AFaultThatTheDriverFindsWaitsItsTurn)
     EXPECT_EQ(qp.attr.qp_state, IBV_QPS_ERR);
 }
 
+TEST_P(Guarantee, UnsignalledSendsGoOnBehindAFullCq)
+{
+    const Cq cq(host.worker, 8);
+    Side side(host, {.cap = {4, 16}, .send_cq = cq, .recv_cq = cq});
+    provider::Qp &qp = rig.start(side);
+    for (int count = 0; count < 8; ++count) {
+        side.post_recv(side.memory.sge());
+        qp.receive();
+    }
+    const rdmadev_sge bytes = side.memory.sge(0, 8);
+    const rdmadev_send_wr write{.opcode = RDMADEV_WR_RDMA_WRITE, .num_sge = 1, .sg_list = &bytes};
+    for (int count = 0; count < 100; ++count) {
+        ASSERT_EQ(rdmadev_post_send(side.qp, &write, 1), 1U) << count;
+        qp.finish_sends();
+    }
+    EXPECT_EQ(poll_all(cq).size(), 8U);
+}
+
+TEST_P(Guarantee, AnEventFromBeforeAResetFailsNothing)
+{
+    Side side(host);
+    nic.raise(IBV_EVENT_QP_LAST_WQE_REACHED, &rig.start(side));
+    rig.read_events();
+    EXPECT_EQ(side.state(), RDMADEV_QPS_RTS);
+}
+
+TEST_P(Guarantee, AWriteThatIsCalledAReceiveDoesNotStretchAnMbuf)
+{
+    Side side(host);
+    provider::Qp &qp = rig.start(side);
+    side.post_recv(rig.mbuf(0), 1);
+    qp.receive({.opcode = IBV_WC_RECV, .byte_len = 60'000, .wc_flags = IBV_WC_WITH_IMM});
+    const rdmadev_wc wc = poll_all(side.recv_cq).at(0);
+    EXPECT_EQ(wc.opcode, RDMADEV_WC_RECV_RDMA_WITH_IMM);
+    EXPECT_EQ(wc.mbuf->data_len, 0);
+    rte_pktmbuf_free(wc.mbuf);
+}
+
 TEST(LateFlush, OfWhatTheDriverHasFlushedIsIgnored)
 {
     Rig rig(never_flushing());

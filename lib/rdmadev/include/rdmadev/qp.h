@@ -112,8 +112,9 @@ RDMADEV_API struct rdmadev_conn_param rdmadev_conn_param_default(void);
 
 /**
  * Takes an RC or UC QP from RESET or INIT to RTS. The peer does the same with the endpoints
- * swapped. Nothing is exchanged and nothing blocks: a peer that is absent shows when the first
- * request fails. To connect by address and port instead, see rdmadev_connect().
+ * swapped. Nothing is exchanged, and only a NIC waits for ARP: elsewhere a peer that is absent
+ * shows when the first request fails. To connect by address and port instead, see
+ * rdmadev_connect().
  *
  * @param param NULL for the defaults.
  */
