@@ -45,6 +45,7 @@ rdmadev_cm_event await_cm_event(Host &host, rdmadev_cm_event_type type)
 void link_through_manager(Side &a, Side &b, const rdmadev_cm_param &param)
 {
     const Listener listener(b.host.worker, {.type = rdmadev_qp_get_type(b.qp)});
+    introduce(a, b);
     a.qp.connect({b.host.gid(), listener.port()}, param);
     b.qp.accept(await_cm_event(b.host, RDMADEV_CM_REQUEST).request, param);
     await_cm_event(a.host, RDMADEV_CM_ESTABLISHED);
@@ -351,6 +352,16 @@ void Conformance::expect_at_responder(const Outcome &outcome)
         EXPECT_TRUE(deviates(Deviation::fault_ends_connection) &&
                     unused.status != RDMADEV_WC_SUCCESS)
             << unused;
+    }
+}
+
+void Conformance::expect_misaligned(rdmadev_wr_opcode opcode, size_t offset)
+{
+    const auto request = prepare(opcode, a.memory.sge(0, 8), b.memory, offset);
+    if (GetParam().classic_calls && deviates(Deviation::refuses_misaligned)) {
+        EXPECT_TRUE(invalid(a.try_post(request)));
+    } else {
+        expect_failure(request, RDMADEV_WC_REM_INV_REQ_ERR, kRequestEvent);
     }
 }
 

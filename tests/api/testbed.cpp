@@ -11,7 +11,6 @@
 #include <rte_service.h>
 
 #include <chrono>
-#include <cstdlib>
 #include <thread>
 
 namespace rdmadev::test {
@@ -307,16 +306,11 @@ SetUpInfo roce(const char *name, const RoceOptions &options)
 
 SetUpInfo nic(const char *name, const std::string &spec)
 {
-    return {name, true, [spec] { return std::make_unique<NicTestbed>(spec); }};
+    return {name, true, [spec] { return std::make_unique<NicTestbed>(spec); },
+            spec.find("classic") != std::string::npos};
 }
 
 } // namespace
-
-const char *named_device()
-{
-    const char *spec = std::getenv("RDMADEV_TEST_DEVICE"); // NOLINT(concurrency-mt-unsafe)
-    return spec != nullptr && *spec != '\0' ? spec : nullptr;
-}
 
 unsigned scaled(unsigned count)
 {

@@ -68,9 +68,6 @@ private:
     std::set<const Host *> stopped_;
 };
 
-/// The string in RDMADEV_TEST_DEVICE, or null. The suite runs on that NIC in place of roce.
-const char *named_device();
-
 /// How many rounds or messages a long test takes: fewer on a named device, which may be emulated.
 unsigned scaled(unsigned count);
 
@@ -79,6 +76,7 @@ struct SetUpInfo {
     const char *name;
     bool two_devices;
     std::function<std::unique_ptr<Testbed>()> create;
+    bool classic_calls = false;
 };
 
 std::ostream &operator<<(std::ostream &out, const SetUpInfo &set_up);
