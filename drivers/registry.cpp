@@ -5,6 +5,13 @@
 
 #include <array>
 
+namespace {
+
+rdmadev::core::Log roce_log{"lib.rdmadev.roce"};
+rdmadev::core::Log verbs_log{"lib.rdmadev.verbs"};
+
+} // namespace
+
 #if !RDMADEV_HAVE_VERBS
 std::unique_ptr<rdmadev::core::Device> rdmadev::verbs::open(const core::Options & /*options*/)
 {
@@ -15,6 +22,7 @@ std::unique_ptr<rdmadev::core::Device> rdmadev::verbs::open(const core::Options 
 
 std::span<const rdmadev::core::Driver> rdmadev::core::drivers() noexcept
 {
-    static constexpr std::array kDrivers{Driver{"roce", roce::open}, Driver{"verbs", verbs::open}};
+    static constexpr std::array kDrivers{Driver{"roce", roce::open, &roce_log},
+                                         Driver{"verbs", verbs::open, &verbs_log}};
     return kDrivers;
 }

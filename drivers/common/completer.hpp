@@ -2,16 +2,15 @@
 #pragma once
 
 #include "completion_ring.hpp"
-#include "counters.hpp"
+#include "driver.hpp"
 
 namespace rdmadev::soft {
 
 /// Where one work queue's completions go, and in whose name.
 struct Completer {
     CompletionRing &ring;
-    rdmadev_qp *qp;
+    core::Qp *qp;
     uint32_t qp_num;
-    core::Counter &errors;
 };
 
 struct Delivery {

@@ -54,6 +54,9 @@ public:
 
     // The engine's side.
 
+    [[nodiscard]] uint32_t unread() const noexcept;
+    [[nodiscard]] uint32_t engine_size() const noexcept { return engine_.size; }
+
     /// Adds completions, keeping its place in registers. One at a time may live.
     class Writer {
     public:
@@ -104,7 +107,6 @@ private:
     void publish_consumer_index() noexcept;
     void move_to(Entries next, uint32_t size) noexcept;
 
-    [[nodiscard]] uint32_t unread() const noexcept;
     /// Reads the doorbell record, and gives the new limit.
     uint32_t find_room() noexcept;
     void switch_to(Entries &next, uint32_t size);

@@ -30,6 +30,7 @@ public:
         if (up != link_is_up()) {
             link_changes_.fetch_add(1, std::memory_order_relaxed);
             post_office_.alert_all();
+            log_link_change(up);
         }
     }
     /// Even while the link is up.

@@ -51,4 +51,33 @@ constexpr Consequences consequences_of(Fault fault) noexcept
     return {};
 }
 
+/// For the responder's log.
+constexpr const char *explain(Fault fault) noexcept
+{
+    switch (fault) {
+    case Fault::malformed:
+        return "It is out of order, of the wrong length, or unknown: check that both ends have the "
+               "same path MTU.";
+    case Fault::not_allowed:
+        return "The QP's access flags forbid the operation.";
+    case Fault::too_many_fetches:
+        return "It has more READs and atomics under way than max_dest_rd_atomic allows.";
+    case Fault::misaligned_atomic:
+        return "The target of an atomic is not 8 aligned bytes.";
+    case Fault::remote_key:
+        return "Its rkey is not valid in this domain, lacks the right, or does not cover the "
+               "range.";
+    case Fault::invalidate_key:
+        return "It asks to invalidate a key that it may not.";
+    case Fault::receive_too_small:
+        return "The message is longer than the receive that was posted for it.";
+    case Fault::receive_key:
+        return "The receive's buffer is not covered by its lkey with LOCAL_WRITE.";
+    case Fault::none:
+    case Fault::no_receive:
+        break;
+    }
+    return "";
+}
+
 } // namespace rdmadev::soft

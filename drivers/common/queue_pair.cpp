@@ -165,10 +165,9 @@ Delivery QueuePair::deliver() noexcept
     const bool flush = now == RDMADEV_QPS_ERR;
     const Delivery received =
         flush || receives_.has_finished() ? deliver_receives(flush) : Delivery{};
-    const Delivery sent =
-        flushes_sends() || sends_.has_finished()
-            ? sends_.deliver({send_ring_, this, num(), counters().req_cqe_error}, flushes_sends())
-            : Delivery{};
+    const Delivery sent = flushes_sends() || sends_.has_finished()
+                              ? sends_.deliver({send_ring_, this, num()}, flushes_sends())
+                              : Delivery{};
     const bool cq_full = received.cq_full || sent.cq_full;
     if (flushes_sends() && !cq_full && !try_to_idle()) {
         schedule_delivery();
@@ -287,6 +286,7 @@ void QueuePair::enter_reset() noexcept
 
 void QueuePair::fail_send(rdmadev_wc_status status) noexcept
 {
+    note_failure(core::Half::requester, status);
     sends_.fail(status);
     if (type() == RDMADEV_QPT_RC) {
         enter_error();
@@ -300,6 +300,7 @@ void QueuePair::fail_send(rdmadev_wc_status status) noexcept
 void QueuePair::fail_request(Fault fault, bool uses_receive) noexcept
 {
     const Consequences consequences = consequences_of(fault);
+    note_failure(core::Half::responder, consequences.receive, explain(fault));
     if (uses_receive && receives_.available()) {
         receives_.fail(consequences.receive);
     } else {

@@ -41,8 +41,18 @@ public:
     uint32_t post_recv(std::span<const rdmadev_recv_wr> requests) noexcept final;
     rdmadev_qp_state query_state() final { return state_.load(std::memory_order_acquire); }
     bool drained() noexcept final;
+    void diagnose(core::Diagnosis &diagnosis) final;
+
+    // Any thread.
+
+    [[nodiscard]] rdmadev_qp_state known_state() const noexcept final { return state(); }
 
     // The engine's side.
+
+    /// The work of diagnose(). It reads nothing of the owner's, who may be running.
+    void examine(core::Diagnosis &diagnosis);
+    /// Whether it is in line for a turn.
+    [[nodiscard]] bool is_scheduled() const noexcept { return ready_hook_.linked(); }
 
     [[nodiscard]] rdmadev_qp_state state() const noexcept
     {
@@ -159,6 +169,8 @@ protected:
     virtual void configure(const rdmadev_qp_attr &attr, uint32_t mask) = 0;
     /// Forgets the connection, on the way to ERR or RESET. It may be called again.
     virtual void disconnect() noexcept = 0;
+    /// Adds the transport's part to examine(), in any state from RTR to SQE.
+    virtual void examine_transport(core::Diagnosis & /*diagnosis*/) {}
 
     /// The transport's destructor calls this. @p unpublish runs on the engine.
     void shut_down(const std::function<void()> &unpublish) noexcept;
@@ -179,6 +191,7 @@ private:
         schedule();
     }
     void clean_cqs() noexcept;
+    void examine_queues(core::Diagnosis &diagnosis);
 
     bool borrow_receive() noexcept;
     void enter_reset() noexcept;
@@ -189,7 +202,7 @@ private:
     Delivery deliver() noexcept;
     [[gnu::always_inline]] Delivery deliver_receives(bool flush) noexcept
     {
-        return receives_.deliver({recv_ring_, this, num(), counters().resp_cqe_error}, flush);
+        return receives_.deliver({recv_ring_, this, num()}, flush);
     }
     bool may_linger() noexcept;
     /// False if more work has come meanwhile.

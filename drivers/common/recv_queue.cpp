@@ -90,7 +90,7 @@ uint32_t RecvQueue::post(const core::Pd &pd, std::span<const rdmadev_recv_wr> re
 
 Delivery RecvQueue::deliver(const Completer &to, bool flush) noexcept
 {
-    const Completer completer{to.ring, to.qp, to.qp_num, to.errors}; // Where no store can alias it.
+    const Completer completer{to.ring, to.qp, to.qp_num}; // Where no store can alias it.
     const Slots slots = slots_;
     const uint32_t first = retired_.load(std::memory_order_relaxed);
     uint32_t count = first;
@@ -113,7 +113,7 @@ Delivery RecvQueue::deliver(const Completer &to, bool flush) noexcept
                        .qp_num = completer.qp_num,
                        .src_qp = message.src_qp};
         if (status != RDMADEV_WC_SUCCESS) {
-            completer.errors.add();
+            completer.qp->count_failed(core::Half::responder, status);
         } else if (cookie.mbuf != nullptr) {
             core::trim_received(*cookie.mbuf,
                                 message.opcode == RDMADEV_WC_RECV ? message.length : 0);

@@ -71,7 +71,7 @@ SendQueue::complete(const Completer &completer, const Request &request, rdmadev_
                    .qp_num = completer.qp_num};
     // These go first, so that whoever has seen the completion finds them done.
     if (failed) {
-        completer.errors.add();
+        completer.qp->count_failed(core::Half::requester, status);
     }
     spent.free();
     retired_count_.store(retired_count, std::memory_order_release);

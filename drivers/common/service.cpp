@@ -98,16 +98,7 @@ Service::~Service()
 {
     rte_service_component_runstate_set(id_, 0);
     // A service lcore that was stopped never reports that it has left a service.
-    const auto may_be_active = [this] {
-        for (uint32_t lcore = 0; lcore < RTE_MAX_LCORE; ++lcore) {
-            if (rte_service_map_lcore_get(id_, lcore) == 1 &&
-                rte_service_lcore_may_be_active(lcore) == 1) {
-                return rte_service_may_be_active(id_) == 1;
-            }
-        }
-        return false;
-    };
-    while (may_be_active() || !token_->try_take()) {
+    while ((has_active_lcore() && rte_service_may_be_active(id_) == 1) || !token_->try_take()) {
         std::this_thread::yield();
     }
     for (uint32_t lcore = 0; lcore < RTE_MAX_LCORE; ++lcore) {
@@ -117,6 +108,22 @@ Service::~Service()
     }
     rte_service_component_unregister(id_);
     token_->abandon();
+}
+
+bool Service::has_active_lcore() const noexcept
+{
+    for (uint32_t lcore = 0; lcore < RTE_MAX_LCORE; ++lcore) {
+        if (rte_service_map_lcore_get(id_, lcore) == 1 &&
+            rte_service_lcore_may_be_active(lcore) == 1) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool Service::is_running() const noexcept
+{
+    return rte_service_runstate_get(id_) == 1 && has_active_lcore();
 }
 
 void Service::run_command() noexcept

@@ -22,6 +22,9 @@ public:
 
     [[nodiscard]] uint32_t id() const noexcept { return id_; }
 
+    /// Whether it is started, and so is a service lcore that has it.
+    [[nodiscard]] bool is_running() const noexcept;
+
     /// Runs @p action as the engine, between steps, and waits for it. Passes on what it throws.
     void run(const std::function<void()> &action);
 
@@ -31,6 +34,7 @@ private:
 
     static int32_t callback(void *token) noexcept;
     void run_command() noexcept;
+    [[nodiscard]] bool has_active_lcore() const noexcept;
 
     std::function<bool()> step_;
     uint32_t id_ = 0;

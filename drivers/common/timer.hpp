@@ -38,6 +38,7 @@ public:
     virtual ~Timer() { cancel(); }
 
     [[nodiscard]] bool running() const noexcept { return due_ != kNever; }
+    [[nodiscard]] Time due() const noexcept { return due_; }
 
     void start(Time due) noexcept
     {

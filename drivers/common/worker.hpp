@@ -25,6 +25,7 @@ class ConnectionWatcher {
 public:
     virtual void on_first_request(uint32_t connection) noexcept = 0;
     virtual void on_reset(uint32_t connection) noexcept = 0;
+    virtual void examine(uint32_t connection, core::Diagnosis &diagnosis) = 0;
 
 protected:
     ~ConnectionWatcher() = default;
@@ -122,6 +123,8 @@ public:
     EventFlag &cm_events() noexcept { return cm_events_; }
     /// Sets the flag, and wakes the owner.
     void announce(EventFlag &flag) noexcept;
+    /// Says that a QP waits for the engine's next step, to do @p what.
+    void blame_polling(core::Diagnosis &diagnosis, std::string_view what) const;
 
 protected:
     /// Keys, and other workers' rings, may be looked up only while one of these lives. They do not

@@ -51,6 +51,7 @@ private:
     soft::Turn take_turn() noexcept override;
     void configure(const rdmadev_qp_attr &attr, uint32_t mask) override;
     void disconnect() noexcept override;
+    void examine_transport(core::Diagnosis &diagnosis) override;
     void on_wait_over() noexcept override;
 
     [[nodiscard]] Worker &roce_worker() const noexcept;

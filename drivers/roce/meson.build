@@ -1,8 +1,13 @@
 # SPDX-License-Identifier: BSD-3-Clause
+pcap = dependency('libpcap', include_type: 'system')
+driver_deps += pcap
+
 rdmadev_parts += static_library('rdmadev_roce',
+    'capture.cpp',
     'config.cpp',
     'connected_qp.cpp',
     'ethdev_port.cpp',
+    'examine.cpp',
     'framing.cpp',
     'icrc.cpp',
     'ip_host.cpp',
@@ -21,6 +26,6 @@ rdmadev_parts += static_library('rdmadev_roce',
     'ud_qp.cpp',
     cpp_args: library_args,
     include_directories: [core_include, common_include],
-    dependencies: [dpdk, fmt, isal],
+    dependencies: [dpdk, fmt, isal, pcap],
     gnu_symbol_visibility: 'inlineshidden',
 )

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "driver.hpp"
 #include "ip_host.hpp"
 #include "list.hpp"
 
@@ -61,6 +62,9 @@ public:
     /// Moves to the next hop of another, which must have one.
     void follow(const NeighbourUser &other) noexcept { join(*other.entry_); }
     void leave() noexcept;
+
+    /// Says that its next hop, which it must have, has not answered.
+    void blame_next_hop(core::Diagnosis &diagnosis) const;
 
     /// Asks once more, at a limited rate, for a host that may have changed its address.
     void doubt() const noexcept;

@@ -15,7 +15,7 @@ rdmadev_device_info describe_device(const Config &config, const Port::Properties
                              .port_id = port.id,
                              .service_engine = config.service_engine,
                              .capabilities = RDMADEV_CAP_UC | RDMADEV_CAP_UD |
-                                             RDMADEV_CAP_LOSS_INJECTION |
+                                             RDMADEV_CAP_LOSS_INJECTION | RDMADEV_CAP_CAPTURE |
                                              (config.service_engine ? 0U : RDMADEV_CAP_FEED),
                              .mtu = config.mtu,
                              .max_workers = config.max_workers,
@@ -45,12 +45,15 @@ public:
     std::unique_ptr<core::Worker> create_worker(const rdmadev_worker_attr &attr) override
     {
         return soft::place<Worker>(port_->memory(attr.socket_id), 0, *this, config_, *port_,
-                                   switchboard_, attr);
+                                   switchboard_, capture_, attr);
     }
+
+    core::Recorder &recorder() noexcept override { return capture_; }
 
 private:
     Config config_;
     Switchboard switchboard_;
+    Capture capture_{*this};
     std::unique_ptr<Port> port_;
 };
 

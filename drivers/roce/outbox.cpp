@@ -113,11 +113,15 @@ inline void Outbox::complete(uint32_t count) noexcept
     const uint32_t offset = RTE_PKTMBUF_HEADROOM + kEthernetSize - ip_extra_ - link_header_size_;
     const uint32_t overhead = link_header_size_ + kIcrcSize;
     rte_mbuf *const *mbuf = &frames_[checked_];
+    uint32_t bytes = 0;
     for (const rdmadev_roce_packet packet : std::span{packets_}.subspan(checked_, count)) {
+        bytes += packet.length;
         prepare(**mbuf++, offset, packet.length + overhead);
         soft::store(own_bytes(packet) + packet.length, rte_cpu_to_le_32(packet.icrc));
     }
     checked_ += count;
+    counters_->port_xmit_packets.add(count);
+    counters_->port_xmit_data.add(words_with_icrcs(bytes, count));
 }
 
 void Outbox::add_icrcs() noexcept

@@ -252,6 +252,7 @@ public:
     /// many. It stops short if one must be copied and the pool is empty.
     uint32_t adopt(std::span<rte_mbuf *> frames) noexcept;
 
+    [[nodiscard]] rte_mempool &pool() const noexcept { return *pool_; }
     [[nodiscard]] bool empty() const noexcept { return stocked_ == 0; }
 
     /// Whether more long packets would push those that are not sealed out of the cache.

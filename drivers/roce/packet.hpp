@@ -15,6 +15,13 @@ namespace rdmadev::roce {
 /// over its whole burst.
 inline constexpr uint32_t kLongPacket = 1024;
 
+/// For port_rcv_data and port_xmit_data, from the sum of some packets' lengths.
+constexpr size_t words_with_icrcs(uint32_t bytes, size_t packets) noexcept
+{
+    static_assert(kIcrcSize == 4);
+    return bytes / 4 + packets;
+}
+
 /// Finds the RoCE packets for one station.
 class FrameFilter {
 public:

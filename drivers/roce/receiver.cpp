@@ -4,6 +4,8 @@
 #include "mbufs.hpp"
 #include "roce_worker.hpp"
 
+#include <rte_ip.h>
+
 namespace rdmadev::roce {
 namespace {
 
@@ -17,6 +19,18 @@ namespace {
 }
 
 } // namespace
+
+[[gnu::always_inline]] inline void
+Receiver::check_in(std::span<rdmadev_roce_packet> packets) noexcept
+{
+    uint32_t bytes = 0;
+    for (const rdmadev_roce_packet &packet : packets) {
+        bytes += packet.length;
+    }
+    counters_.port_rcv_packets.add(packets.size());
+    counters_.port_rcv_data.add(words_with_icrcs(bytes, packets.size()));
+    rdmadev_roce_icrc(packets.data(), static_cast<uint32_t>(packets.size()));
+}
 
 void Receiver::read(std::span<rte_mbuf *> frames, rte_mbuf **&others) noexcept
 {
@@ -91,6 +105,36 @@ bool Receiver::is_roce(const rte_mbuf &mbuf) noexcept
     return frame && filter_.classify(*frame, unused) == FrameFilter::Verdict::roce;
 }
 
+Receiver::Kind Receiver::kind_of(const rte_mbuf &mbuf) noexcept
+{
+    rdmadev_roce_packet unused{};
+    const auto frame = open_frame(mbuf);
+    if (!frame) {
+        return Kind::other;
+    }
+    switch (filter_.classify(*frame, unused)) {
+    case FrameFilter::Verdict::roce:
+        return config_.loop_through_port &&
+                       IpAddress{core::path_to_sender(frame->network.data()).gid} == config_.self.ip
+                   ? Kind::own_roce
+                   : Kind::roce;
+    case FrameFilter::Verdict::malformed:
+        return Kind::roce;
+    case FrameFilter::Verdict::other:
+        break;
+    }
+    const auto carries = [&](uint16_t type, size_t offset, uint8_t protocol) {
+        return frame->type == type && frame->network.size() > offset &&
+               frame->network[offset] == std::byte{protocol};
+    };
+    return frame->type == RTE_ETHER_TYPE_ARP ||
+                   carries(RTE_ETHER_TYPE_IPV4, offsetof(rte_ipv4_hdr, next_proto_id),
+                           IPPROTO_ICMP) ||
+                   carries(RTE_ETHER_TYPE_IPV6, offsetof(rte_ipv6_hdr, proto), IPPROTO_ICMPV6)
+               ? Kind::control
+               : Kind::other;
+}
+
 rdmadev_roce_packet *Receiver::take_unusual(rte_mbuf *&mbuf, rdmadev_roce_packet *next) noexcept
 {
     using Verdict = FrameFilter::Verdict;
@@ -148,7 +192,7 @@ Extension *Receiver::owner_of_message(const Packet &packet) const noexcept
 
 void Receiver::take_management(const Frame &frame, rdmadev_roce_packet raw) noexcept
 {
-    rdmadev_roce_icrc(&raw, 1);
+    check_in({&raw, 1});
     rdmadev_path origin = core::path_to_sender(frame.network.data());
     std::ranges::copy(frame.from.addr_bytes, std::begin(origin.mac));
     if (is_ipv6_) {
@@ -202,7 +246,7 @@ std::span<rte_mbuf *> Receiver::hand_off(std::span<rte_mbuf *> frames) noexcept
 inline rdmadev_roce_packet *Receiver::dispatch(rdmadev_roce_packet *end) noexcept
 {
     std::span packets{packets_.data(), end};
-    rdmadev_roce_icrc(packets.data(), static_cast<uint32_t>(packets.size()));
+    check_in(packets);
     if (is_ipv6_) [[unlikely]] {
         dispatch_by_sender(packets);
     } else {
@@ -234,6 +278,7 @@ void Receiver::dispatch_by_sender(std::span<rdmadev_roce_packet> packets) noexce
         counters_.rx_icrc_errors.add();
     } else if (transport > Transport::uc && transport != Transport::ud) [[unlikely]] {
         counters_.rx_not_for_us.add();
+        counters_.rp_cnp_ignored.add(transport == Transport::cnp ? 1 : 0);
     } else if (packet.is_too_short() ||
                (transport != Transport::rc && packet.opcode() > Opcode::write_only_immediate))
         [[unlikely]] {

@@ -34,6 +34,14 @@ public:
     /// Whether it is RoCE for this device.
     [[nodiscard]] bool is_roce(const rte_mbuf &mbuf) noexcept;
 
+    enum class Kind : uint8_t {
+        roce,
+        own_roce, ///< The device sent it, and the port has brought it back.
+        control,  ///< ARP or ICMP, for any host.
+        other
+    };
+    [[nodiscard]] Kind kind_of(const rte_mbuf &mbuf) noexcept;
+
 private:
     struct Misplaced {
         rte_mbuf *mbuf;
@@ -55,6 +63,8 @@ private:
     void take_management(const Frame &frame, rdmadev_roce_packet raw) noexcept;
     [[gnu::cold]] std::span<rte_mbuf *> hand_off(std::span<rte_mbuf *> frames) noexcept;
 
+    /// Counts them, and computes their ICRCs.
+    void check_in(std::span<rdmadev_roce_packet> packets) noexcept;
     /// Checks the ICRCs of the packets before @p end and takes them to their QPs. Returns where the
     /// next ones go.
     rdmadev_roce_packet *dispatch(rdmadev_roce_packet *end) noexcept;

@@ -34,7 +34,24 @@ public:
     /// Takes a run of responses, and returns the first packet after it.
     const rdmadev_roce_packet *receive(Packets packets) noexcept;
 
+    /// Says what it waits for. Returns whether it would build a packet if it had room.
+    bool examine(core::Diagnosis &diagnosis) const;
+    /// Says which response it waits for, if any.
+    void examine_outstanding(core::Diagnosis &diagnosis) const;
+    /// Whether it has sends that are not finished.
+    [[nodiscard]] bool has_work() const noexcept
+    {
+        return qp_.sends().ring().control(qp_.sends().finished()).valid();
+    }
+    /// How long ago its timer should have run.
+    [[nodiscard]] soft::Time lateness() const noexcept
+    {
+        return running() ? path_.environment.now() - due() : soft::Time{};
+    }
+
 private:
+    static constexpr uint8_t kUnlimitedRnrRetries = 7;
+
     /// The next packet to send.
     struct Cursor {
         uint32_t position; ///< Of its request, in the send ring.
@@ -123,6 +140,7 @@ private:
         uint8_t timeouts;
         uint8_t naks; ///< When these run out, the timer takes over.
         uint8_t rnr;
+        bool after_rnr; ///< The peer's last word was that it has no receive.
     };
     Retries allowed_{};
     Retries left_{};

@@ -8,8 +8,6 @@ namespace {
 
 using soft::Request;
 
-constexpr uint8_t kUnlimitedRnrRetries = 7;
-
 rdmadev_wc_status status_of(Syndrome nak) noexcept
 {
     const auto *known = std::ranges::find(kFatalNaks, nak, &FatalNak::syndrome);
@@ -160,7 +158,7 @@ void Requester::on_rnr(uint8_t timer_code) noexcept
         qp_.fail_send(RDMADEV_WC_RNR_RETRY_EXC_ERR);
         return;
     }
-    left_ = {allowed_.timeouts, allowed_.naks, left_.rnr}; // The peer is there.
+    left_ = {allowed_.timeouts, allowed_.naks, left_.rnr, true}; // The peer is there.
     rnr_pause_ = true;
     rewind();
     start(path_.environment.now() + rnr_delay(timer_code));
@@ -178,6 +176,7 @@ void Requester::on_timer() noexcept
             return;
         }
         left_.naks = allowed_.naks;
+        left_.after_rnr = false;
         path_.doubt();
         rewind();
     }

@@ -34,6 +34,14 @@ public:
     [[nodiscard]] bool holds_ack() const noexcept { return held_ != 0; }
     void release_ack() noexcept { owe(holds_ack() ? Reply::ack : Reply::none); }
 
+    /// Whether the request that it expects has been turned away, and would be again.
+    [[nodiscard]] bool lacks_receive() const noexcept
+    {
+        return reliable_ && refused_ == expected_ && reply_ != Reply::fatal_nak &&
+               !qp_.next_capacity();
+    }
+    [[nodiscard]] Psn expected() const noexcept { return expected_; }
+
     /// Sends up to @p quantum packets of what it owes, and returns how many.
     uint32_t transmit(uint32_t quantum) noexcept;
 

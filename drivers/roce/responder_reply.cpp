@@ -58,7 +58,7 @@ void Responder::configure(const rdmadev_qp_attr &attr, uint32_t mask) noexcept
 {
     if ((mask & RDMADEV_QP_RQ_PSN) != 0) {
         expected_ = Psn{attr.rq_psn};
-        acknowledged_ = expected_ - 1;
+        acknowledged_ = refused_ = expected_ - 1;
         gap_ = GapWatch{expected_};
         msn_ = 0;
         open_operation_ = Operation::unknown;

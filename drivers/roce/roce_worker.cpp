@@ -42,9 +42,10 @@ rte_mempool *checked_pool(rte_mempool *pool, uint32_t mtu, const Link &link)
 } // namespace
 
 Worker::Worker(soft::Device &device, const Config &config, Port &port, Switchboard &switchboard,
-               const rdmadev_worker_attr &attr)
+               Capture &capture, const rdmadev_worker_attr &attr)
     : soft::Worker(device, port.memory(attr.socket_id), config.service_engine),
-      switchboard_(switchboard), link_(without_queues(port.attach(attr), attr, *this, switchboard)),
+      switchboard_(switchboard), capture_(capture),
+      link_(without_queues(port.attach(attr), attr, *this, switchboard)),
       extension_(*this, attr.tx_queue != RDMADEV_NO_QUEUE),
       qps_(index() * config.numbers_per_worker() + kReservedNumbers,
            config.numbers_per_worker() - kReservedNumbers - 1, config.max_qps(), "QPs"),
@@ -250,14 +251,18 @@ inline std::span<rte_mbuf *> Worker::receive(Fed *fed) noexcept
         own.remove(0, static_cast<uint32_t>(count));
     }
     const auto room = std::span{received_}.subspan(count, kReceiveBurst - count);
+    size_t arrived = 0;
     if (fed == nullptr) {
-        count += link_->receive(room);
+        arrived = link_->receive(room);
     } else {
-        const size_t taken = std::min(room.size(), fed->unread.size());
-        std::ranges::copy(fed->unread.first(taken), room.begin());
-        fed->unread = fed->unread.subspan(taken);
-        count += taken;
+        arrived = std::min(room.size(), fed->unread.size());
+        std::ranges::copy(fed->unread.first(arrived), room.begin());
+        fed->unread = fed->unread.subspan(arrived);
     }
+    if (arrived != 0 && capture_.is_on()) [[unlikely]] {
+        capture_received(room.first(arrived), fed != nullptr);
+    }
+    count += arrived;
     if (loss_.rx != 0) [[unlikely]] {
         count = lose(std::span{received_}.first(count), loss_.rx, fed != nullptr).size();
     }
@@ -265,6 +270,17 @@ inline std::span<rte_mbuf *> Worker::receive(Fed *fed) noexcept
         count += extension_.inbox.take({&received_[count], kReceiveBurst}).size();
     }
     return std::span{received_}.first(count);
+}
+
+void Worker::capture_received(std::span<rte_mbuf *> frames, bool fed) noexcept
+{
+    std::array<rte_mbuf *, kReceiveBurst> wanted; // NOLINT(*-member-init)
+    const auto is_wanted = [&](const rte_mbuf *frame) {
+        const Receiver::Kind kind = receiver_.kind_of(*frame);
+        // Our own was captured as it left.
+        return kind != Receiver::Kind::own_roce && (kind != Receiver::Kind::other || !fed);
+    };
+    capture_.record({wanted.data(), std::ranges::copy_if(frames, wanted.data(), is_wanted).out});
 }
 
 std::span<rte_mbuf *> Worker::lose(std::span<rte_mbuf *> frames, double fraction,
@@ -286,11 +302,14 @@ std::span<rte_mbuf *> Worker::lose(std::span<rte_mbuf *> frames, double fraction
 inline uint32_t Worker::seal(Outbox &outbox) noexcept
 {
     const uint32_t fresh = outbox.seal();
+    uint32_t lost = 0;
     if (loss_.tx != 0) [[unlikely]] {
         const auto end = static_cast<uint32_t>(outbox.sealed().size());
-        const auto lost =
-            fresh - static_cast<uint32_t>(lose(outbox.sealed().last(fresh), loss_.tx).size());
+        lost = fresh - static_cast<uint32_t>(lose(outbox.sealed().last(fresh), loss_.tx).size());
         outbox.remove(end - lost, lost);
+    }
+    if (capture_.is_on()) [[unlikely]] {
+        capture_.record(outbox.sealed().last(fresh - lost));
     }
     return fresh;
 }

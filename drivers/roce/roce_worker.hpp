@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "capture.hpp"
 #include "cm/manager.hpp"
 #include "management.hpp"
 #include "receiver.hpp"
@@ -14,7 +15,7 @@ namespace rdmadev::roce {
 class Worker final : public soft::Worker, Express {
 public:
     Worker(soft::Device &device, const Config &config, Port &port, Switchboard &switchboard,
-           const rdmadev_worker_attr &attr);
+           Capture &capture, const rdmadev_worker_attr &attr);
     ~Worker() override;
 
     uint32_t poll() noexcept override;
@@ -27,6 +28,12 @@ public:
     std::unique_ptr<core::Qp> create_qp(const rdmadev_qp_init_attr &attr) override;
     std::unique_ptr<core::Ah> create_ah(core::Pd &pd, const rdmadev_path &path) override;
     void inject_loss(const rdmadev_loss &loss) override;
+    bool ask_about(uint32_t qp_num, const Reply &reply) override;
+
+    /// For a QP that has a packet to build in @p outbox: says what it needs for that.
+    void examine_way_out(const Outbox &outbox, core::Diagnosis &diagnosis);
+    /// For one whose packets are in @p outbox, or have been: says if they cannot leave.
+    void examine_port(const Outbox *outbox, core::Diagnosis &diagnosis);
 
     /// When an inline engine must step again if nothing arrives: Time{} if at once, or kNever.
     [[nodiscard]] soft::Time deadline() const noexcept
@@ -76,6 +83,8 @@ private:
     }
 
     std::span<rte_mbuf *> receive(Fed *fed) noexcept;
+    /// Captures what has come from outside and, if it was @p fed, is not the pipeline's own.
+    [[gnu::cold]] void capture_received(std::span<rte_mbuf *> frames, bool fed) noexcept;
     [[gnu::noinline]] uint32_t take_relayed() noexcept;
     uint32_t seal(Outbox &outbox) noexcept;
     uint32_t transmit() noexcept;
@@ -86,6 +95,7 @@ private:
                                bool only_roce = false) noexcept;
 
     Switchboard &switchboard_;
+    Capture &capture_;
     std::unique_ptr<Link> link_;
     Extension extension_;
     QpTable qps_;

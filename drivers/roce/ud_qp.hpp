@@ -41,6 +41,7 @@ private:
     soft::Turn take_turn() noexcept override;
     void configure(const rdmadev_qp_attr &attr, uint32_t mask) override;
     void disconnect() noexcept override;
+    void examine_transport(core::Diagnosis &diagnosis) override;
     void on_neighbour(std::optional<rte_ether_addr> /*mac*/) noexcept override { schedule(); }
 
     /// Nothing if the request is done with, and otherwise why the turn ends. @p room is how many

@@ -63,7 +63,7 @@ inline constexpr unsigned kPadShift = 4;
 inline constexpr uint32_t kAckRequestBit = 0x80000000;
 
 /// The top three bits of the BTH's first byte.
-enum class Transport : uint8_t { rc = 0x00, uc = 0x20, ud = 0x60, none = 0xe0 };
+enum class Transport : uint8_t { rc = 0x00, uc = 0x20, ud = 0x60, cnp = 0x80, none = 0xe0 };
 
 constexpr Transport transport_of(rdmadev_qp_type type) noexcept
 {

@@ -19,6 +19,7 @@ public:
     uint32_t post_recv(std::span<const rdmadev_recv_wr> requests) noexcept override;
     [[nodiscard]] rdmadev_qp_state query_state() override;
     [[nodiscard]] bool drained() noexcept override;
+    void diagnose(core::Diagnosis &diagnosis) override;
 
     [[nodiscard]] Worker &owner() const noexcept { return static_cast<Worker &>(worker()); }
     [[nodiscard]] ibv_qp *get() const noexcept { return qp_.get(); }

@@ -1,16 +1,25 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // The C API of devices, workers and counters.
 
+#include "gid.hpp"
 #include "handles.hpp"
+#include "telemetry.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <poll.h>
+#include <rte_common.h>
 
 #include <algorithm>
 #include <ranges>
 
 using namespace rdmadev::core; // NOLINT(google-build-using-namespace): this is its C face.
+
+// Here, so that a static link that can open a device has it too.
+RTE_INIT(start_telemetry)
+{
+    register_telemetry();
+}
 
 namespace {
 
@@ -23,7 +32,11 @@ std::unique_ptr<Device> open_device(std::string_view spec)
         fail(ENODEV, "there is no driver '{}'; a device string starts with {}", name,
              fmt::join(drivers() | std::views::transform(&Driver::name), " or "));
     }
-    return driver->open(Options{spec.substr(comma)});
+    std::unique_ptr<Device> device = driver->open(Options{spec.substr(comma)});
+    const rdmadev_device_info &info = device->info();
+    device->log().write(LogLevel::info, "{}: opened at {}, with MTU {} and the link {}", info.name,
+                        IpAddress{info.gid}.text(), info.mtu, device->link_is_up() ? "up" : "down");
+    return device;
 }
 
 const Device &device_of(const Device &device) noexcept

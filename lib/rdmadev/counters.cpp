@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <optional>
 
 namespace rdmadev::core {
 namespace {
@@ -11,7 +12,32 @@ namespace {
 constexpr std::array kDescriptions{RDMADEV_POSTING_COUNTERS(RDMADEV_DESCRIBE_COUNTER)
                                        RDMADEV_QP_COUNTERS(RDMADEV_DESCRIBE_COUNTER)
                                            RDMADEV_WORKER_COUNTERS(RDMADEV_DESCRIBE_COUNTER)};
-static_assert(kDescriptions.size() <= RDMADEV_MAX_COUNTERS);
+
+consteval size_t index_of(std::string_view name)
+{
+    size_t index = 0;
+    while (kDescriptions.at(index).name != name) {
+        ++index;
+    }
+    return index;
+}
+
+/// A counter of mlx5's that is the sum of some of a worker's.
+struct Total {
+    rdmadev_counter description;
+    size_t first;
+    std::optional<size_t> second;
+};
+constexpr std::array kTotals{
+    Total{{"rx_icrc_encapsulated", "the same as rx_icrc_errors"}, index_of("rx_icrc_errors"), {}},
+    Total{{"port_rcv_errors", "the sum of rx_malformed and rx_icrc_errors"},
+          index_of("rx_malformed"),
+          index_of("rx_icrc_errors")},
+    Total{{"port_xmit_discards", "the sum of tx_port_stalled and tx_no_neighbour"},
+          index_of("tx_port_stalled"),
+          index_of("tx_no_neighbour")},
+};
+static_assert(kDescriptions.size() + kTotals.size() <= RDMADEV_MAX_COUNTERS);
 
 /// Guards the shape of every tree. Counting never takes it.
 std::mutex tree_mutex;
@@ -36,7 +62,8 @@ void Tally::join(Tally &parent)
 {
     const std::scoped_lock lock{tree_mutex};
     auto &children = parent.family_->children;
-    place_in_parent_ = children.insert(children.end(), this);
+    place_in_parent_ = children.size();
+    children.push_back(this);
     parent_ = parent.family_.get();
 }
 
@@ -45,7 +72,10 @@ Tally::~Tally()
     if (parent_ != nullptr) {
         const std::scoped_lock lock{tree_mutex};
         add_to(parent_->departed);
-        parent_->children.erase(place_in_parent_);
+        auto &children = parent_->children;
+        children[place_in_parent_] = children.back();
+        children.back()->place_in_parent_ = place_in_parent_;
+        children.pop_back();
     }
 }
 
@@ -72,17 +102,24 @@ size_t Tally::read(std::span<rdmadev_counter> counters,
     const std::scoped_lock lock{tree_mutex};
     CounterValues sums{};
     add_to(sums);
+    if (at_reset_) {
+        std::ranges::transform(sums, *at_reset_, sums.begin(), std::minus{});
+    }
     size_t count = 0;
-    for (size_t i = 0; i < (qp_ != nullptr ? kQpCounterCount : kCounterCount); ++i) {
-        rdmadev_counter counter = kDescriptions[i];
+    const auto give = [&](const rdmadev_counter &counter, uint64_t value) {
         if (!only.empty() && std::ranges::find(only, counter.name) == only.end()) {
-            continue;
+            return;
         }
-        counter.value = sums[i] - (at_reset_ ? (*at_reset_)[i] : 0);
         if (count < counters.size()) {
-            counters[count] = counter;
+            counters[count] = {counter.name, counter.description, value};
         }
         ++count;
+    };
+    for (size_t i = 0; i < (family_ ? kCounterCount : kQpCounterCount); ++i) {
+        give(kDescriptions[i], sums[i]);
+    }
+    for (const Total &total : std::span{kTotals}.first(family_ ? kTotals.size() : 0)) {
+        give(total.description, sums[total.first] + (total.second ? sums[*total.second] : 0));
     }
     return count;
 }

@@ -7,10 +7,10 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <list>
 #include <memory>
 #include <span>
 #include <string_view>
+#include <vector>
 
 // Every counter, with its meaning. Where mlx5 has the same one, the name is that of mlx5.
 
@@ -40,8 +40,21 @@
     X(resp_cqe_error, "receives that failed or were flushed")                                      \
     X(cq_full_waits, "times that completions had to wait for room in a CQ")
 
-// Counted by the engine, for no QP.
+// Counted by the engine, for no QP. Those of failures are here since a QP fails but once.
 #define RDMADEV_WORKER_COUNTERS(X)                                                                 \
+    X(port_xmit_packets, "RoCE packets built")                                                     \
+    X(port_xmit_data, "their size from the IP header on, in units of 4 bytes")                     \
+    X(port_rcv_packets, "RoCE packets received")                                                   \
+    X(port_rcv_data, "their size from the IP header on, in units of 4 bytes")                      \
+    X(req_cqe_flush_error, "sends that were flushed")                                              \
+    X(req_remote_access_errors, "sends that the peer refused for a key, its rights or bounds")     \
+    X(req_remote_invalid_request, "sends that the peer refused as invalid")                        \
+    X(req_transport_retries_exceeded, "sends that failed for want of an answer")                   \
+    X(req_rnr_retries_exceeded, "sends that failed for want of a receive at the peer")             \
+    X(resp_cqe_flush_error, "receives that were flushed")                                          \
+    X(resp_local_length_error, "messages that did not fit their receive")                          \
+    X(resp_remote_access_errors, "requests refused for a key, its rights or bounds")               \
+    X(rp_cnp_ignored, "congestion notifications, which change nothing")                            \
     X(rx_not_for_us, "frames for another address or protocol")                                     \
     X(rx_malformed, "RoCE packets with a bad header or length")                                    \
     X(rx_icrc_errors, "packets with a wrong ICRC")                                                 \
@@ -128,7 +141,7 @@ private:
     /// What a device or a worker has beyond a QP.
     struct Family {
         const WorkerCounters *own = nullptr;
-        std::list<Tally *> children;
+        std::vector<Tally *> children;
         CounterValues departed{}; ///< The sums of children that are gone.
     };
 
@@ -139,7 +152,7 @@ private:
     const QpCounters *qp_ = nullptr;
     std::unique_ptr<Family> family_;
     Family *parent_ = nullptr;
-    std::list<Tally *>::iterator place_in_parent_;
+    size_t place_in_parent_ = 0;
     std::unique_ptr<CounterValues> at_reset_;
 };
 

@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "driver.hpp"
 
+#include "diagnosis.hpp"
+#include "roster.hpp"
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <rte_debug.h>
 
+#include <algorithm>
 #include <vector>
 
 namespace rdmadev::core {
@@ -40,6 +44,34 @@ constexpr const char *plural_of(User kind) noexcept
     fail(ENOTSUP, "the {} device {} has no {}", device.info().driver, device.info().name, what);
 }
 
+Log &log_of(std::string_view driver_name) noexcept
+{
+    const auto driver = std::ranges::find(drivers(), driver_name, &Driver::name);
+    return driver != drivers().end() ? *driver->log : library_log();
+}
+
+/// Null if mlx5 has none for it.
+Counter *counter_of(WorkerCounters &counters, Half half, rdmadev_wc_status status) noexcept
+{
+    const bool send = half == Half::requester;
+    switch (static_cast<unsigned>(status)) {
+    case RDMADEV_WC_REM_ACCESS_ERR:
+        return &counters.req_remote_access_errors;
+    case RDMADEV_WC_LOC_ACCESS_ERR:
+        return &counters.resp_remote_access_errors;
+    case RDMADEV_WC_RETRY_EXC_ERR:
+        return &counters.req_transport_retries_exceeded;
+    case RDMADEV_WC_RNR_RETRY_EXC_ERR:
+        return &counters.req_rnr_retries_exceeded;
+    case RDMADEV_WC_REM_INV_REQ_ERR:
+        return send ? &counters.req_remote_invalid_request : nullptr;
+    case RDMADEV_WC_LOC_LEN_ERR:
+        return send ? nullptr : &counters.resp_local_length_error;
+    default:
+        return nullptr;
+    }
+}
+
 } // namespace
 
 void Parent::check_unused(const char *name) const
@@ -53,6 +85,22 @@ void Parent::check_unused(const char *name) const
     if (!kinds.empty()) {
         fail(EBUSY, "the {} still has {}; destroy those first", name, fmt::join(kinds, " and "));
     }
+}
+
+Device::Device(const rdmadev_device_info &info)
+    : name_(info.name), info_(info), log_(&log_of(info.driver))
+{
+    info_.name = name_.c_str();
+}
+
+Recorder &Device::recorder()
+{
+    lacks(*this, "packet capture; run tcpdump on the RDMA device, or on its network interface");
+}
+
+void Device::log_link_change(bool up) const noexcept
+{
+    log().write(LogLevel::notice, "{}: the link is {}", info_.name, up ? "up" : "down");
 }
 
 void Device::require(rdmadev_capability capability, const char *what) const
@@ -109,6 +157,40 @@ void Worker::inject_loss(const rdmadev_loss & /*loss*/)
 uint32_t Worker::service_id() const
 {
     fail(ESRCH, "this worker's engine is not a service");
+}
+
+bool Worker::ask_about(uint32_t /*qp_num*/, const Reply & /*reply*/)
+{
+    return false;
+}
+
+void Qp::set_num(uint32_t num) noexcept // NOLINT(bugprone-exception-escape): for want of memory
+{
+    Roster roster;
+    const bool listed = roster.remove(*this);
+    num_ = num;
+    if (listed) {
+        roster.add(*this);
+    }
+}
+
+void Qp::diagnose(Diagnosis &diagnosis)
+{
+    diagnosis.consider_state(*this, query_state());
+}
+
+void Qp::note_failure(Half half, rdmadev_wc_status status, const char *cause) noexcept
+{
+    failure_.store(static_cast<uint8_t>(status), std::memory_order_relaxed);
+    if (Counter *counter = counter_of(worker_->counters(), half, status)) {
+        counter->add();
+    }
+    const Device &device = worker_->device();
+    device.log().write(LogLevel::warning, "{}: QP {:#x}: {} has failed with {}. {}",
+                       device.info().name, num_,
+                       half == Half::requester ? "a send" : "a request of the peer's",
+                       rdmadev_wc_status_name(status),
+                       cause != nullptr ? cause : rdmadev_wc_status_advice(status));
 }
 
 } // namespace rdmadev::core

@@ -11,6 +11,7 @@
 
 #include <array>
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -105,17 +106,28 @@ private:
 class Ah;
 class ConnectionManager;
 class Cq;
+class Diagnosis;
 class Pd;
 class Qp;
 class Srq;
 class Worker;
 
+/// A device's packet capture, as <rdmadev/capture.h> describes it. Any thread may use it.
+class Recorder {
+public:
+    virtual void start(const char *path, const rdmadev_capture_attr &attr) = 0;
+    /// Nothing if there is no capture.
+    [[nodiscard]] virtual std::optional<rdmadev_capture_stats> stats() = 0;
+    /// Fills @p stats even if it then fails because writing had. False if there is no capture.
+    virtual bool stop(rdmadev_capture_stats &stats) = 0;
+
+protected:
+    ~Recorder() = default;
+};
+
 class Device : public rdmadev_device, public Parent {
 public:
-    explicit Device(const rdmadev_device_info &info) : name_(info.name), info_(info)
-    {
-        info_.name = name_.c_str();
-    }
+    explicit Device(const rdmadev_device_info &info);
 
     virtual std::unique_ptr<Pd> create_pd() = 0;
     virtual std::unique_ptr<Worker> create_worker(const rdmadev_worker_attr &attr) = 0;
@@ -125,6 +137,11 @@ public:
     {
         return {};
     }
+    virtual Recorder &recorder();
+
+    /// That of its driver.
+    [[nodiscard]] Log &log() const noexcept { return *log_; }
+    void log_link_change(bool up) const noexcept;
 
     [[nodiscard]] const rdmadev_device_info &info() const noexcept { return info_; }
     [[nodiscard]] bool has(rdmadev_capability capability) const noexcept
@@ -138,6 +155,7 @@ public:
 private:
     std::string name_;
     rdmadev_device_info info_;
+    Log *log_;
     Tally tally_;
 };
 
@@ -237,6 +255,12 @@ public:
     virtual void inject_loss(const rdmadev_loss &loss);
     [[nodiscard]] virtual uint32_t service_id() const;
 
+    /// Gets null if there is no such QP.
+    using Reply = std::function<void(const Diagnosis *)>;
+    /// From any thread: has the engine diagnose a QP and call @p reply, which it drops if it never
+    /// runs again. False if only the owner can diagnose.
+    virtual bool ask_about(uint32_t qp_num, const Reply &reply);
+
     [[nodiscard]] Device &device() const noexcept { return *device_; }
     WorkerCounters &counters() noexcept { return counters_; }
     Tally &tally() noexcept { return tally_; }
@@ -298,6 +322,9 @@ private:
     rdmadev_srq_init_attr attr_;
 };
 
+/// The half of a QP that has the sends, and that which has the receives and serves the peer.
+enum class Half : uint8_t { requester, responder };
+
 class Qp : public rdmadev_qp, public Object {
 public:
     Qp(Worker &worker, const rdmadev_qp_init_attr &attr)
@@ -313,6 +340,33 @@ public:
 
     [[nodiscard]] virtual rdmadev_qp_state query_state() = 0;
     [[nodiscard]] virtual bool drained() noexcept = 0;
+    /// For any thread: the state as last known, without asking the device.
+    [[nodiscard]] virtual rdmadev_qp_state known_state() const noexcept
+    {
+        return static_cast<rdmadev_qp_state>(noted_state_.load(std::memory_order_relaxed));
+    }
+    /// Adds what the driver knows, and first what the QP is waiting for.
+    virtual void diagnose(Diagnosis &diagnosis);
+
+    /// Logs and counts the failure that stops it, and remembers it for a dump. @p cause is for one
+    /// that its status does not explain.
+    [[gnu::cold]] void note_failure(Half half, rdmadev_wc_status status,
+                                    const char *cause = nullptr) noexcept;
+    /// For any thread: the status of that, or SUCCESS.
+    [[nodiscard]] rdmadev_wc_status failure_status() const noexcept
+    {
+        return static_cast<rdmadev_wc_status>(failure_.load(std::memory_order_relaxed));
+    }
+    /// Counts a completion that has failed or was flushed.
+    void count_failed(Half half, rdmadev_wc_status status) noexcept
+    {
+        const bool send = half == Half::requester;
+        (send ? counters_.req_cqe_error : counters_.resp_cqe_error).add();
+        if (status == RDMADEV_WC_WR_FLUSH_ERR) {
+            WorkerCounters &all = worker_->counters();
+            (send ? all.req_cqe_flush_error : all.resp_cqe_flush_error).add();
+        }
+    }
 
     /// Checks the move against the state table, then has the driver make it.
     void modify(const rdmadev_qp_attr &attr, uint32_t mask);
@@ -326,7 +380,7 @@ public:
     [[nodiscard]] rdmadev_qp_type type() const noexcept { return type_; }
     [[nodiscard]] uint32_t num() const noexcept { return num_; }
     [[nodiscard]] void *context() const noexcept { return context_; }
-    /// As last set. For the state, use query_state().
+    /// As last set. For the state, use query_state(). Other threads read it under the Roster.
     [[nodiscard]] const rdmadev_qp_attr &attr() const noexcept { return attr_; }
     QpCounters &counters() noexcept { return counters_; }
     Tally &tally() noexcept { return tally_; }
@@ -336,11 +390,18 @@ protected:
     /// cur_state is the state that the move was checked against.
     virtual void apply(const rdmadev_qp_attr &attr, uint32_t mask) = 0;
 
-    void set_num(uint32_t num) noexcept { num_ = num; }
+    void set_num(uint32_t num) noexcept;
+    /// For known_state(), when it has changed by itself.
+    void note_state(rdmadev_qp_state state) noexcept
+    {
+        noted_state_.store(static_cast<uint8_t>(state), std::memory_order_relaxed);
+    }
     PostingCounters &posting_counters() noexcept { return posting_counters_; }
 
 private:
     uint32_t num_ = 0;
+    std::atomic<uint8_t> noted_state_{RDMADEV_QPS_RESET};
+    std::atomic<uint8_t> failure_{RDMADEV_WC_SUCCESS};
     Use<Worker, User::qp> worker_;
     Use<Pd, User::qp> pd_;
     Use<Cq, User::qp> send_cq_;
@@ -358,6 +419,7 @@ private:
 struct Driver {
     std::string_view name;
     std::unique_ptr<Device> (*open)(const Options &options);
+    Log *log;
 };
 
 /// The drivers that were built. drivers/ defines it.

@@ -5,15 +5,12 @@
 
 #include <fmt/format.h>
 #include <rte_errno.h>
-#include <rte_log.h>
 
 #include <algorithm>
 #include <array>
 
 namespace rdmadev::core {
 namespace {
-
-RTE_LOG_REGISTER(log_type, lib.rdmadev, INFO)
 
 thread_local const char *last_error = "no error";
 thread_local std::array<char, 400> formatted_error;
@@ -74,12 +71,6 @@ int checked_call(int result, const char *name)
         fail(code, "{} failed: {}", name, rte_strerror(code));
     }
     return result;
-}
-
-void log(LogLevel level, std::string_view message) noexcept
-{
-    rte_log(level == LogLevel::warning ? RTE_LOG_WARNING : RTE_LOG_DEBUG, log_type,
-            "rdmadev: %.*s\n", static_cast<int>(message.size()), message.data());
 }
 
 } // namespace rdmadev::core

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "log.hpp"
+
 #include <fmt/core.h>
 
 #include <cerrno>
@@ -77,10 +79,5 @@ uint32_t or_default(uint32_t value, uint32_t usual, uint32_t limit, const char *
 
 /// Returns the result of a system call, or fails with errno if that is negative.
 int checked_call(int result, const char *name);
-
-enum class LogLevel { warning, debug };
-
-/// Writes one line to the log type lib.rdmadev.
-void log(LogLevel level, std::string_view message) noexcept;
 
 } // namespace rdmadev::core

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "driver.hpp"
+#include "roster.hpp"
 
 // From the C API's handles to objects and back.
 namespace rdmadev::core {
@@ -11,12 +12,19 @@ template <class T, class Handle> T &object(Handle *handle, const char *name)
     return static_cast<T &>(required(handle, name));
 }
 
+template <class T>
+concept Listed = requires(Roster &roster, T &object) { roster.add(object); };
+
 /// Stores the handle of what @p make returns. @p out is checked first, so that nothing is undone.
 template <class Handle, class Make> int create(Handle **out, Make make) noexcept
 {
     return guarded([&] {
         Handle *&result = required(out, "the pointer for the result");
-        result = make().release();
+        auto made = make();
+        if constexpr (Listed<decltype(*made)>) {
+            Roster{}.add(*made);
+        }
+        result = made.release();
     });
 }
 
@@ -25,10 +33,14 @@ template <class T, class Handle> int destroy(Handle *handle, const char *name = 
 {
     return guarded([&] {
         auto *doomed = static_cast<T *>(handle);
+        if (doomed == nullptr) {
+            return;
+        }
         if constexpr (std::derived_from<T, Parent>) {
-            if (doomed != nullptr) {
-                doomed->check_unused(name);
-            }
+            doomed->check_unused(name);
+        }
+        if constexpr (Listed<T>) {
+            Roster{}.remove(*doomed);
         }
         std::default_delete<T>{}(doomed);
     });

@@ -170,6 +170,7 @@ const char *rdmadev_capability_name(rdmadev_capability capability)
         RDMADEV_NAME(CAP, RNR_RETRY);
         RDMADEV_NAME(CAP, DMABUF);
         RDMADEV_NAME(CAP, LOSS_INJECTION);
+        RDMADEV_NAME(CAP, CAPTURE);
     }
     return nullptr;
 }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "qp_state.hpp"
 
+#include "roster.hpp"
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -245,6 +247,11 @@ void Qp::modify(const rdmadev_qp_attr &attr, uint32_t mask)
     next.state = move.to;
     next.lazy_acks = next.lazy_acks && move.to != RDMADEV_QPS_RESET; // No move has to set it.
     apply(next, mask);
+    if (move.to == RDMADEV_QPS_RESET || (from == RDMADEV_QPS_SQE && move.to == RDMADEV_QPS_RTS)) {
+        failure_.store(RDMADEV_WC_SUCCESS, std::memory_order_relaxed);
+    }
+    const Roster excluding_readers;
+    note_state(move.to);
     attr_ = next;
 }
 

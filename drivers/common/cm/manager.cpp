@@ -4,6 +4,7 @@
 #include "manager.hpp"
 
 #include "../device.hpp"
+#include "diagnosis.hpp"
 
 namespace rdmadev::soft::cm {
 namespace {
@@ -352,6 +353,47 @@ void Manager::on_reset(uint32_t number) noexcept
     Connection &connection = *connections_.find(number);
     connection.qp = nullptr;
     hang_up(connection);
+}
+
+void Manager::examine(uint32_t number, core::Diagnosis &diagnosis)
+{
+    using core::Wait;
+    const Connection &connection = *connections_.find(number);
+    const rdmadev_address address{connection.path.gid, connection.port};
+    std::array<char, RDMADEV_ADDRESS_STRLEN> room{};
+    const char *peer = rdmadev_address_format(&address, room.data());
+    diagnosis.fact("manager", "{} {}", connection.is_server ? "asked by" : "has asked", peer);
+    const char *awaited = nullptr;
+    switch (connection.stage) {
+    case Stage::requesting:
+        awaited = "accept or reject it";
+        break;
+    case Stage::accepting:
+        awaited = "confirm that it is connected";
+        break;
+    case Stage::disconnecting:
+        awaited = "confirm the disconnection";
+        break;
+    case Stage::replied:
+        diagnosis.wait(Wait::connection, "the peer has accepted, and rdmadev_cm_poll() is next");
+        return;
+    case Stage::looking_up:
+    case Stage::established:
+    case Stage::closed:
+        return;
+    }
+    const Time left = connection.exchange->deadline - transport_.now();
+    if (left < Time{}) {
+        worker_.blame_polling(diagnosis, "hear the peer's answer, or to time out");
+    }
+    if (core::IpAddress{address.gid} != address_) {
+        diagnosis.consider_link(worker_.device());
+    }
+    if (!has_mac(connection.path)) {
+        diagnosis.wait(Wait::arp, "the next hop to {} has not told its MAC address", peer);
+    }
+    diagnosis.wait(Wait::connection, "{} has {} ms left to {}", peer,
+                   std::max(left, Time{}) / std::chrono::milliseconds{1}, awaited);
 }
 
 } // namespace rdmadev::soft::cm

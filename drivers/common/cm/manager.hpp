@@ -153,6 +153,7 @@ private:
     void end_stale(uint32_t number);
     void on_first_request(uint32_t number) noexcept override;
     void on_reset(uint32_t number) noexcept override;
+    void examine(uint32_t number, core::Diagnosis &diagnosis) override;
 
     // In manager_receive.cpp.
     void route(const rdmadev_path &origin, const Message &message) noexcept;

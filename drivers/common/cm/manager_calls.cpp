@@ -298,7 +298,11 @@ uint32_t Manager::poll(std::span<rdmadev_cm_event> events) noexcept
         }
         worker_.cm_events().set(!notices_.empty());
     });
-    return static_cast<uint32_t>(events.size() - unfilled.size());
+    const size_t count = events.size() - unfilled.size();
+    for (const rdmadev_cm_event &event : events.first(count)) {
+        core::log_cm_event(worker_.device().info(), event);
+    }
+    return static_cast<uint32_t>(count);
 }
 
 } // namespace rdmadev::soft::cm

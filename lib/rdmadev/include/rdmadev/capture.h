@@ -7,7 +7,8 @@
  * Packet capture, to a pcap file with nanosecond times that Wireshark decodes as RoCE.
  *
  * A capture holds what all the device's workers, present and future, receive and send. A packet
- * from the device to itself is there once, and one that loss injection drops is not there at all.
+ * from the device to itself is there once. Injected loss strikes before it sees a packet that is
+ * sent, and after it sees one that is received.
  * Each worker writes its own bursts, under a lock and with a system call, so a capture slows
  * traffic down and misses none. Any thread may make these calls.
  */

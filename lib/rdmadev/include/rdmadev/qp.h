@@ -6,6 +6,8 @@
 
 #include <rdmadev/device.h>
 
+#include <stdio.h>
+
 RDMADEV_BEGIN_DECLS
 
 RDMADEV_ENUM(rdmadev_qp_type) {
@@ -207,6 +209,12 @@ RDMADEV_API int rdmadev_qp_drain(struct rdmadev_qp *qp);
 
 /** Whether the QP is in ERR or RESET and the last of its completions has been polled. */
 RDMADEV_API bool rdmadev_qp_drained(struct rdmadev_qp *qp);
+
+/**
+ * Writes what the QP is waiting for, and then its state, queues and counters, for a person to read.
+ * Like any call on a QP, it is for the thread that owns the worker.
+ */
+RDMADEV_API int rdmadev_qp_dump(FILE *file, struct rdmadev_qp *qp);
 
 /** Such as "RC". */
 RDMADEV_API const char *rdmadev_qp_type_name(enum rdmadev_qp_type type);
