@@ -80,9 +80,9 @@ void Client::pass(double seconds)
 
 template <class Answer> Answer Client::ask(const message::Any &order)
 {
-    side_.channel.send(order);
-    wait_until([this] { return side_.channel.has_mail(); });
-    return message::expect<Answer>(*side_.channel.take());
+    side_.control.send(order);
+    wait_until([this] { return side_.control.has_mail(); });
+    return message::expect<Answer>(*side_.control.take());
 }
 
 void Client::connect(uint8_t timeout)
@@ -97,7 +97,7 @@ void Client::connect(uint8_t timeout)
     while (!try_to_connect(peer, timeout, seconds_since(start) > kListenerSeconds)) {
         pass(kRetrySeconds);
     }
-    auto hello = message::expect<message::Hello>(private_message(*side_.channel.outcome()));
+    auto hello = message::expect<message::Hello>(private_message(*side_.control.outcome()));
     hello.timeout = timeout;
     side_.agree(hello);
     if (options_.mtu > hello.mtu) {
@@ -108,9 +108,9 @@ void Client::connect(uint8_t timeout)
 
 bool Client::try_to_connect(const rdmadev_address &peer, uint8_t timeout, bool last_try)
 {
-    side_.channel.connect(peer, side_.hello(timeout));
-    wait_until([this] { return side_.channel.outcome().has_value(); });
-    const rdmadev_cm_event &outcome = *side_.channel.outcome();
+    side_.control.connect(peer, side_.hello(timeout));
+    wait_until([this] { return side_.control.outcome().has_value(); });
+    const rdmadev_cm_event &outcome = *side_.control.outcome();
     if (outcome.type == RDMADEV_CM_ESTABLISHED) {
         return true;
     }
@@ -320,8 +320,8 @@ void Client::summarise()
 
 void Client::say_goodbye()
 {
-    side_.channel.send(message::Goodbye{});
-    side_.channel.let_go();
+    side_.control.send(message::Goodbye{});
+    side_.control.let_go();
     // The results stand even if the listener takes the link down before its ACK has been read.
     Deadline deadline(side_.last_words_seconds());
     wait_until([&] { return !side_.is_delivering() || deadline.passed(); });

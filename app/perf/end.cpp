@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "end.hpp"
 
-#include "channel.hpp"
+#include "control.hpp"
 #include "verify.hpp"
 
 #include <fmt/core.h>

@@ -3,7 +3,7 @@
 perf_core_dep = declare_dependency(
     include_directories: '.',
     link_with: static_library('perf_core',
-        'bare.cpp', 'buffers.cpp', 'channel.cpp', 'client.cpp', 'credits.cpp', 'crew.cpp',
+        'bare.cpp', 'buffers.cpp', 'client.cpp', 'control.cpp', 'credits.cpp', 'crew.cpp',
         'end.cpp', 'frames.cpp', 'lanes.cpp', 'plan.cpp', 'protocol.cpp', 'server.cpp', 'side.cpp',
         'statistics.cpp', 'testbed.cpp', 'traffic.cpp', 'verify.cpp',
         dependencies: [rdmadev_dep, app_common_dep],

@@ -59,7 +59,7 @@ void Server::admit(const rdmadev_cm_event &request)
         refuse(request, {.busy = true, .why = "it is serving another client"});
         return;
     }
-    side_.channel.accept(request.request, side_.hello(hello.timeout));
+    side_.control.accept(request.request, side_.hello(hello.timeout));
     client_ = hello;
     state_ = State::kAccepting;
 }
@@ -77,7 +77,7 @@ void Server::advance()
     case State::kOver:
         break;
     case State::kAccepting:
-        if (const auto &outcome = side_.channel.outcome()) {
+        if (const auto &outcome = side_.control.outcome()) {
             if (outcome->type != RDMADEV_CM_ESTABLISHED) {
                 throw std::runtime_error("a client did not finish connecting: " +
                                          describe(*outcome));
@@ -90,19 +90,19 @@ void Server::advance()
     case State::kCountingQps:
         if (side_.end->connected()) {
             result_.bytes_per_qp = growth_per_qp(heap_before_, result_.settings.connections());
-            side_.channel.send(message::Ready{});
+            side_.control.send(message::Ready{});
             state_ = State::kBetweenSlices;
         }
         break;
     case State::kBeginning:
-        if (side_.channel.is_quiet()) {
+        if (side_.control.is_quiet()) {
             start();
         }
         break;
     case State::kStopping:
         if (End &end = *side_.end; end.settled()) {
             const double waited = end.conclude();
-            side_.channel.send(message::Stopped{end.sent(), end.received(), waited});
+            side_.control.send(message::Stopped{end.sent(), end.received(), waited});
             side_.in_slice = false;
             state_ = State::kBetweenSlices;
         }
@@ -117,7 +117,7 @@ void Server::advance()
     case State::kConnecting:
     case State::kBetweenSlices:
     case State::kRunning:
-        if (const auto order = side_.channel.take()) {
+        if (const auto order = side_.control.take()) {
             obey(*order);
         }
         break;
@@ -160,7 +160,7 @@ void Server::prepare(const message::Prepare &order)
     token_ = order.token;
     side_.open_case(result_.settings);
     side_.end->meet(side_.peer(), order.exposed);
-    side_.channel.send(message::Prepared{side_.end->describe_exposed()});
+    side_.control.send(message::Prepared{side_.end->describe_exposed()});
     heap_before_ = heap_bytes();
     state_ = State::kConnecting;
 }
@@ -178,7 +178,7 @@ void Server::begin(const message::Begin &order)
     if (!order.bare) {
         side_.end->expect(order.round);
     }
-    side_.channel.send(message::Ready{});
+    side_.control.send(message::Ready{});
     state_ = State::kBeginning;
 }
 
@@ -199,7 +199,7 @@ void Server::finish(const message::Finish &order)
 {
     result_.figures = order.figures;
     result_.packets = side_.close_case();
-    side_.channel.send(message::Finished{result_.packets});
+    side_.control.send(message::Finished{result_.packets});
     state_ = State::kBetweenCases;
     observer_.on_result(result_);
 }

@@ -23,7 +23,7 @@ public:
     uint32_t step()
     {
         const uint32_t work = side_.turn();
-        if (unlikely(state_ != State::kRunning || side_.channel.has_mail())) {
+        if (unlikely(state_ != State::kRunning || side_.control.has_mail())) {
             advance();
         }
         return work;

@@ -33,7 +33,7 @@ void Side::agree(const message::Hello &peer)
     patience_seconds_ = timeout_seconds(peer.timeout) * rdmadev_conn_param_default().retry_cnt / 2;
     if (terms_.path == Path::kPort) {
         station.pause_engines();
-        tap_.emplace(station.port()->id(), channel.outcome()->qp_num);
+        tap_.emplace(station.port()->id(), control.outcome()->qp_num);
         station.resume_engines();
     }
 }
@@ -92,7 +92,7 @@ void Side::attend()
 {
     leave_if_interrupted();
     crew_.check();
-    channel.poll();
+    control.poll();
     station.dispatch(crew_.shares_of_main());
     if (tap_ && tap_->envelope() != nullptr) {
         envelope_ = *tap_->envelope();
@@ -103,12 +103,12 @@ void Side::attend()
 void Side::linger(double seconds, auto waiting)
 {
     Deadline deadline(seconds);
-    while (channel.is_open() && waiting() && !deadline.passed()) {
+    while (control.is_open() && waiting() && !deadline.passed()) {
         // The peer is about to leave, and a memif must not be caught in a burst when it does.
         if (station.poll(crew_.lcores()) == 0) {
             std::this_thread::sleep_for(kNap);
         }
-        channel.poll();
+        control.poll();
     }
 }
 
@@ -121,14 +121,14 @@ std::string Side::find_cause(const Symptom &symptom, bool peer_is_apart)
         if (!peer_is_apart) {
             return symptom.what();
         }
-        channel.poll();
-        if (channel.is_open()) {
-            channel.probe();
+        control.poll();
+        if (control.is_open()) {
+            control.probe();
         }
         const auto undisturbed = [] {
             return !interrupt_requested.load(std::memory_order_relaxed);
         };
-        linger(kMaxSeconds, [&] { return !channel.is_quiet() && undisturbed(); });
+        linger(kMaxSeconds, [&] { return !control.is_quiet() && undisturbed(); });
         linger(last_words_seconds(), undisturbed);
     } catch (const PeerFailed &cause) {
         // The peer may have seen no more than a symptom of what went wrong here.
@@ -156,9 +156,9 @@ Ending Side::give_up(bool peer_is_apart)
     } catch (const std::exception &error) {
         ending.error = error.what();
     }
-    if (peer_is_apart && channel.is_open()) {
+    if (peer_is_apart && control.is_open()) {
         try {
-            channel.send(
+            control.send(
                 message::Failed{ending.error.empty() ? "it was interrupted" : ending.error});
             linger(last_words_seconds(), [this] { return is_delivering(); });
         } catch (const std::runtime_error &) { // NOLINT(bugprone-empty-catch): the first stands.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bare.hpp"
-#include "channel.hpp"
+#include "control.hpp"
 #include "end.hpp"
 
 #include <memory>
@@ -10,11 +10,12 @@
 
 namespace rdmadev::perf {
 
-/// What the client and the server both are: a channel to the other, and an end of the present case.
+/// What the client and the server both are: a control QP to the other, and an end of the present
+/// case.
 class Side {
 public:
     Side(Testbed &testbed, Role role)
-        : station(testbed.station(role)), channel(station), testbed_(testbed),
+        : station(testbed.station(role)), control(station), testbed_(testbed),
           crew_(testbed.crew()), role_(role)
     {}
     Side(const Side &) = delete;
@@ -30,16 +31,16 @@ public:
                 .capabilities = station.info().capabilities,
                 .has_port = station.port().has_value()};
     }
-    /// Once the channel is open, and before anything is sent on it.
+    /// Once the control QP is open, and before anything is sent on it.
     void agree(const message::Hello &peer);
     [[nodiscard]] const Terms &terms() const { return terms_; }
-    [[nodiscard]] const rdmadev_address &peer() const { return channel.outcome().value().peer; }
+    [[nodiscard]] const rdmadev_address &peer() const { return control.outcome().value().peer; }
     [[nodiscard]] double patience_seconds() const { return patience_seconds_; }
     /// How long an end's last message may take. The link or the peer's bare may drop it, and either
     /// end may be kept off its CPU.
     [[nodiscard]] double last_words_seconds() const;
-    /// Whether what was sent on the channel is unacknowledged, and can yet arrive.
-    [[nodiscard]] bool is_delivering() const { return !channel.is_quiet() && station.has_link(); }
+    /// Whether what was sent on the control QP is unacknowledged, and can yet arrive.
+    [[nodiscard]] bool is_delivering() const { return !control.is_quiet() && station.has_link(); }
 
     void open_case(const Case &c);
     /// Throws unless all that was posted comes back. Gives the case's counts.
@@ -69,7 +70,7 @@ public:
     Ending give_up(bool peer_is_apart);
 
     Station &station;
-    Channel channel;
+    Control control;
     std::optional<End> end;
     /// While it is set, all but the traffic gets few of the turns.
     bool in_slice = false;
@@ -79,7 +80,7 @@ private:
 
     void attend();
     void remove_tap();
-    /// Polls only the workers and the channel, for as long as that is open and @p waiting holds.
+    /// Polls only the workers and the control QP, for as long as that is open and @p waiting holds.
     void linger(double seconds, auto waiting);
     std::string find_cause(const Symptom &symptom, bool peer_is_apart);
 

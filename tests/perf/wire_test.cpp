@@ -160,14 +160,14 @@ TEST(PerfWire, AListenerReportsItsOwnSymptomBesideThePeersCause)
     Testbed testbed(Options{});
     Server server(testbed, {.listen = true}, {});
     Side client(testbed, Role::kClient);
-    client.channel.connect({testbed.station(Role::kServer).info().gid, kDefaultPort},
+    client.control.connect({testbed.station(Role::kServer).info().gid, kDefaultPort},
                            client.hello(20));
     for (unsigned turns_left = 100; turns_left > 0;) {
         client.turn();
         server.step();
-        turns_left -= client.channel.outcome() ? 1 : 0;
+        turns_left -= client.control.outcome() ? 1 : 0;
     }
-    client.channel.send(message::Failed{"a cause"});
+    client.control.send(message::Failed{"a cause"});
     client.turn();
     try {
         throw Symptom("a symptom");

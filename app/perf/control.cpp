@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-#include "channel.hpp"
+#include "control.hpp"
 
 #include "lanes.hpp"
 
@@ -18,7 +18,7 @@ message::Any private_message(const rdmadev_cm_event &event)
         std::as_bytes(std::span{event.private_data}.first(event.private_data_len)));
 }
 
-Channel::Channel(const Station &station)
+Control::Control(const Station &station)
     : mr_(station.pd(), std::as_writable_bytes(std::span{slots_}), RDMADEV_ACCESS_LOCAL_WRITE),
       cq_(station.worker(0), 2 * kDepth),
       qp_(station.worker(0), {.pd = station.pd(),
@@ -29,7 +29,7 @@ Channel::Channel(const Station &station)
                               .context = &tag_})
 {}
 
-void Channel::join(const message::Hello &hello, auto call)
+void Control::join(const message::Hello &hello, auto call)
 {
     const PrivateData data(hello);
     rdmadev_conn_param conn = rdmadev_conn_param_default();
@@ -46,7 +46,7 @@ void Channel::join(const message::Hello &hello, auto call)
     receiving_ = true;
 }
 
-void Channel::connect(const rdmadev_address &peer, const message::Hello &hello)
+void Control::connect(const rdmadev_address &peer, const message::Hello &hello)
 {
     // Over iWARP, an attempt that was refused has used up the QP.
     if (qp_.query().state == RDMADEV_QPS_ERR) {
@@ -56,12 +56,12 @@ void Channel::connect(const rdmadev_address &peer, const message::Hello &hello)
     join(hello, [&](const rdmadev_cm_param &param) { qp_.connect(peer, param); });
 }
 
-void Channel::accept(rdmadev_request *request, const message::Hello &hello)
+void Control::accept(rdmadev_request *request, const message::Hello &hello)
 {
     join(hello, [&](const rdmadev_cm_param &param) { qp_.accept(request, param); });
 }
 
-void Channel::on_event(const rdmadev_cm_event &event, uint32_t /*lane*/)
+void Control::on_event(const rdmadev_cm_event &event, uint32_t /*lane*/)
 {
     if (event.type != RDMADEV_CM_DISCONNECTED) {
         outcome_ = event;
@@ -75,7 +75,7 @@ void Channel::on_event(const rdmadev_cm_event &event, uint32_t /*lane*/)
     }
 }
 
-void Channel::send(const message::Any &message)
+void Control::send(const message::Any &message)
 {
     const std::vector<std::byte> bytes = message::encode(message);
     Slot &slot = slots_[kDepth + posted_ % kDepth];
@@ -84,12 +84,12 @@ void Channel::send(const message::Any &message)
     post({.opcode = RDMADEV_WR_SEND, .num_sge = 1, .sg_list = &sge});
 }
 
-void Channel::probe()
+void Control::probe()
 {
     post({.opcode = RDMADEV_WR_RDMA_WRITE});
 }
 
-void Channel::post(rdmadev_send_wr request)
+void Control::post(rdmadev_send_wr request)
 {
     if (qp_.post({&request, 1}) != 1) {
         fail_post();
@@ -99,7 +99,7 @@ void Channel::post(rdmadev_send_wr request)
     silence_.end();
 }
 
-void Channel::post_receive(uint64_t slot)
+void Control::post_receive(uint64_t slot)
 {
     const rdmadev_sge sge = mr_.sge(slots_[slot]);
     const rdmadev_recv_wr request{.wr_id = slot, .num_sge = 1, .sg_list = &sge};
@@ -108,7 +108,7 @@ void Channel::post_receive(uint64_t slot)
     }
 }
 
-void Channel::poll()
+void Control::poll()
 {
     rdmadev_wc wc; // NOLINT(*-member-init): written before it is read
     while (rdmadev_cq_poll(cq_, &wc, 1) != 0) {
@@ -119,7 +119,7 @@ void Channel::poll()
     }
 }
 
-void Channel::complete(const rdmadev_wc &wc)
+void Control::complete(const rdmadev_wc &wc)
 {
     const bool received = (wc.opcode & RDMADEV_WC_RECV) != 0;
     in_flight_ -= received ? 0 : 1;

@@ -29,10 +29,10 @@ private:
 message::Any private_message(const rdmadev_cm_event &event);
 
 /// The RC QP, on the first worker, that the two ends agree the run over. It also watches the peer.
-class Channel final : private CmHandler {
+class Control final : private CmHandler {
 public:
-    explicit Channel(const Station &station);
-    ~Channel() = default;
+    explicit Control(const Station &station);
+    ~Control() = default;
 
     /// Each ends in an outcome(), and after a failure the first may be tried again.
     void connect(const rdmadev_address &peer, const message::Hello &hello);
