@@ -44,8 +44,8 @@ bool streams_from(bool client, const Case &c)
 
 Layout layout_from(bool client, const Bare::Path &path, const Case &c)
 {
-    return {path.envelope, data_qp(!client), c.test.latency && c.test.verb == Verb::kSend, path.mtu,
-            size_from(client, c)};
+    const bool sends = c.test.latency && (c.test.verb == Verb::kSend || c.is_channel());
+    return {path.envelope, data_qp(!client), sends, path.mtu, size_from(client, c)};
 }
 
 /// The buffers that the test's payload leaves from, or arrives in. An end that has one set uses it.

@@ -26,7 +26,8 @@ uint32_t rights_for(const Case &c)
 
 Buffers::Buffers(rdmadev_pd *pd, const Case &c) : groups_(c.groups), slots_(c.slots)
 {
-    if (c.memory == Memory::kPool) {
+    // A channel chains mbufs, which bare beside it cannot.
+    if (c.memory == Memory::kPool && c.size <= kMaxPoolSize) {
         take_from_pool(pd, c);
     } else {
         take_from_range(pd, c);
@@ -64,7 +65,7 @@ void Buffers::take_from_pool(rdmadev_pd *pd, const Case &c)
 void Buffers::take_from_range(rdmadev_pd *pd, const Case &c)
 {
     const auto size = RTE_ALIGN_CEIL(c.buffers * c.stride(), kAlignment);
-    const bool heap = c.memory == Memory::kHeap;
+    const bool heap = c.memory != Memory::kRange;
     range_ = heap ? Range{std::aligned_alloc(kAlignment, size), std::free}
                   : Range{rte_malloc("messages", size, kAlignment), rte_free};
     if (!range_) {

@@ -137,6 +137,7 @@ void Client::measure(const Case &c, const Progress &progress)
     summarise();
 
     side_.end->let_go();
+    wait_until([this] { return side_.end->close_more(); });
     const PacketCounts peer = ask<message::Finished>(message::Finish{result_.figures}).packets;
     result_.packets = side_.close_case();
     if (!server_ || testbed_.stations().size() == 2) {
@@ -152,16 +153,13 @@ void Client::set_up(const Case &c)
     const uint64_t token = rte_rand();
     const auto test = std::ranges::find(kTests, c.test.name, &Test::name) - kTests.begin();
     const message::Prepare order{
-        static_cast<uint32_t>(test), c.size, options_, token, end.describe_exposed(),
+        static_cast<uint32_t>(test), c.size, options_, token, end.directions(),
         side_.terms().lockable};
-    end.meet(side_.peer(), ask<message::Prepared>(order).exposed);
+    end.meet(side_.peer(), ask<message::Prepared>(order).directions);
 
     const uint64_t heap_before = heap_bytes();
     const uint64_t start = rte_rdtsc();
-    wait_until([&] {
-        end.connect_more(token);
-        return end.connected();
-    });
+    wait_until([&] { return end.connect_more(token); });
     ask<message::Ready>(message::Connected{});
     result_.figures.connect_seconds = c.is_bare() ? 0 : seconds_since(start);
     result_.bytes_per_qp = growth_per_qp(heap_before, c.connections() * (server_ ? 2 : 1));
@@ -184,7 +182,7 @@ void Client::run_slices(const Progress &progress)
     while (own_left + peer_left > 0 && tally.seconds < c.seconds) {
         Limit own{own_left, std::min(slice_seconds(c), c.seconds - tally.seconds)};
         message::Begin begin{.limit = {peer_left, own.seconds}, .so_far = tally};
-        if (c.verify && !c.is_bare()) {
+        if (c.has_rounds()) {
             // The other end must know beforehand which messages to set up and check.
             begin.round = static_cast<uint32_t>(std::min<uint64_t>(c.slots, own_left / c.busy_qps));
             begin.limit = own = {uint64_t{begin.round} * c.busy_qps, kMaxSeconds};
@@ -225,15 +223,15 @@ Client::Slice Client::run_test(message::Begin begin, Limit limit)
     const double waited = end.conclude() + stopped.waited_seconds;
     // Its own completions are not the end of the work where checks follow, where they do not show
     // that a message has arrived, or where the peer sends too.
-    if (c.verify || (!c.test.latency && (!c.is_reliable() || c.bidirectional))) {
+    if (c.verify || (!c.counts_answers() && (c.counts_arrivals() || c.bidirectional))) {
         seconds = std::max(seconds, seconds_since(c.verify ? begun : started) - waited);
     }
 
     Counts now{.own = end.sent(), .peer = c.bidirectional ? stopped.sent : 0};
-    if (c.is_reliable()) {
-        now.delivered = now.own + now.peer;
+    if (c.counts_arrivals()) {
+        now.delivered = end.received() + (c.counts_answers() ? 0 : stopped.received);
     } else {
-        now.delivered = end.received() + (c.test.latency ? 0 : stopped.received);
+        now.delivered = now.own + now.peer;
     }
     const Counts before = std::exchange(counts_, now);
     if (now.peer < before.peer || now.delivered < before.delivered ||
@@ -311,7 +309,11 @@ void Client::summarise()
         return static_cast<double>(round_trips.all().percentile(fraction)) * us_per_tick;
     };
     const RoundTrips &own = side_.end->round_trips();
-    figures.latency = {us(own, 0), us(own, 0.5), us(own, 0.99), us(own, 1)};
+    figures.latency = {us(own, 0),    us(own, 0.5),   us(own, 0.9),
+                       us(own, 0.99), us(own, 0.999), us(own, 1)};
+    if (c.histogram) {
+        figures.histogram = own.all().histogram(us_per_tick);
+    }
     if (!comparisons_.empty()) {
         figures.bare_latency = {us(side_.bare().round_trips(), 0.5),
                                 median(comparisons_) * us_per_tick};

@@ -34,6 +34,7 @@ constexpr const char *kExamples =
     "Examples:\n"
     "  rdmadev-perf write_bw,bare --size 8,1m --json\n"
     "  rdmadev-perf read_bw --size 8..1m --qps 4 --loss 1% --verify\n"
+    "  rdmadev-perf channel_bw,channel_lat --size 32 --echo --histogram\n"
     "  rdmadev-perf --listen & rdmadev-perf write_bw,send_lat --connect 192.0.2.1\n"
     "  rdmadev-perf --device verbs,name=mlx5_0 --verify\n"
     "  rdmadev-perf -l 0 --no-pci --no-huge -m 256 --vdev=net_ring0 -- send_lat \\\n"
@@ -90,6 +91,7 @@ public:
         app_.set_version_flag("-V,--version", fmt::format("rdmadev-perf {}", rdmadev_version()));
         describe_run();
         describe_requests();
+        describe_channels();
         describe_path();
         describe_peer();
     }
@@ -164,7 +166,8 @@ private:
 
     void describe_run()
     {
-        add("TEST", "", "write_bw, read_bw, send_bw, atomic_bw, the same with _lat, or bare",
+        add("TEST", "",
+            "write_bw, read_bw, send_bw, atomic_bw, channel_bw, the same with _lat, or bare",
             [this](Text text) {
                 std::ranges::copy(parse_tests(text), std::back_inserter(options_.tests));
             })
@@ -182,12 +185,14 @@ private:
         app_.add_flag_callback(
             "--no-bare", [this] { options_.beside_bare = false; },
             "Do not measure bare in turn with each test");
+        app_.add_flag("-H,--histogram,--report-histogram", options_.histogram,
+                      "Give each latency test a histogram");
         app_.add_flag("--json", options_.json, "Print one JSON object in place of the table");
     }
 
     void describe_requests()
     {
-        add("-q,--qps,--qp", "N", "Queue pairs (one for each lcore)",
+        add("-q,--qps,--qp", "N", "Queue pairs or channels (one for each lcore)",
             [this](Text text) { options_.qps = parse_count<uint32_t>(text, 1, kMaxQps); });
         add("--busy-qps", "N", "Connect --qps, but drive only this many (all)",
             [this](Text text) { options_.busy_qps = parse_count<uint32_t>(text, 1, kMaxQps); });
@@ -224,6 +229,18 @@ private:
                 options_.atomic = parse_choice(text, {"fetch_and_add", "cmp_and_swap"}) == 0
                                       ? RDMADEV_WR_ATOMIC_FETCH_AND_ADD
                                       : RDMADEV_WR_ATOMIC_CMP_AND_SWP;
+            });
+    }
+
+    void describe_channels()
+    {
+        app_.add_flag("--echo", options_.echo,
+                      "In channel_bw, count messages that come back, with --depth in flight");
+        add("--window", "BYTES",
+            fmt::format("The most that is on its way to a channel ({})",
+                        app::format_size(kDefaultWindow)),
+            [this](Text text) {
+                options_.window = parse_count<uint32_t>(text, kMinWindow, kMaxWindow);
             });
     }
 

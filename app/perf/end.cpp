@@ -1,10 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "end.hpp"
 
-#include "control.hpp"
-#include "verify.hpp"
-
-#include <fmt/core.h>
 #include <malloc.h>
 #include <rte_lcore.h>
 #include <rte_malloc.h>
@@ -14,43 +10,22 @@
 namespace rdmadev::perf {
 namespace {
 
-/// A CQ cannot overrun and is emptied at each turn, so a larger one would only take more cache.
-constexpr uint32_t kLargestCq = 1024;
-constexpr uint32_t kUsualSrq = 4096;
-/// Attempts to connect that are under way at once. Any port's queues hold as many requests.
-constexpr uint32_t kAttempts = 256;
 /// How long to wait for what was sent before the peer said so. On one lcore and its port, it
 /// is here already.
 constexpr double kStragglerSeconds = 0.001;
 constexpr double kStragglerSecondsAcrossLcores = 0.1;
-/// For what needs nothing more from the peer.
-constexpr double kPatienceSeconds = 10;
-
-/// How many of the first @p lanes fall to a share.
-uint32_t lanes_on(unsigned share, uint32_t lanes, uint32_t lcores)
-{
-    return (lanes + lcores - 1 - share) / lcores;
-}
 
 } // namespace
 
-End::End(Station &station, Crew &crew, const Case &c, Role role, uint32_t mtu)
-    : station_(station), crew_(crew), case_(c), role_(role), mtu_(mtu),
-      conn_(rdmadev_conn_param_default()), links_(c.connections())
+End::End(Station &station, Crew &crew, const Case &c, Role role)
+    : station_(station), crew_(crew), case_(c), role_(role)
 {
-    conn_.timeout = c.timeout;
-    conn_.lazy_acks = c.lazy_acks;
-    if (c.initiates(role)) {
+    const bool uses_buffers = !c.is_channel() || c.beside_bare;
+    if (uses_buffers && c.initiates(role)) {
         local_.emplace(station.pd(), c);
     }
-    if (c.responds(role)) {
+    if (uses_buffers && c.responds(role)) {
         exposed_.emplace(station.pd(), c);
-    }
-    if (c.needs_credits) {
-        credits_.emplace(station.pd(), c);
-    }
-    for (unsigned index = 0; index < std::min(c.lcores(role), c.connections()); ++index) {
-        add_share(index);
     }
     crew_.add(*this);
 }
@@ -60,147 +35,37 @@ End::~End()
     crew_.remove(*this);
 }
 
-void End::add_share(unsigned index)
+void End::end_traffic()
 {
-    Share &share = shares_.emplace_back(Share{.worker = station_.worker(index)});
-    const uint64_t lanes = std::max(lanes_on(index, case_.busy_qps, case_.lcores(role_)), 1U);
-    const auto for_lanes = [&](uint32_t each, uint32_t most) {
-        return static_cast<uint32_t>(std::min<uint64_t>(lanes * each, most));
-    };
-    const uint32_t receives = case_.receive_depth();
-    share.send_cq = Cq(share.worker, for_lanes(case_.send_depth(), kLargestCq));
-    share.recv_cq = Cq(share.worker, for_lanes(receives, kLargestCq));
-    if (case_.srq && exposed_) {
-        // Credits promise each QP receives of its own.
-        share.srq_depth =
-            for_lanes(receives, credits_ ? UINT32_MAX : std::max(receives, kUsualSrq));
-        share.srq =
-            Srq(share.worker, {.pd = station_.pd(), .max_wr = share.srq_depth, .max_sge = 1});
-    }
+    crew_.halt();
+    traffic_.clear();
 }
 
-RemoteBuffers End::describe_exposed() const
+unsigned End::shares() const
 {
-    RemoteBuffers exposed = exposed_ ? exposed_->describe() : RemoteBuffers{};
-    if (credits_) {
-        credits_->describe(exposed);
-    }
-    return exposed;
+    return std::min(case_.lcores(role_), case_.connections());
 }
 
-void End::meet(const rdmadev_address &peer, RemoteBuffers remote)
+uint32_t End::busy_lanes(unsigned share) const
 {
-    peer_ = peer;
-    remote_ = remote;
-    if (credits_) {
-        credits_->meet(remote);
-    }
-    if (case_.transport == RDMADEV_QPT_UD && local_) {
-        for (Share &share : shares_) {
-            share.ah = Ah(share.worker, station_.pd(), {.gid = peer.gid});
-        }
-    }
+    const uint32_t lcores = case_.lcores(role_);
+    return (case_.busy_qps + lcores - 1 - share) / lcores;
 }
 
-Link &End::create_qp(uint32_t lane)
+void End::refuse_qp()
 {
-    const Share &share = shares_[lane % case_.lcores(role_)];
-    Link &link = links_[lane];
-    link.tag = {this, lane};
-    const bool receives = exposed_ && case_.uses_receives();
-    link.qp = Qp(share.worker, {.pd = station_.pd(),
-                                .send_cq = share.send_cq,
-                                .recv_cq = share.recv_cq,
-                                .cap = {.max_send_wr = case_.send_depth(),
-                                        .max_recv_wr = receives ? case_.receive_depth() : 1,
-                                        .max_send_sge = 1,
-                                        .max_recv_sge = 1,
-                                        .max_inline_data = case_.inline_size},
-                                .context = &link.tag,
-                                .type = case_.transport,
-                                .srq = share.srq});
-    if (case_.transport == RDMADEV_QPT_UD) {
-        link.qp.enable();
-    }
-    return link;
-}
-
-void End::connect_more(uint64_t token)
-{
-    for (; begun_ < links_.size() && begun_ - established_ < kAttempts; ++begun_) {
-        Link &link = create_qp(begun_);
-        const PrivateData data(message::Lane{token, begun_, link.qp.num()});
-        const rdmadev_cm_param param{.private_data = data.data(),
-                                     .private_data_len = data.size(),
-                                     .conn = &conn_,
-                                     .mtu = mtu_,
-                                     .context = &link.tag};
-        if (case_.transport == RDMADEV_QPT_UD) {
-            check(rdmadev_lookup(shares_[begun_ % case_.lcores(role_)].worker, &peer_, &param));
-        } else {
-            link.qp.connect(peer_, param);
-        }
-    }
-}
-
-void End::accept(const rdmadev_cm_event &request, const message::Lane &lane)
-{
-    const bool datagram = case_.transport == RDMADEV_QPT_UD;
-    if (request.qp_type != case_.transport || lane.index >= links_.size() || slices_ > 0) {
-        throw message::Invalid("a request for a QP that is not part of its test");
-    }
-    Link &link = links_[lane.index];
-    if (link.qp.get() == nullptr) {
-        create_qp(lane.index).peer_qp_num = lane.qp_num;
-        established_ += datagram ? 1 : 0;
-    } else if (!datagram) { // A lookup is repeated if its answer is lost.
-        throw message::Invalid(fmt::format("two requests for QP {}", lane.index));
-    }
-    link.qp.accept(request.request, {.conn = &conn_});
-}
-
-void End::on_event(const rdmadev_cm_event &event, uint32_t lane)
-{
-    if (event.type == RDMADEV_CM_ESTABLISHED || event.type == RDMADEV_CM_RESOLVED) {
-        links_[lane].peer_qp_num = event.qp_num;
-        ++established_;
-    } else if (!letting_go_) {
-        throw Symptom(fmt::format("QP {} of the test: {}", lane, describe(event)));
-    }
-}
-
-template <class Act> void End::for_round(Act act) const
-{
-    for (uint32_t lane = 0; lane < case_.busy_qps && round_begin_ < round_end_; ++lane) {
-        for (uint64_t place = round_begin_; place < round_end_; ++place) {
-            const MessageId id = message_id(lane, place);
-            if (local_) {
-                act(case_.opcode, Place::kLocal, local_->of(id).bytes, id);
-            }
-            if (exposed_) {
-                act(case_.opcode, Place::kRemote, exposed_->of(id).bytes, id);
-            }
-        }
-    }
+    throw message::Invalid("a request for a QP that is not part of its test");
 }
 
 void End::expect(uint32_t round)
 {
     crew_.halt();
     if (slices_++ == 0) {
-        for (const Link &link : std::span{links_}.first(case_.busy_qps)) {
-            shares_[link.tag.lane % case_.lcores(role_)].busy.push_back(&link);
-        }
-        for (const Share &share : shares_) {
-            if (!share.busy.empty()) {
-                traffic_.push_back(Traffic::make({case_, role_, share, local_, exposed_, remote_,
-                                                  credits_ ? &*credits_ : nullptr, round_trips_}));
-            }
+        for (unsigned share = 0; share < shares() && busy_lanes(share) > 0; ++share) {
+            traffic_.push_back(make_traffic(share));
         }
     }
-    round_begin_ = round_end_;
-    round_end_ += round;
-    for_round(stage);
+    begin_round(round);
     for (const auto &part : traffic_) {
         part->expect();
     }
@@ -214,8 +79,8 @@ void End::start(Limit limit, bool lossy)
     }
     uint64_t lanes = 0;
     uint64_t given = 0;
-    for (size_t index = 0; index < traffic_.size(); ++index) {
-        lanes += shares_[index].busy.size();
+    for (unsigned index = 0; index < traffic_.size(); ++index) {
+        lanes += busy_lanes(index);
         const uint64_t messages = limit.messages * lanes / case_.busy_qps - given;
         given += messages;
         traffic_[index]->start({messages, limit.seconds});
@@ -249,7 +114,8 @@ void End::wrap_up(uint64_t peer_sent)
 {
     // The first share is the main lcore's, and no other has anything to wrap up.
     traffic_.front()->wrap_up();
-    due_ = exposed_ && case_.uses_receives() && !case_.test.latency ? peer_sent : 0;
+    const bool counts = case_.responds(role_) && (case_.uses_receives() || case_.is_channel());
+    due_ = counts && !case_.test.latency ? peer_sent : 0;
     seen_at_ = rte_rdtsc();
     waited_seconds_ = 0;
 }
@@ -290,7 +156,7 @@ double End::conclude()
     if (losing_) {
         inject_loss(0);
     }
-    for_round(confirm);
+    check_round();
     return waited_seconds_;
 }
 
@@ -312,13 +178,6 @@ uint64_t End::received() const
     return sum;
 }
 
-void End::check_sends()
-{
-    for (const auto &part : traffic_) {
-        part->check_sends();
-    }
-}
-
 void End::drain(Ending &ending)
 {
     crew_.halt();
@@ -326,28 +185,7 @@ void End::drain(Ending &ending)
     if (losing_) {
         inject_loss(0);
     }
-    for (Link &link : links_) {
-        if (link.qp.get() != nullptr) {
-            link.qp.drain();
-        }
-    }
-    Deadline patience(kPatienceSeconds);
-    for (const Link &link : links_) {
-        while (link.qp.get() != nullptr && !link.qp.drained()) {
-            if (patience.passed()) {
-                ending.buffers_returned = false;
-                return;
-            }
-            station_.poll(crew_.lcores());
-            for (const auto &part : traffic_) {
-                ending.flushed_requests += part->collect();
-            }
-        }
-    }
-    for (const auto &part : traffic_) {
-        ending.flushed_requests += part->collect();
-        ending.buffers_returned = ending.buffers_returned && part->all_returned();
-    }
+    take_back(ending);
 }
 
 uint64_t heap_bytes()

@@ -22,7 +22,9 @@ Json result_object(const Result &result, Role role)
     if (const auto &latency = figures.latency) {
         object["min_us"] = latency->min_us;
         object["p50_us"] = latency->p50_us;
+        object["p90_us"] = latency->p90_us;
         object["p99_us"] = latency->p99_us;
+        object["p999_us"] = latency->p999_us;
         object["max_us"] = latency->max_us;
     }
     if (const auto &bare = figures.bare) {
@@ -58,6 +60,10 @@ Json result_object(const Result &result, Role role)
         object["atomic"] =
             c.opcode == RDMADEV_WR_ATOMIC_FETCH_AND_ADD ? "fetch_and_add" : "cmp_and_swap";
     }
+    if (c.is_channel()) {
+        object["echo"] = c.echo;
+        object["window"] = c.channel_window;
+    }
     object["loss"] = c.loss.tx;
     // A NIC's packets and queues are out of the process's sight.
     if (!c.on_nic) {
@@ -66,6 +72,10 @@ Json result_object(const Result &result, Role role)
     }
     if (!c.on_nic && !c.is_bare()) {
         object["bytes_per_qp"] = result.bytes_per_qp;
+    }
+    for (const Bin &bin : figures.histogram) {
+        object["histogram"].push_back(
+            {{"from_us", bin.from_us}, {"to_us", bin.to_us}, {"count", bin.count}});
     }
     return object;
 }

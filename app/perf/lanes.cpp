@@ -76,14 +76,10 @@ Sender::Sender(const Case &c, const Share &share, const Buffers &local, RemoteBu
 
 void Sender::start(uint64_t messages)
 {
-    for (size_t left = std::min<uint64_t>(messages, lanes_.size()); left > 0; --left) {
-        const uint64_t share = messages / left;
-        messages -= share;
-        Lane &lane = lanes_[next_lane_];
-        next_lane_ = next_lane_ + 1 == lanes_.size() ? 0 : next_lane_ + 1;
-        lane.limit += share;
-        top_up(lane, false);
-    }
+    share_out(messages, lanes_.size(), next_lane_, [this](size_t index, uint64_t share) {
+        lanes_[index].limit += share;
+        top_up(lanes_[index], false);
+    });
 }
 
 void Sender::wind_down()

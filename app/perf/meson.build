@@ -3,9 +3,10 @@
 perf_core_dep = declare_dependency(
     include_directories: '.',
     link_with: static_library('perf_core',
-        'bare.cpp', 'buffers.cpp', 'client.cpp', 'control.cpp', 'credits.cpp', 'crew.cpp',
-        'end.cpp', 'frames.cpp', 'lanes.cpp', 'plan.cpp', 'protocol.cpp', 'server.cpp', 'side.cpp',
-        'statistics.cpp', 'testbed.cpp', 'traffic.cpp', 'verify.cpp',
+        'bare.cpp', 'buffers.cpp', 'channel_end.cpp', 'channel_plan.cpp', 'channel_traffic.cpp',
+        'client.cpp', 'control.cpp', 'credits.cpp', 'crew.cpp', 'end.cpp', 'frames.cpp', 'hub.cpp',
+        'lanes.cpp', 'plan.cpp', 'protocol.cpp', 'qp_end.cpp', 'qp_traffic.cpp', 'server.cpp',
+        'side.cpp', 'statistics.cpp', 'testbed.cpp', 'verify.cpp',
         dependencies: [rdmadev_dep, app_common_dep],
     ),
     dependencies: [rdmadev_dep, app_common_dep],

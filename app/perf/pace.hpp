@@ -5,6 +5,7 @@
 #include <rte_cycles.h>
 #include <sched.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <stdexcept>
@@ -102,5 +103,15 @@ struct Limit {
     uint64_t messages;
     double seconds;
 };
+
+/// Deals messages out evenly to lanes, going on from @p next, so that no lane gets ahead.
+void share_out(uint64_t messages, size_t lanes, size_t &next, auto give)
+{
+    for (size_t left = std::min<uint64_t>(messages, lanes); left > 0; --left) {
+        const uint64_t share = messages / left;
+        messages -= share;
+        give(std::exchange(next, (next + 1) % lanes), share);
+    }
+}
 
 } // namespace rdmadev::perf

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "plan.hpp"
 
+#include "channel_plan.hpp"
 #include "text.hpp"
 
 #include <fmt/core.h>
@@ -37,7 +38,6 @@ constexpr size_t kMaxQueued = 8 * kMiB;
 constexpr uint32_t kPingsPerCompletion = 16;
 /// Nothing holds back a sender that needs no ACKs, so a receiver must outlast whole bursts.
 constexpr uint32_t kUnreliableReceives = 256;
-constexpr uint32_t kMaxPoolSize = UINT16_MAX - RTE_PKTMBUF_HEADROOM - RTE_CACHE_LINE_SIZE + 1;
 /// 1 ms. With the library's default, a lossy run would measure little but waiting.
 constexpr uint8_t kLossyTimeout = 8;
 /// 8 ms, where the other end may lose its CPU for longer than seven of those.
@@ -151,6 +151,10 @@ std::string device_obstacle(const Test &test, const Terms &terms)
     if (test.verb == Verb::kNone && terms.path == Path::kNic) {
         return "bare needs an ethdev port at both ends, and a device has none";
     }
+    if (test.verb == Verb::kChannel && terms.mtu_lowered) {
+        return fmt::format("{} runs at its device's MTU: give mtu= in the SPEC in place of --mtu",
+                           test.name);
+    }
     return test.verb == Verb::kAtomic ? lack(test.name, RDMADEV_CAP_ATOMIC, terms) : "";
 }
 
@@ -159,6 +163,9 @@ std::string obstacle(const Test &test, const Options &options)
 {
     if (test.verb == Verb::kNone) {
         return "";
+    }
+    if (std::string why = channel_obstacle(test, options); !why.empty()) {
+        return why;
     }
     const bool carried = options.transport == RDMADEV_QPT_RC || test.verb == Verb::kSend ||
                          (options.transport == RDMADEV_QPT_UC && test.verb == Verb::kWrite);
@@ -183,6 +190,8 @@ rdmadev_wr_opcode opcode_for(const Case &c, const Options &options)
         return RDMADEV_WR_RDMA_READ;
     case Verb::kSend:
         return c.is_numbered() ? RDMADEV_WR_SEND_WITH_IMM : RDMADEV_WR_SEND;
+    case Verb::kChannel: // It posts nothing itself.
+        return RDMADEV_WR_SEND;
     case Verb::kAtomic:
         return options.atomic;
     case Verb::kWrite:
@@ -250,13 +259,14 @@ void choose_memory(Case &c, const Options &options, const Terms &terms)
             fmt::format("--qps times --depth is {}, and at most {} fit, {} of them on busy QPs",
                         queued, kMaxQueued, kMaxInFlight));
     }
-    if (c.verify && in_flight * c.stride() > kVerifyBudget) {
+    const bool own_buffers = c.verify && !c.is_channel();
+    if (own_buffers && in_flight * c.stride() > kVerifyBudget) {
         throw std::invalid_argument(
             fmt::format("--verify needs a buffer for each message in flight, and {} of {} bytes "
                         "are more than 1G: lower --qps, --depth or --size",
                         in_flight, app::format_size(c.size)));
     }
-    if (c.verify) {
+    if (own_buffers) {
         c.groups = c.busy_qps;
         const size_t depths = std::min({kSmallRound / (in_flight * (c.stride() + kKiB)),
                                         size_t{kVerifyDepths * kDefaultDepth / c.depth},
@@ -273,7 +283,7 @@ void choose_memory(Case &c, const Options &options, const Terms &terms)
 
     const bool fits_mbuf = c.size <= kMaxPoolSize;
     c.memory = options.memory.value_or(fits_mbuf ? Memory::kPool : Memory::kHeap);
-    if (c.memory == Memory::kPool && !fits_mbuf) {
+    if (c.memory == Memory::kPool && !fits_mbuf && !c.is_channel()) {
         throw std::invalid_argument(fmt::format(
             "--memory pool holds at most {} bytes in an mbuf, not {}: use range or heap",
             kMaxPoolSize, c.size));
@@ -295,6 +305,9 @@ std::vector<Test> tests_for(const Options &options, const Terms &terms)
 /// Roughly what one end holds for its QPs, and for its messages.
 size_t queue_bytes(const Case &c)
 {
+    if (c.is_channel()) {
+        return channel_bytes(c);
+    }
     constexpr size_t kPerQp = 8 * kKiB;
     constexpr size_t kPerRequest = 256;
     return c.connections() * (kPerQp + c.send_depth() * (kPerRequest + 4 * size_t{c.inline_size}) +
@@ -320,7 +333,8 @@ Case make_case(const Test &test, uint32_t size, const Options &options, const Te
            .bidirectional = options.bidirectional,
            .lazy_acks = false,
            .verify = options.verify,
-           .on_nic = terms.path == Path::kNic};
+           .on_nic = terms.path == Path::kNic,
+           .histogram = options.histogram && test.latency};
     if (c.transport == RDMADEV_QPT_UD && size > terms.mtu) {
         throw std::invalid_argument(fmt::format(
             "a UD message is one packet, and {} bytes are more than the MTU, {}", size, terms.mtu));
@@ -339,6 +353,13 @@ Case make_case(const Test &test, uint32_t size, const Options &options, const Te
         c.burst = kBareBurst;
         c.signal_every = 0;
         return c;
+    }
+    if (c.is_channel()) {
+        adapt_to_channels(c, options, terms);
+    }
+    if (c.is_channel() && !c.counts_answers() && c.depth != 0) {
+        // Without it a sender hears what has arrived only when it is given more room.
+        refuse(lack("--depth without --echo", RDMADEV_CAP_RNR_RETRY, terms));
     }
     if ((test.verb == Verb::kWrite || test.verb == Verb::kSend) && size <= options.inline_limit) {
         c.inline_size = size;
@@ -426,6 +447,9 @@ std::vector<Case> make_plan(const Options &options, const Terms &terms)
         std::ranges::count(options.sizes, kAtomicSize) == 0) {
         throw std::invalid_argument("atomics act on 8 bytes: leave out --size");
     }
+    if (options.histogram && std::ranges::none_of(tests, &Test::latency)) {
+        throw std::invalid_argument("--histogram is for latency tests, and this run has none");
+    }
 
     std::vector<Case> plan;
     for (const Test &test : tests) {
@@ -467,6 +491,9 @@ void check_limits(const std::vector<Case> &plan, const Options &options,
         }
     };
     for (const Case &c : plan) {
+        if (c.is_channel()) {
+            continue;
+        }
         // A depth that was not given grows to hold the burst and the signalling interval.
         const char *cause = "--depth";
         if (!options.depth && options.burst == c.depth) {

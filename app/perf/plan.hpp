@@ -3,6 +3,9 @@
 
 #include <rdmadev.h>
 
+#include <rte_config.h>
+
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <limits>
@@ -15,7 +18,7 @@
 // What the user asked for, and the measurements that follow from it.
 namespace rdmadev::perf {
 
-enum class Verb : uint8_t { kWrite, kRead, kSend, kAtomic, kNone };
+enum class Verb : uint8_t { kWrite, kRead, kSend, kAtomic, kChannel, kNone };
 
 struct Test {
     std::string_view name;
@@ -24,11 +27,12 @@ struct Test {
 };
 
 inline constexpr std::array kTests{
-    Test{"bare", Verb::kNone, false},        Test{"write_bw", Verb::kWrite, false},
-    Test{"read_bw", Verb::kRead, false},     Test{"send_bw", Verb::kSend, false},
-    Test{"atomic_bw", Verb::kAtomic, false}, Test{"write_lat", Verb::kWrite, true},
-    Test{"read_lat", Verb::kRead, true},     Test{"send_lat", Verb::kSend, true},
-    Test{"atomic_lat", Verb::kAtomic, true},
+    Test{"bare", Verb::kNone, false},          Test{"write_bw", Verb::kWrite, false},
+    Test{"read_bw", Verb::kRead, false},       Test{"send_bw", Verb::kSend, false},
+    Test{"atomic_bw", Verb::kAtomic, false},   Test{"channel_bw", Verb::kChannel, false},
+    Test{"write_lat", Verb::kWrite, true},     Test{"read_lat", Verb::kRead, true},
+    Test{"send_lat", Verb::kSend, true},       Test{"atomic_lat", Verb::kAtomic, true},
+    Test{"channel_lat", Verb::kChannel, true},
 };
 
 /// The client decides the run and times it. The server is the listener, or shares its process.
@@ -50,6 +54,15 @@ inline constexpr uint16_t kDefaultPort = 18515;
 inline constexpr uint32_t kBareBurst = 32;
 /// What fits in the request's own block. Past it, gathering is faster.
 inline constexpr uint32_t kDefaultInline = 28;
+/// The most that one of the buffers in a pool holds.
+inline constexpr uint32_t kMaxPoolSize =
+    UINT16_MAX - RTE_PKTMBUF_HEADROOM - RTE_CACHE_LINE_SIZE + 1;
+/// What each mbuf of a channel's message holds.
+inline constexpr uint16_t kSegmentSize = 2048;
+/// Those of rdmadev_hub_attr.
+inline constexpr uint32_t kMinWindow = 32U << 10U;
+inline constexpr uint32_t kDefaultWindow = 512U << 10U;
+inline constexpr uint32_t kMaxWindow = 64U << 20U;
 /// More messages than any run sends.
 inline constexpr uint64_t kUnlimited = uint64_t{1} << 46U;
 
@@ -74,6 +87,8 @@ struct Options {
     rdmadev_qp_type transport = RDMADEV_QPT_RC;
     bool srq = false;
     bool bidirectional = false;
+    bool echo = false;
+    std::optional<uint32_t> window;
     std::optional<bool> lazy_acks;
     std::optional<uint32_t> depth;
     std::optional<uint32_t> burst;
@@ -86,6 +101,7 @@ struct Options {
     uint64_t seed = 1;
     bool verify = false;
     bool beside_bare = true;
+    bool histogram = false;
     bool json = false;
 
     /// For messages: the name that each option was given by, under its first long name.
@@ -106,6 +122,8 @@ struct Terms {
     uint32_t client_lcores = 1;
     uint32_t server_lcores = 1;
     uint32_t mtu = kMaxMtu;
+    /// Whether --mtu holds a device of this process below its own.
+    bool mtu_lowered = false;
     Path path = Path::kPort;
     /// Those that both devices have.
     uint32_t capabilities = UINT32_MAX;
@@ -132,6 +150,7 @@ struct Case {
     uint32_t busy_qps;
     /// QP n is on lcore n modulo these, at the client and at the server.
     std::array<uint32_t, 2> spread;
+    /// 0 if only a channel's window limits what is on its way.
     uint32_t depth;
     uint32_t burst;
     uint32_t signal_every;
@@ -151,11 +170,19 @@ struct Case {
     bool on_nic;
     /// See Credits.
     bool needs_credits;
+    bool histogram;
+    /// For channels. Each lcore has a pool of so many mbufs.
+    bool echo;
+    uint32_t channel_window;
+    uint32_t mbufs;
+    uint32_t mbuf_cache;
 
     [[nodiscard]] bool is_bare() const { return test.verb == Verb::kNone; }
+    [[nodiscard]] bool is_channel() const { return test.verb == Verb::kChannel; }
     [[nodiscard]] bool is_ping_pong() const
     {
-        return test.latency && (test.verb == Verb::kWrite || test.verb == Verb::kSend);
+        return test.latency &&
+               (test.verb == Verb::kWrite || test.verb == Verb::kSend || is_channel());
     }
     [[nodiscard]] bool is_reliable() const { return transport == RDMADEV_QPT_RC; }
     [[nodiscard]] bool is_symmetric() const { return bidirectional || is_ping_pong(); }
@@ -168,6 +195,14 @@ struct Case {
     {
         return test.verb == Verb::kSend || opcode == RDMADEV_WR_RDMA_WRITE_WITH_IMM;
     }
+    /// Whether a message counts when it is received, and not when its request completes.
+    [[nodiscard]] bool counts_arrivals() const { return !is_reliable() || is_channel(); }
+    /// Whether it counts only once the client has its answer.
+    [[nodiscard]] bool counts_answers() const { return test.latency || echo; }
+    /// Whether both ends set buffers up for some messages, and check them afterwards.
+    [[nodiscard]] bool has_rounds() const { return verify && !is_bare() && !is_channel(); }
+    /// The mbufs in a channel's message.
+    [[nodiscard]] uint32_t segments() const { return (std::max(size, 1U) - 1) / kSegmentSize + 1; }
     /// Whether messages carry their numbers, since a receiver that may miss some cannot count.
     [[nodiscard]] bool is_numbered() const { return !is_reliable() && (verify || test.latency); }
     [[nodiscard]] uint32_t connections() const { return is_bare() ? 0 : qps; }

@@ -14,9 +14,10 @@
 namespace rdmadev::perf::message {
 namespace {
 
-/// "rdmaprf2". Change it with any message, and with how make_case() lays out QPs and buffers.
-constexpr uint64_t kSignature = 0x3266'7270'616d'6472;
-constexpr size_t kMaxText = kMaxBytes - 64;
+/// "rdmaprf3". Change it with any message, and with how make_case() lays out QPs and buffers.
+constexpr uint64_t kSignature = 0x3366'7270'616d'6472;
+constexpr size_t kMaxText = 960;
+static_assert(RTE_MAX_LCORE * sizeof(uint64_t) <= kMaxBytes - 1024, "the ports of all hubs fit");
 /// Beyond any time or rate that a clock could show.
 constexpr double kHuge = 1e15;
 
@@ -127,6 +128,14 @@ template <class T> void maybe_count(auto &io, std::optional<T> &value, T most)
     maybe(io, value, [&](T &count) { io.number(count, T{1}, most); });
 }
 
+template <class T> void list(auto &io, std::vector<T> &items, size_t most, auto fields_of)
+{
+    size_t count = items.size();
+    io.number(count, size_t{0}, most);
+    items.resize(count);
+    std::ranges::for_each(items, fields_of);
+}
+
 void fields(auto &io, RemoteBuffers &m)
 {
     io.number(m.address);
@@ -134,6 +143,12 @@ void fields(auto &io, RemoteBuffers &m)
     io.number(m.rkey);
     io.number(m.credits_address);
     io.number(m.credits_rkey);
+}
+
+void fields(auto &io, Directions &m)
+{
+    fields(io, m.buffers);
+    list(io, m.hub_ports, RTE_MAX_LCORE, [&](uint16_t &port) { io.number(port); });
 }
 
 void fields(auto &io, Tally &m)
@@ -149,6 +164,8 @@ void fields(auto &io, Options &m)
     io.number(m.transport, RDMADEV_QPT_RC, RDMADEV_QPT_UD);
     io.number(m.srq);
     io.number(m.bidirectional);
+    io.number(m.echo);
+    maybe(io, m.window, [&](uint32_t &bytes) { io.number(bytes, kMinWindow, kMaxWindow); });
     maybe(io, m.lazy_acks, [&](bool &lazy) { io.number(lazy); });
     maybe_count(io, m.depth, kMaxDepth);
     maybe_count(io, m.burst, kMaxDepth);
@@ -161,6 +178,7 @@ void fields(auto &io, Options &m)
     io.number(m.seed);
     io.number(m.verify);
     io.number(m.beside_bare);
+    io.number(m.histogram);
 }
 
 void fields(auto &io, Hello &m)
@@ -192,13 +210,13 @@ void fields(auto &io, Prepare &m)
     io.number(m.size, 0U, kMaxSize);
     fields(io, m.options);
     io.number(m.token);
-    fields(io, m.exposed);
+    fields(io, m.directions);
     maybe(io, m.lockable, [&](uint64_t &bytes) { io.number(bytes); });
 }
 
 void fields(auto &io, Prepared &m)
 {
-    fields(io, m.exposed);
+    fields(io, m.directions);
 }
 
 void fields(auto &io, Begin &m)
@@ -234,8 +252,13 @@ void fields(auto &io, Finish &m)
         fields(io, bare.tally);
         amounts(bare.ratio);
     });
-    maybe(io, figures.latency,
-          [&](Figures::Latency &l) { amounts(l.min_us, l.p50_us, l.p99_us, l.max_us); });
+    maybe(io, figures.latency, [&](Figures::Latency &l) {
+        amounts(l.min_us, l.p50_us, l.p90_us, l.p99_us, l.p999_us, l.max_us);
+    });
+    list(io, figures.histogram, kMaxBins, [&](Bin &bin) {
+        amounts(bin.from_us, bin.to_us);
+        io.number(bin.count);
+    });
     maybe(io, figures.bare_latency, [&](Figures::LatencyYardstick &bare) {
         amounts(bare.p50_us);
         io.number(bare.added_us, -kHuge, kHuge);

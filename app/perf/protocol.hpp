@@ -17,7 +17,7 @@
 ///                ◀──────────────── Hello, Refusal
 ///     Prepare    ────────────────▶                 for each case
 ///                ◀──────────────── Prepared
-///     Lane       ────────────────▶                 connects each of its QPs
+///     Lane       ────────────────▶                 connects each of its QPs or channels
 ///     Connected  ────────────────▶
 ///                ◀──────────────── Ready
 ///     Begin      ────────────────▶                 for each slice
@@ -28,7 +28,8 @@
 ///                ◀──────────────── Finished
 ///     Goodbye    ────────────────▶
 ///
-/// Hello, Refusal and Lane are the connection manager's private data. Either end may send Failed.
+/// Hello, Refusal and Lane are the connection manager's private data, and on a channel Lane is the
+/// first message. Either end may send Failed.
 namespace rdmadev::perf::message {
 
 struct Hello {
@@ -52,6 +53,13 @@ struct Lane {
     uint32_t qp_num;
 };
 
+/// How to reach an end.
+struct Directions {
+    RemoteBuffers buffers;
+    /// Where a server's hubs listen, one for each lcore that has channels.
+    std::vector<uint16_t> hub_ports;
+};
+
 /// The server makes the case from this as the client did, which checks it.
 struct Prepare {
     uint32_t test; ///< In kTests.
@@ -59,13 +67,13 @@ struct Prepare {
     Options options;
     /// Tells this case's Lanes from any others.
     uint64_t token;
-    RemoteBuffers exposed;
+    Directions directions;
     /// That of the client's Terms, for which Hello has no room.
     std::optional<uint64_t> lockable;
 };
 
 struct Prepared {
-    RemoteBuffers exposed;
+    Directions directions;
 };
 
 struct Connected {};
@@ -111,7 +119,7 @@ using Any = std::variant<Hello, Refusal, Lane, Prepare, Prepared, Connected, Rea
                          Stopped, Finish, Finished, Goodbye, Failed>;
 
 /// No message is longer: text is cut to fit.
-inline constexpr size_t kMaxBytes = 1024;
+inline constexpr size_t kMaxBytes = 4096;
 
 struct Invalid : std::runtime_error {
     explicit Invalid(const std::string &what) : std::runtime_error("the peer sent " + what) {}

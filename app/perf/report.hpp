@@ -52,7 +52,7 @@ std::string to_json(const Report &report);
 /// The lines above the table.
 std::string describe(const Setup &setup);
 
-/// Lays out results as they come, with a heading wherever the columns or the QPs change.
+/// Lays out results as they come, with a heading wherever the columns or the lanes change.
 class Table {
 public:
     std::string row(const Result &result);
@@ -60,6 +60,8 @@ public:
 private:
     std::string heading_;
     uint32_t connections_ = 0;
+    bool channels_ = false;
+    bool echo_ = false;
 };
 
 /// A line on standard error that is redrawn in place. It is silent unless that is a terminal.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plan.hpp"
+#include "statistics.hpp"
 
 #include <optional>
 #include <string>
@@ -36,7 +37,9 @@ struct Figures {
     struct Latency {
         double min_us;
         double p50_us;
+        double p90_us;
         double p99_us;
+        double p999_us;
         double max_us;
     };
     struct LatencyYardstick {
@@ -51,6 +54,7 @@ struct Figures {
     double connect_seconds = 0;
     std::optional<Yardstick> bare;
     std::optional<Latency> latency;
+    std::vector<Bin> histogram;
     std::optional<LatencyYardstick> bare_latency;
 };
 

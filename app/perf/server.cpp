@@ -88,7 +88,7 @@ void Server::advance()
         }
         break;
     case State::kCountingQps:
-        if (side_.end->connected()) {
+        if (side_.end->connect_more(token_)) {
             result_.bytes_per_qp = growth_per_qp(heap_before_, result_.settings.connections());
             side_.control.send(message::Ready{});
             state_ = State::kBetweenSlices;
@@ -113,8 +113,15 @@ void Server::advance()
             state_ = State::kBetweenSlices;
         }
         break;
-    case State::kBetweenCases:
+    case State::kClosing:
+        if (side_.end->close_more()) {
+            finish();
+        }
+        break;
     case State::kConnecting:
+        side_.end->connect_more(token_);
+        [[fallthrough]];
+    case State::kBetweenCases:
     case State::kBetweenSlices:
     case State::kRunning:
         if (const auto order = side_.control.take()) {
@@ -139,7 +146,8 @@ void Server::obey(const message::Any &order)
         side_.end->wrap_up(message::expect<message::Stop>(order).sent);
         state_ = State::kStopping;
     } else if (const auto *last = std::get_if<message::Finish>(&order)) {
-        finish(*last);
+        result_.figures = last->figures;
+        state_ = State::kClosing;
     } else {
         begin(message::expect<message::Begin>(order));
     }
@@ -159,8 +167,8 @@ void Server::prepare(const message::Prepare &order)
     }
     token_ = order.token;
     side_.open_case(result_.settings);
-    side_.end->meet(side_.peer(), order.exposed);
-    side_.control.send(message::Prepared{side_.end->describe_exposed()});
+    side_.end->meet(side_.peer(), order.directions);
+    side_.control.send(message::Prepared{side_.end->directions()});
     heap_before_ = heap_bytes();
     state_ = State::kConnecting;
 }
@@ -168,8 +176,9 @@ void Server::prepare(const message::Prepare &order)
 void Server::begin(const message::Begin &order)
 {
     const Case &c = result_.settings;
-    const bool possible = order.bare ? c.is_bare() || c.beside_bare
-                                     : !c.is_bare() && order.round <= (c.verify ? c.slots : 0);
+    const bool possible = order.bare
+                              ? c.is_bare() || c.beside_bare
+                              : !c.is_bare() && order.round <= (c.has_rounds() ? c.slots : 0);
     if (!possible) {
         throw message::Invalid("a slice that is not part of its test");
     }
@@ -195,9 +204,8 @@ void Server::start()
     }
 }
 
-void Server::finish(const message::Finish &order)
+void Server::finish()
 {
-    result_.figures = order.figures;
     result_.packets = side_.close_case();
     side_.control.send(message::Finished{result_.packets});
     state_ = State::kBetweenCases;
@@ -206,7 +214,7 @@ void Server::finish(const message::Finish &order)
 
 Ending Server::give_up()
 {
-    const bool in_case = side_.end.has_value();
+    const bool in_case = side_.end != nullptr;
     const Ending ending = side_.give_up(apart_);
     state_ = State::kOver;
     if (in_case) {

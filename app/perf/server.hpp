@@ -47,6 +47,7 @@ private:
         kRunning,
         kStopping,
         kBare,
+        kClosing,
         kOver,
     };
 
@@ -59,7 +60,7 @@ private:
     void prepare(const message::Prepare &order);
     void begin(const message::Begin &order);
     void start();
-    void finish(const message::Finish &order);
+    void finish();
 
     Side side_;
     /// Whether the client is in another process.

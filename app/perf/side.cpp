@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "side.hpp"
 
+#include "channel_end.hpp"
+#include "qp_end.hpp"
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -55,7 +58,11 @@ void Side::remove_tap()
 void Side::open_case(const Case &c)
 {
     packets_before_ = station.packet_counts();
-    end.emplace(station, crew_, c, role_, terms_.mtu);
+    if (c.is_channel()) {
+        end = std::make_unique<ChannelEnd>(station, crew_, c, role_);
+    } else {
+        end = std::make_unique<QpEnd>(station, crew_, c, role_, terms_.mtu);
+    }
 }
 
 PacketCounts Side::packet_counts() const

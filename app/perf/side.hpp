@@ -71,7 +71,7 @@ public:
 
     Station &station;
     Control control;
-    std::optional<End> end;
+    std::unique_ptr<End> end;
     /// While it is set, all but the traffic gets few of the turns.
     bool in_slice = false;
 

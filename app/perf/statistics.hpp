@@ -10,6 +10,16 @@
 
 namespace rdmadev::perf {
 
+/// How many times were at least from_us, and less than to_us.
+struct Bin {
+    double from_us;
+    double to_us;
+    uint64_t count;
+};
+
+/// No histogram has more.
+inline constexpr size_t kMaxBins = 96;
+
 /// Counts any number of values in fixed memory, keeping the top bits of each.
 class Distribution {
 public:
@@ -24,7 +34,16 @@ public:
     /// The least value that @p fraction of them do not exceed, less at most 0.4%. 0 if empty.
     [[nodiscard]] uint64_t percentile(double fraction) const;
 
+    /// Bins without gaps from the least value to the greatest, in microseconds. About ten of one
+    /// round width reach the 90th percentile, and each further one is twice as wide as the last.
+    [[nodiscard]] std::vector<Bin> histogram(double us_per_unit) const;
+
 private:
+    static uint64_t value_of(size_t bucket)
+    {
+        return (bucket % (1U << kBits)) << (bucket >> kBits);
+    }
+
     static constexpr unsigned kBits = 9;
     std::vector<uint64_t> buckets_ = std::vector<uint64_t>((64 - kBits + 1) << kBits);
 };

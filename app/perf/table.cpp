@@ -42,8 +42,10 @@ void add_figures(Columns &columns, const Result &result)
     if (const auto &latency = result.figures.latency) {
         columns.add("min us", 8, figure(latency->min_us));
         columns.add("p50 us", 8, figure(latency->p50_us));
-        columns.add("p99 us", 9, figure(latency->p99_us));
-        columns.add("max us", 8, figure(latency->max_us));
+        columns.add("p90 us", 7, figure(latency->p90_us));
+        columns.add("p99 us", 7, figure(latency->p99_us));
+        columns.add("p99.9 us", 8, figure(latency->p999_us));
+        columns.add("max us", 7, figure(latency->max_us));
         const auto &bare = result.figures.bare_latency;
         columns.add("bare p50", 8, bare ? figure(bare->p50_us) : "-");
         columns.add("added", 7, bare ? fmt::format("{:.3f}", bare->added_us) : "-");
@@ -76,12 +78,41 @@ std::string describe_ends(const Setup &setup)
 std::string describe_qps(const Result &result)
 {
     const Case &c = result.settings;
+    const std::string kind =
+        c.is_channel() ? "channel" : fmt::format("{} QP", rdmadev_qp_type_name(c.transport));
     return fmt::format(
-        "Connected {} {} QP{}{} in {} ms{}.{}\n", c.qps, rdmadev_qp_type_name(c.transport),
-        c.qps == 1 ? "" : "s", c.srq ? " with shared receives" : "",
-        figure(1e3 * result.figures.connect_seconds),
+        "Connected {} {}{}{} in {} ms{}.{}{}\n", c.qps, kind, c.qps == 1 ? "" : "s",
+        c.srq ? " with shared receives" : "", figure(1e3 * result.figures.connect_seconds),
         c.on_nic ? "" : fmt::format(", with {} bytes of memory each", result.bytes_per_qp),
-        c.bidirectional ? " Rates are the sum of both directions." : "");
+        c.bidirectional ? " Rates are the sum of both directions." : "",
+        c.echo ? " Rates count echoes, and bare's count messages one way." : "");
+}
+
+/// A setting that a channel may not have.
+std::string setting(const Case &c, uint32_t value)
+{
+    return c.is_channel() && value == 0 ? "-" : std::to_string(value);
+}
+
+std::string draw(const std::vector<Bin> &histogram)
+{
+    constexpr double kLongestBar = 50;
+    const auto tallest = static_cast<double>(std::ranges::max(histogram, {}, &Bin::count).count);
+    double total = 0;
+    for (const Bin &bin : histogram) {
+        total += static_cast<double>(bin.count);
+    }
+    std::string text =
+        fmt::format("\n{:>11} {:>11} {:>11} {:>9}\n", "from us", "to us", "count", "so far");
+    for (double so_far = 0; const Bin &bin : histogram) {
+        const auto count = static_cast<double>(bin.count);
+        so_far += count;
+        const auto bar = static_cast<size_t>(std::lround(kLongestBar * count / tallest));
+        text +=
+            fmt::format("{:11.3f} {:11.3f} {:11} {:8.4f}%{}{}\n", bin.from_us, bin.to_us, bin.count,
+                        100 * so_far / total, bar > 0 ? " " : "", std::string(bar, '#'));
+    }
+    return text;
 }
 
 } // namespace
@@ -112,17 +143,17 @@ std::string describe(const Setup &setup)
 std::string Table::row(const Result &result)
 {
     const Case &c = result.settings;
-    Columns columns{fmt::format("{:<10}", "test"), fmt::format("{:<10}", c.test.name)};
+    Columns columns{fmt::format("{:<11}", "test"), fmt::format("{:<11}", c.test.name)};
     columns.add("size", 7, app::format_size(c.size));
     add_figures(columns, result);
     columns.add("QPs", 5, c.qps);
     if (c.busy_qps != c.qps) {
         columns.add("busy", 5, c.busy_qps);
     }
-    columns.add("depth", 5, c.depth);
+    columns.add("depth", 5, setting(c, c.depth));
     columns.add("burst", 5, c.burst);
-    columns.add("signal", 6, c.signal_every);
-    columns.add("inline", 6, c.inline_size);
+    columns.add("signal", 6, setting(c, c.signal_every));
+    columns.add("inline", 6, setting(c, c.inline_size));
     columns.add("memory", 6, kMemoryNames.at(static_cast<size_t>(c.memory)));
     if (c.test.latency || c.lazy_acks) {
         const char *otherwise = c.is_reliable() ? "eager" : "-";
@@ -138,10 +169,21 @@ std::string Table::row(const Result &result)
     if (c.verify) {
         columns.add("verified", 8, result.verified() ? "yes" : "no");
     }
-    const bool other_qps = !c.is_bare() && std::exchange(connections_, c.qps) != c.qps;
+    const bool other_qps =
+        !c.is_bare() && (connections_ != c.qps || channels_ != c.is_channel() || echo_ != c.echo);
+    if (other_qps) {
+        connections_ = c.qps;
+        channels_ = c.is_channel();
+        echo_ = c.echo;
+    }
     const bool changed = std::exchange(heading_, columns.heading) != columns.heading;
     const std::string above = (other_qps ? describe_qps(result) : "") + heading_;
-    return (changed || other_qps ? "\n" + above + "\n" : "") + columns.row + "\n";
+    std::string text = (changed || other_qps ? "\n" + above + "\n" : "") + columns.row + "\n";
+    if (!result.figures.histogram.empty()) {
+        text += draw(result.figures.histogram);
+        heading_.clear();
+    }
+    return text;
 }
 
 ProgressLine::ProgressLine() : terminal_(isatty(STDERR_FILENO) != 0) {}

@@ -27,7 +27,8 @@ constexpr const char *kMemifName = "net_memif_perf";
 
 std::string default_spec(const std::string &port, unsigned host, const Options &options)
 {
-    return fmt::format("roce,port={},ip=192.0.2.{},mtu={},engine={}", port, host, kMaxMtu,
+    return fmt::format("roce,port={},ip=192.0.2.{},mtu={},engine={}", port, host,
+                       options.mtu.value_or(kMaxMtu),
                        options.service_engine ? "service" : "inline");
 }
 
@@ -60,7 +61,8 @@ std::string describe(const rdmadev_cm_event &event)
 
 Station::Station(std::string spec, Device device, rte_mempool *pool, unsigned lcores,
                  std::optional<uint16_t> queues)
-    : spec_(std::move(spec)), packet_pool_(pool), device_(std::move(device)), pd_(device_)
+    : spec_(std::move(spec)), packet_pool_(pool), device_(std::move(device)), pd_(device_),
+      hubs_(lcores)
 {
     if (app::has_port(info())) {
         const auto id = static_cast<uint16_t>(info().port_id);
@@ -79,6 +81,15 @@ Station::Station(std::string spec, Device device, rte_mempool *pool, unsigned lc
     }
 }
 
+std::shared_ptr<PooledHub> Station::hub(unsigned index, const Case &c)
+{
+    std::shared_ptr<PooledHub> shared = hubs_[index].lock();
+    if (!shared) {
+        hubs_[index] = shared = std::make_shared<PooledHub>(workers_[index], c);
+    }
+    return shared;
+}
+
 uint32_t Station::poll(unsigned workers) const
 {
     uint32_t work = 0;
@@ -90,10 +101,12 @@ uint32_t Station::poll(unsigned workers) const
 
 void Station::dispatch(unsigned workers) const
 {
-    for (const Worker &worker : std::span{workers_}.first(workers)) {
+    for (unsigned index = 0; index < workers; ++index) {
+        const std::shared_ptr<PooledHub> taker = hubs_[index].lock();
         // One at a time, so that none is lost to a handler that throws.
         rdmadev_cm_event event; // NOLINT(*-member-init): written before it is read
-        while (rdmadev_cm_poll(worker, &event, 1) != 0) {
+        while (taker ? taker->take_event(event)
+                     : rdmadev_cm_poll(workers_[index], &event, 1) != 0) {
             const CmTag &tag = *static_cast<const CmTag *>(event.context);
             tag.handler->on_event(event, tag.lane);
         }
@@ -191,6 +204,7 @@ void Testbed::settle_terms(const Options &options)
     terms_ = {.client_lcores = crew_.lcores(),
               .server_lcores = crew_.lcores(),
               .mtu = options.mtu.value_or(largest),
+              .mtu_lowered = options.mtu.value_or(largest) < largest,
               .capabilities = near.capabilities & far.capabilities};
     if (!app::has_port(near) || !app::has_port(far)) {
         terms_.path = Path::kNic;

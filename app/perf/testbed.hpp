@@ -2,6 +2,7 @@
 #pragma once
 
 #include "crew.hpp"
+#include "hub.hpp"
 #include "plan.hpp"
 #include "ports.hpp"
 #include "result.hpp"
@@ -64,6 +65,9 @@ public:
     /// False only if its port's link is down, as a memif's is once the peer has left.
     [[nodiscard]] bool has_link() const { return !port_ || app::wait_for_link(port_->id(), {}); }
 
+    /// The hub of a worker, which is made for @p c unless the other end has it already.
+    std::shared_ptr<PooledHub> hub(unsigned index, const Case &c);
+
     /// Polls the first so many workers.
     uint32_t poll(unsigned workers) const;
     /// Gives their connection manager events to the handlers.
@@ -92,6 +96,7 @@ private:
     std::optional<app::StartedPort> port_;
     Pd pd_;
     std::vector<Worker> workers_;
+    std::vector<std::weak_ptr<PooledHub>> hubs_;
     unsigned pauses_ = 0;
 };
 

@@ -1,13 +1,11 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
-#include "lanes.hpp"
 #include "pace.hpp"
-#include "statistics.hpp"
+
+#include <rte_common.h>
 
 #include <atomic>
-#include <memory>
-#include <optional>
 
 namespace rdmadev::perf {
 
@@ -15,22 +13,7 @@ namespace rdmadev::perf {
 /// called while another thread steps it.
 class alignas(RTE_CACHE_LINE_SIZE) Traffic {
 public:
-    struct Parts {
-        const Case &settings;
-        Role role;
-        const Share &share;
-        const std::optional<Buffers> &local;
-        const std::optional<Buffers> &exposed;
-        RemoteBuffers remote;
-        /// Null unless the case needs them.
-        Credits *credits;
-        /// Where the client of a latency test puts its times.
-        RoundTrips &round_trips;
-    };
-
-    /// The share must have a busy QP. This posts its receives.
-    static std::unique_ptr<Traffic> make(const Parts &parts);
-
+    Traffic() = default;
     Traffic(const Traffic &) = delete;
     Traffic &operator=(const Traffic &) = delete;
     virtual ~Traffic() = default;
@@ -45,25 +28,14 @@ public:
 
     /// Whether all that it started has completed.
     [[nodiscard]] bool finished() const { return finished_.load(std::memory_order_acquire); }
-    /// Messages that reached a receive, or pings that were answered.
+    /// Messages that reached a receive or that rx_burst gave, or pings that were answered.
     [[nodiscard]] uint64_t received() const { return received_.load(std::memory_order_relaxed); }
-    [[nodiscard]] uint64_t sent() const { return sender ? sender->posted() : 0; }
-
-    /// Throws if one has failed, and was not merely flushed.
-    void check_sends();
-    /// While the QPs drain: takes completions of any status. Returns how many were flushed.
-    uint64_t collect();
-    [[nodiscard]] bool all_returned() const;
+    /// Those that it sent of its own accord, or over QPs in answer too.
+    [[nodiscard]] virtual uint64_t sent() const = 0;
 
 protected:
-    explicit Traffic(const Parts &parts);
-
     void set_finished(bool finished) { finished_.store(finished, std::memory_order_release); }
     void set_received(uint64_t count) { received_.store(count, std::memory_order_relaxed); }
-
-    rdmadev_worker *worker;
-    std::optional<Sender> sender;
-    std::optional<Receiver> receiver;
 
 private:
     std::atomic<bool> finished_{true};

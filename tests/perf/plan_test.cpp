@@ -144,7 +144,7 @@ message::Prepare full_order()
                           .timeout = 12,
                           .loss = 0.25,
                           .verify = true};
-    return {.test = 3, .size = 3001, .options = options, .token = 99, .exposed = {1, 2, 3}};
+    return {.test = 3, .size = 3001, .options = options, .token = 99, .directions = {{1, 2, 3}, {7, 8}}};
 }
 
 TEST(PerfProtocol, AMessageArrivesWholeOrIsRefused)

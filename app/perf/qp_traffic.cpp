@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: BSD-3-Clause
-#include "traffic.hpp"
+#include "qp_traffic.hpp"
 
 namespace rdmadev::perf {
 namespace {
 
 /// Either end of a bandwidth test: it keeps its QPs full, or its receives, or both.
-class Stream final : public Traffic {
+class Stream final : public QpTraffic {
 public:
-    explicit Stream(const Parts &parts) : Traffic(parts) {}
+    explicit Stream(const Parts &parts) : QpTraffic(parts) {}
 
     void start(Limit limit) override
     {
@@ -56,10 +56,10 @@ private:
 };
 
 /// An end of a latency test. One message is in flight, and the QPs take turns.
-class Rally : public Traffic {
+class Rally : public QpTraffic {
 protected:
     explicit Rally(const Parts &parts)
-        : Traffic(parts), settings(parts.settings),
+        : QpTraffic(parts), settings(parts.settings),
           watched_buffers_(settings.is_ping_pong() && !settings.uses_receives() ? &*parts.exposed
                                                                                 : nullptr)
     {}
@@ -286,7 +286,7 @@ private:
 
 } // namespace
 
-Traffic::Traffic(const Parts &parts) : worker(parts.share.worker)
+QpTraffic::QpTraffic(const Parts &parts) : worker(parts.share.worker)
 {
     if (parts.local) {
         sender.emplace(parts.settings, parts.share, *parts.local, parts.remote, parts.credits);
@@ -296,7 +296,7 @@ Traffic::Traffic(const Parts &parts) : worker(parts.share.worker)
     }
 }
 
-std::unique_ptr<Traffic> Traffic::make(const Parts &parts)
+std::unique_ptr<QpTraffic> QpTraffic::make(const Parts &parts)
 {
     if (parts.settings.test.latency && parts.role == Role::kClient) {
         return std::make_unique<Ping>(parts);
@@ -307,7 +307,7 @@ std::unique_ptr<Traffic> Traffic::make(const Parts &parts)
     return std::make_unique<Stream>(parts);
 }
 
-void Traffic::check_sends()
+void QpTraffic::check_sends()
 {
     try {
         if (sender) {
@@ -317,12 +317,12 @@ void Traffic::check_sends()
     }
 }
 
-uint64_t Traffic::collect()
+uint64_t QpTraffic::collect()
 {
     return (sender ? sender->collect() : 0) + (receiver ? receiver->collect() : 0);
 }
 
-bool Traffic::all_returned() const
+bool QpTraffic::all_returned() const
 {
     return (!sender || sender->idle()) && (!receiver || receiver->all_returned());
 }
