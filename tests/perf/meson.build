@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-if not get_option('apps')
+if not build_apps
     subdir_done()
 endif
 
