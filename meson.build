@@ -9,6 +9,8 @@ project('rdmadev', 'c', 'cpp',
         'c_std=gnu11',
         'cpp_std=gnu++20',
         'warning_level=2',
+        # Whatever a parent project has: its compiler may know warnings that ours did not.
+        'werror=false',
     ],
 )
 
@@ -72,7 +74,13 @@ rdmadev_internal_dep = declare_dependency(
     link_with: rdmadev_libs.get_static_lib(),
     dependencies: driver_deps,
 )
-meson.override_dependency('rdmadev', rdmadev_dep)
+rdmadev_static_dep = declare_dependency(
+    include_directories: public_include,
+    link_with: rdmadev_libs.get_static_lib(),
+    dependencies: dpdk,
+)
+meson.override_dependency('rdmadev', rdmadev_dep, static: false)
+meson.override_dependency('rdmadev', rdmadev_static_dep, static: true)
 import('pkgconfig').generate(rdmadev_libs,
     description: 'A poll-mode RDMA device class for DPDK',
     requires: 'libdpdk',
@@ -81,14 +89,18 @@ import('pkgconfig').generate(rdmadev_libs,
 
 subdir('lib/node')
 
-build_apps = get_option('apps')
-build_examples = get_option('examples')
+# A parent project gets the libraries alone, unless it asks for more.
+build_programs = get_option('programs').disable_auto_if(meson.is_subproject()).allowed()
+build_apps = build_programs and get_option('apps')
+build_examples = build_programs and get_option('examples')
 if build_apps
     subdir('app')
 endif
 if build_examples
     subdir('examples')
 endif
+subdir('doc')
 if get_option('tests')
+    assert(build_apps, 'The tests need the options "programs" and "apps".')
     subdir('tests')
 endif

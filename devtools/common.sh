@@ -8,9 +8,13 @@
     # Debian 12's names. libdpdk-dev brings DPDK's drivers with it. Meson asks dpkg-dev where
     # libraries are installed. Without ibverbs-providers, libibverbs finds no device.
     build_packages=(g++ meson ninja-build pkgconf dpkg-dev libdpdk-dev libisal-dev libfmt-dev
-        libcli11-dev nlohmann-json3-dev libibverbs-dev librdmacm-dev ibverbs-providers)
+        libcli11-dev nlohmann-json3-dev libibverbs-dev librdmacm-dev ibverbs-providers libpcap-dev
+        lowdown)
+    # Together with those, what debian/control asks for.
+    debian_packages=(build-essential debhelper doxygen)
     # Linking DPDK statically takes libsystemd-dev, which its package does not ask for.
-    test_packages=(iperf3 iproute2 iputils-ping jq libgtest-dev libpcap-dev libsystemd-dev valgrind)
+    test_packages=(iperf3 iproute2 iputils-ping jq libgtest-dev libsystemd-dev valgrind)
+    install_packages=(git lintian man-db)
     lint_packages=(clang-19 clang-format-19 clang-tidy-19 libclang-19-dev llvm-19-dev shellcheck)
     vm_packages=(qemu-system-x86 busybox-static cpio gcc-12 kmod libelf1 make rdmacm-utils xz-utils)
 }
@@ -55,6 +59,13 @@ quietly() {
     output=$("$@" 2>&1) && return
     echo "$output" >&2
     return 1
+}
+
+# copy_source FOLDER: the working tree as it is, without what is built.
+copy_source() {
+    mkdir -p "$1"
+    tar -c -C "$root" --exclude-vcs --anchored --no-wildcards-match-slash --exclude='./build*' \
+        --exclude=./.cache . | tar -x --no-same-owner -C "$1"
 }
 
 # configure FOLDER OPTION...: makes a build folder, or gives an existing one these options.
