@@ -14,7 +14,6 @@ rdmadev_node_libs = both_libraries('rdmadev_node',
     link_depends: rdmadev_exports,
     version: meson.project_version(),
     install: true,
-    override_options: ['b_lundef=false'], # Until lib/channel is there.
 )
 
 rdmadev_node_dep = declare_dependency(
