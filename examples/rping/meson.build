@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: BSD-3-Clause
-example_rping = executable('rping', 'rping.cpp', dependencies: rdmadev_dep)
+example_rping = executable('rping', 'rping.cpp', dependencies: example_common_dep)

@@ -18,32 +18,27 @@
 //
 //     rping --device verbs,name=mlx5_0 -s
 
+#include "host.h"
 #include "options.hpp"
-#include "port.hpp"
 
 #include <rdmadev.hpp>
 
-#include <atomic>
+#include <rte_byteorder.h>
+
+#include <algorithm>
 #include <cctype>
 #include <chrono>
-#include <csignal>
 #include <cstdio>
 #include <cstring>
 #include <list>
+#include <string>
+#include <vector>
 
 namespace rping {
 namespace {
 
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
-
-/// Set by SIGINT and SIGTERM. It orders nothing.
-std::atomic<bool> interrupted{false};
-
-bool is_interrupted()
-{
-    return interrupted.load(std::memory_order_relaxed);
-}
 
 /// What every SEND carries. The server's contents mean nothing.
 struct Message {
@@ -52,17 +47,10 @@ struct Message {
     rte_be32_t size;
 };
 
-/// What all connections share. Each handle comes after those that it needs.
-struct Host {
-    Host(const Options &given, rte_mempool *pool)
-        : options(given), device(given.device),
-          worker(device, {.packet_pool = pool, .socket_id = SOCKET_ID_ANY}), pd(device)
-    {}
-
+/// What all connections share.
+struct Host : example_host {
     const Options &options;
-    rdmadev::Device device;
-    rdmadev::Worker worker;
-    rdmadev::Pd pd;
+    rdmadev::Pd pd{device};
 };
 
 /// Either end of one connection. Each step is the answer to an event or a completion.
@@ -124,7 +112,7 @@ public:
         if (ended_ || Clock::now() - heard_ < 1s) {
             return;
         }
-        if (is_interrupted()) {
+        if (example_interrupted()) {
             fail("interrupted while waiting for the peer");
         } else if (established_ && !probing_) {
             // A peer that dies while it owes us a message shows only if we send it something.
@@ -188,7 +176,7 @@ private:
 
     void ping_or_disconnect()
     {
-        if (is_interrupted() || (options_.count != 0 && pings_ == options_.count)) {
+        if (example_interrupted() || (options_.count != 0 && pings_ == options_.count)) {
             leaving_ = true;
             qp_.disconnect();
             return;
@@ -283,21 +271,21 @@ private:
 
 rdmadev::Listener listen(Host &host)
 {
-    const rdmadev_address own{host.device.info().gid, host.options.server.port};
-    char text[RDMADEV_ADDRESS_STRLEN];
+    char text[RDMADEV_GID_STRLEN];
     const std::string given = rdmadev_gid_format(&host.options.server.gid, text);
-    require(given == "::" || given == "0.0.0.0" || given == rdmadev_gid_format(&own.gid, text),
-            "a server cannot listen on " + given + ": its device's address is " +
-                rdmadev_gid_format(&own.gid, text));
-    rdmadev::Listener listener{host.worker, {.port = own.port}};
-    std::printf("listening on %s\n", rdmadev_address_format(&own, text));
+    if (given != "::" && given != "0.0.0.0" && given != rdmadev_gid_format(&host.info->gid, text)) {
+        example_refuse("a server cannot listen on %s: its device's address is %s", given.c_str(),
+                       text);
+    }
+    rdmadev::Listener listener{host.worker, {.port = host.options.server.port}};
+    example_announce(&host, listener.port());
     return listener;
 }
 
 /// Returns whether all went well.
-bool converse(const Options &options, rte_mempool *pool)
+bool converse(const Options &options, const example_host &opened)
 {
-    Host host{options, pool};
+    Host host{opened, options};
     rdmadev::Listener listener;
     std::list<Connection> connections;
     if (options.is_server) {
@@ -309,10 +297,10 @@ bool converse(const Options &options, rte_mempool *pool)
     bool failed = false;
     // A client that is interrupted finishes its ping first.
     while ((listener != nullptr || !connections.empty()) &&
-           !(options.is_server && is_interrupted())) {
-        host.worker.wait(100);
-        host.worker.poll();
-        for (rdmadev_cm_event event{}; !host.worker.poll_cm({&event, 1}).empty();) {
+           !(options.is_server && example_interrupted())) {
+        rdmadev_worker_wait(host.worker, 100);
+        rdmadev_worker_poll(host.worker);
+        for (rdmadev_cm_event event{}; rdmadev_cm_poll(host.worker, &event, 1) != 0;) {
             if (event.type != RDMADEV_CM_REQUEST) {
                 static_cast<Connection *>(event.context)->handle(event);
                 continue;
@@ -328,52 +316,7 @@ bool converse(const Options &options, rte_mempool *pool)
             return connection.ended();
         });
     }
-    connections.clear();
-
-    // Our last word may be lost, or go down with the port, unless we stay a moment.
-    for (const auto until = Clock::now() + 100ms; Clock::now() < until; host.worker.poll()) {
-        host.worker.wait(10);
-    }
     return !failed;
-}
-
-rdmadev_device_info device_info(const Options &options)
-{
-    try {
-        return rdmadev::Device{options.device}.info();
-    } catch (const rdmadev::Error &error) {
-        const char *const hint =
-            "\nEAL was not started. For an ethdev port, give its options before '--'.";
-        throw std::runtime_error(std::string{error.what()} + (options.eal.size() > 1 ? "" : hint));
-    }
-}
-
-bool run(Options &options)
-{
-    const int argc = static_cast<int>(options.eal.size());
-    if (argc > 1) {
-        check_dpdk(rte_eal_init(argc, options.eal.data()) < 0 ? -rte_errno : 0, "start EAL");
-    }
-
-    const rdmadev_device_info info = device_info(options);
-    if (info.port_id < 0) {
-        return converse(options, nullptr);
-    }
-    const auto port = static_cast<uint16_t>(info.port_id);
-    rte_mempool *const pool = create_pool(port, info.mtu);
-    start_port(port, pool);
-
-    const bool succeeded = converse(options, pool);
-
-    // DPDK 22.11 can crash when it stops a memif as its peer leaves, or frees the heap under one.
-    if (driver_of(port) == "net_memif") {
-        return succeeded;
-    }
-    check_dpdk(rte_eth_dev_stop(port), "stop the port");
-    check_dpdk(rte_eth_dev_close(port), "close the port");
-    rte_mempool_free(pool);
-    check_dpdk(rte_eal_cleanup(), "stop EAL");
-    return succeeded;
 }
 
 } // namespace
@@ -381,22 +324,16 @@ bool run(Options &options)
 
 int main(int argc, char **argv)
 {
-    std::setvbuf(stdout, nullptr, _IOLBF, 0);
-    for (const int number : {SIGINT, SIGTERM}) {
-        std::signal(number, [](int) { rping::interrupted.store(true, std::memory_order_relaxed); });
+    const rping::Options options = rping::parse_options(argc, argv);
+    if (example_has_eal_options()) {
+        example_start_eal();
     }
+    const example_host host = example_open(options.device, 0);
     try {
-        rping::Options options = rping::parse_options({argv, argv + argc});
-        if (options.help) {
-            std::fputs(rping::kUsage, stdout);
-            return EXIT_SUCCESS;
-        }
-        return rping::run(options) ? EXIT_SUCCESS : EXIT_FAILURE;
-    } catch (const std::invalid_argument &error) {
-        std::fprintf(stderr, "rping: %s\nTry 'rping --help'.\n", error.what());
-        return 2;
+        const bool succeeded = rping::converse(options, host);
+        example_close(&host);
+        return succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
     } catch (const std::exception &error) {
-        std::fprintf(stderr, "rping: %s\n", error.what());
-        return EXIT_FAILURE;
+        example_fail("%s", error.what());
     }
 }

@@ -4,13 +4,20 @@ foreach name, program : {'hello': example_hello, 'fastreg': example_fastreg}
         args: [program, files(name + '.txt')])
 endforeach
 
-test('example rping', find_program('rping.sh'), suite: 'examples', timeout: 120,
-    args: example_rping)
+pairs = {'rping': example_rping, 'kvstore': example_kvstore, 'sensor': example_sensor}
+foreach name, program : pairs
+    test('example ' + name, find_program(name + '.sh'), suite: 'examples', timeout: 120,
+        args: program)
+endforeach
+
+test('examples tunnel and graph', find_program('../ports/isolate'), suite: 'examples',
+    timeout: 300, args: [files('tunnel.sh'), example_tunnel, example_graph])
 
 if have_verbs and build_apps
     # A second emulated CPU spins on the first's locks whenever the host is busy.
-    on_device = ['--cpus', '1', files('on_device.sh'), testrdma, rdmadev_perf, example_hello,
-        example_fastreg, example_rping]
+    on_device = ['--cpus', '1', files('on_device.sh'), testrdma, rdmadev_perf, example_rping,
+        example_hello, example_fastreg, example_kvstore, example_sensor, example_tunnel,
+        example_graph]
     foreach provider, options : {'rxe': [], 'siw': ['--siw']}
         test('tools and examples on ' + provider, vm_run, args: options + on_device, suite: 'vm',
             timeout: 600)

@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: BSD-3-Clause
-# usage: on_device.sh TESTRDMA RDMADEV-PERF HELLO FASTREG RPING
+# usage: on_device.sh TESTRDMA RDMADEV-PERF RPING HELLO FASTREG KVSTORE SENSOR TUNNEL GRAPH
 # Runs the tools and the examples on RDMADEV_TEST_DEVICE, a device without an ethdev port. Each
 # part is given the device's address and its capabilities.
 set -euo pipefail
@@ -20,5 +20,5 @@ export DEVICE_ADDRESS DEVICE_HAS DEVICE_COUNTERS
 failed=0
 "$tests/testrdma/device.sh" "$1" || failed=1
 "$tests/perf/device_test.sh" "$2" || failed=1
-"$tests/examples/device.sh" "$5" "$3" "$4" || failed=1
+"$tests/examples/device.sh" "${@:3}" || failed=1
 exit $failed

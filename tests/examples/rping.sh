@@ -2,14 +2,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # usage: rping.sh PROGRAM
 # Client against server, in two processes over memif.
-source "$(dirname "$0")/../testrdma/common.sh"
-
-# start NAME ROLE IP OPTION...: into the file NAME. Each scenario has a link of its own.
-start() {
-    "$program" --no-pci --no-huge --no-shconf --no-telemetry -m 64 \
-        --vdev "net_memif0,socket=$PWD/memif,role=$2" -- --device "roce,port=0,ip=$3" "${@:4}" \
-        >"$1" 2>&1 &
-}
+source "$(dirname "$0")/common.sh"
 
 # serve IP OPTION...
 serve() {
@@ -20,16 +13,8 @@ serve() {
 
 # connect IP OPTION...
 connect() {
-    rm -f client
     start client client "$1" -c "${@:2}"
     client=$!
-}
-
-# exits STATUS PID
-exits() {
-    local status=0
-    wait "$2" 2>/dev/null || status=$?
-    ((status == $1)) || die "in $PWD one exited with $status, not $1" "$(tail -n 5 server client)"
 }
 
 ipv4() {
@@ -84,15 +69,9 @@ client_killed() {
     (($(grep -c '^rping: ' server) == 1)) || die "one client was lost, but:" "$(<server)"
 }
 
-# refuses TEXT ARGUMENT...
-refuses() {
-    run 2 "${@:2}"
-    has err "$1"
-}
-
 arguments() {
     local device=(--device 'roce,port=0,ip=192.0.2.1')
-    local eal=(--no-pci --no-huge --no-shconf --no-telemetry --vdev net_ring0 --)
+    local ring=("${eal[@]}" --vdev net_ring0 --)
     run 0 --help
     has out "usage: rping"
     refuses "either -s or -c" "${device[@]}"
@@ -106,12 +85,12 @@ arguments() {
     refuses "-x is not an option" "${device[@]}" -xs
     refuses "--no-pci is not an option of rping; EAL's go before" --no-pci "${device[@]}" -s
     refuses "unexpected argument '5'" "${device[@]}" -s 5
-    refuses "cannot listen on 192.0.2.9" "${eal[@]}" "${device[@]}" -s -a 192.0.2.9
+    refuses "cannot listen on 192.0.2.9" "${ring[@]}" "${device[@]}" -s -a 192.0.2.9
     run 1 "${device[@]}" -s
-    has err "EAL was not started"
-    run 1 "${eal[@]}" --device roce,port=7,ip=192.0.2.1 -s
+    has err "needs EAL's options"
+    run 1 "${ring[@]}" --device roce,port=7,ip=192.0.2.1 -s
     has err "no port '7'"
-    run 1 "${eal[@]}" "${device[@]}" -c -a 198.51.100.1
+    run 1 "${ring[@]}" "${device[@]}" -c -a 198.51.100.1
     has err 198.51.100.1 gateway
     connect 192.0.2.2 -a 192.0.2.1
     exits 1 $client
