@@ -274,9 +274,8 @@ void Channel::send_what_is_owed() noexcept
         sender_.send({});
     }
     if (closing_) {
-        uint16_t ready = 0;
-        ready |= sender_.has_unfinished() ? 0 : Trailer::kEnd;
-        ready |= (heard_ & Trailer::kEnd) != 0 ? Trailer::kSawEnd : 0;
+        const int ready = (sender_.has_unfinished() ? 0 : Trailer::kEnd) |
+                          ((heard_ & Trailer::kEnd) != 0 ? Trailer::kSawEnd : 0);
         if (const auto steps = static_cast<uint16_t>(ready & ~said_);
             steps != 0 && sender_.has_slot()) {
             sender_.tell(link_.credits.told(), steps);

@@ -12,7 +12,8 @@ endif
 
 api_test = executable('api_test',
     'checks.cpp', 'conformance.cpp', 'deviations.cpp', 'testbed.cpp',
-    'arguments_test.cpp', 'bug_kinds_test.cpp', 'cm_endings_test.cpp', 'cm_test.cpp',
+    'arguments_test.cpp', 'bug_kinds_test.cpp', 'channel_test.cpp',
+    'cm_endings_test.cpp', 'cm_test.cpp',
     'counters_test.cpp', 'cq_test.cpp', 'device_test.cpp', 'errors_test.cpp', 'fastreg_test.cpp',
     'load_test.cpp', 'mbuf_test.cpp', 'memory_test.cpp', 'operations_test.cpp', 'pool_test.cpp',
     'qp_test.cpp', 'roce_device_test.cpp', 'roce_workers_test.cpp', 'sizes_test.cpp',
