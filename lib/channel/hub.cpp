@@ -15,6 +15,7 @@ namespace {
 
 /// Of each kind of work, in one poll.
 constexpr uint32_t kBudget = 64;
+constexpr uint32_t kLeastConnectMs = 5000;
 
 std::mutex claims_mutex;
 std::set<const rdmadev_worker *> claimed_workers;
@@ -115,7 +116,7 @@ rdmadev_cm_param Hub::cm_param() const noexcept
 {
     return {.private_data = &greeting_,
             .private_data_len = sizeof greeting_,
-            .timeout_ms = attr_.timeout_ms,
+            .timeout_ms = std::max(attr_.timeout_ms, kLeastConnectMs),
             .conn = &conn_,
             .max_rd_atomic = 1,
             .traffic_class = attr_.traffic_class,
@@ -263,7 +264,7 @@ int Hub::wait(int timeout_ms) noexcept
             static_cast<int>((due - std::min(due, rte_rdtsc())) / (rte_get_tsc_hz() / 1000) + 1);
         if (timeout_ms < 0 || until_ms < timeout_ms) {
             const int result = rdmadev_worker_wait(commons_.worker, until_ms);
-            return result == 0 && rte_rdtsc() >= due ? 1 : result;
+            return result < 0 ? result : 1;
         }
     }
     return rdmadev_worker_wait(commons_.worker, timeout_ms);

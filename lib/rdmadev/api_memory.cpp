@@ -32,7 +32,7 @@ std::unique_ptr<Mr> register_range(Pd &pd, const AddressRange &range, uint32_t a
     if ((access & ~RDMADEV_ACCESS_LOCAL_WRITE) == RDMADEV_ACCESS_PRIVATE) {
         check_range(range, 1);
         return pd.register_range(range, access & ~RDMADEV_ACCESS_PRIVATE,
-                                 std::make_unique<const Exposable>(std::vector{range}));
+                                 std::make_unique<const Exposable>(std::vector(1, range)));
     }
     check_access(access);
     check_range(range, 1);

@@ -43,6 +43,7 @@ struct rdmadev_hub_attr {
     /**
      * A peer that answers nothing for about this long is dead: 4,000, and at most 3,600,000. An
      * idle one is asked as often. A lost packet that no other follows costs an eighth of it.
+     * Connecting may take as long, or 5 s.
      */
     uint32_t timeout_ms;
     bool lazy_acks;        /**< As in rdmadev_conn_param. */
