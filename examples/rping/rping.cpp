@@ -131,8 +131,11 @@ private:
     void complete(const rdmadev_wc &wc)
     {
         if (wc.status == RDMADEV_WC_WR_FLUSH_ERR) {
-            // A disconnection has its own event. A peer's bad request has failed only the QP.
-            qp_.disconnect();
+            // A disconnection has its own event, which on a NIC may come later. If there is none by
+            // the time of a probe, a peer's bad request has failed only the QP.
+            if (wc.wr_id == kProbe) {
+                qp_.disconnect();
+            }
         } else if (wc.status != RDMADEV_WC_SUCCESS) {
             fail(std::string{rdmadev_wc_status_name(wc.status)} + ": " +
                  rdmadev_wc_status_advice(wc.status));

@@ -1,10 +1,9 @@
 #!/bin/bash
 # SPDX-License-Identifier: BSD-3-Clause
-# usage: device.sh RPING HELLO FASTREG KVSTORE SENSOR TUNNEL GRAPH
+# usage: device.sh RPING HELLO FASTREG
 # The examples' part of on_device.sh.
 here=$(dirname "$(realpath "$0")") hello=$(realpath "$2") fastreg=$(realpath "$3")
-kvstore=$(realpath "$4") sensor=$(realpath "$5") tunnel=$(realpath "$6") graph=$(realpath "$7")
-source "$here/common.sh"
+source "$here/../testrdma/common.sh"
 
 "$hello" "$RDMADEV_TEST_DEVICE" | diff "$here/hello.txt" -
 
@@ -40,42 +39,4 @@ pings theirs ours 7176 rdma_listen
 
 run 1 --device "$RDMADEV_TEST_DEVICE" -c -a "$DEVICE_ADDRESS" -p 7177
 has err "cannot connect to" listen
-
-# pair SERVER CLIENT OPTION...: starts both, each with a port that makes frames and takes them.
-pair() {
-    local options=("${eal[@]}" --vdev net_null0 -- --device "$RDMADEV_TEST_DEVICE" "${@:3}")
-    rm -f server client
-    "$1" "${options[@]}" --listen >server 2>&1 &
-    server=$!
-    await server "listening on"
-    "$2" "${options[@]}" --connect "$DEVICE_ADDRESS" >client 2>&1 &
-    client=$!
-}
-
-pair "$kvstore" "$kvstore" --count 50 --verbose
-exits 0 $client
-exits 0 $server
-whole_values client 50
-
-if [[ $DEVICE_HAS == *" UC "* ]]; then
-    pair "$sensor" "$sensor" --count 100 --rate 200
-    exits 0 $client
-    exits 0 $server
-    holds "$(figure server received) > 0 && $(figure server received) + $(figure server lost) == 100"
-else
-    program=$sensor run 1 --device "$RDMADEV_TEST_DEVICE" --listen
-    has err UC
-fi
-
-pair "$graph" "$tunnel" --lan net_null0 --timeout 30k
-await client "is open"
-await server "is open"
-kill -TERM $client
-exits 0 $client
-await server "was closed"
-kill -TERM $server
-exits 0 $server
-holds "$(figure client into) > 0 && $(figure client into) == $(figure server 'out of')"
-holds "$(figure server into) > 0 && $(figure server into) == $(figure client 'out of')"
-
 echo "examples: passed in $SECONDS s"

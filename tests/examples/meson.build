@@ -16,10 +16,12 @@ test('examples tunnel and graph', find_program('../ports/isolate'), suite: 'exam
 if have_verbs and build_apps
     # A second emulated CPU spins on the first's locks whenever the host is busy.
     on_device = ['--cpus', '1', files('on_device.sh'), testrdma, rdmadev_perf, example_rping,
-        example_hello, example_fastreg, example_kvstore, example_sensor, example_tunnel,
-        example_graph]
+        example_hello, example_fastreg]
     foreach provider, options : {'rxe': [], 'siw': ['--siw']}
         test('tools and examples on ' + provider, vm_run, args: options + on_device, suite: 'vm',
             timeout: 600)
     endforeach
+    test('examples with two ends on rxe', vm_run, suite: 'vm', timeout: 600,
+        args: ['--cpus', '1', files('verbs.sh'), example_kvstore, example_sensor, example_tunnel,
+            example_graph])
 endif

@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: BSD-3-Clause
-# usage: on_device.sh TESTRDMA RDMADEV-PERF RPING HELLO FASTREG KVSTORE SENSOR TUNNEL GRAPH
+# usage: on_device.sh TESTRDMA RDMADEV-PERF RPING HELLO FASTREG
 # Runs the tools and the examples on RDMADEV_TEST_DEVICE, a device without an ethdev port. Each
 # part is given the device's address and its capabilities.
 set -euo pipefail

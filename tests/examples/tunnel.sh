@@ -38,12 +38,13 @@ declare -A role=([server]=--listen [client]=--connect=192.0.2.1)
 
 # launch server|client PROGRAM OPTION...
 launch() {
-    rm -f "$1"
+    local log=$1
+    rm -f "$log"
     inside "$1" "$2" "${eal[@]}" --vdev net_af_packet0,iface=wire,framecnt=1024 \
         --vdev "net_tap0,iface=lan,mac=02:00:00:00:01:0${number[$1]}" \
         --vdev "net_tap1,iface=other,mac=02:00:00:00:02:0${number[$1]}" -- \
         --device "roce,port=net_af_packet0,ip=192.0.2.${number[$1]}" --lan net_tap0 --other 2 \
-        "${role[$1]}" "${@:3}" >"$1" 2>&1 &
+        "${role[$1]}" "${@:3}" >"$log" 2>&1 &
     process[$1]=$!
 }
 
