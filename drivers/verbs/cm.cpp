@@ -224,6 +224,7 @@ uint32_t Connections::poll(std::span<rdmadev_cm_event> events) noexcept
     for (; !notices_.empty() && count < events.size(); notices_.pop_front()) {
         const Notice &notice = notices_.front();
         events[count++] = notice.event;
+        core::log_cm_event(worker_.device().info(), notice.event);
         if (notice.listener != nullptr) {
             notice.listener->note_polled();
         } else if (notice.event.qp != nullptr) {

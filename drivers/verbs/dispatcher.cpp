@@ -160,8 +160,9 @@ void CmId::notify() noexcept
     }
 }
 
-Dispatcher::Dispatcher(const Port &port)
-    : port_(port), channel_(rdma_create_event_channel()), channel_error_(error_code(-1))
+Dispatcher::Dispatcher(const Port &port, const core::Device &device)
+    : port_(port), device_(device), channel_(rdma_create_event_channel()),
+      channel_error_(error_code(-1))
 {
     for (const int fd : descriptors()) {
         if (fd >= 0) {
@@ -258,10 +259,13 @@ void Dispatcher::dispatch(const ibv_async_event &event)
         if (event.element.port_num == port_.number() &&
             link_is_up() != (type == RDMADEV_EVENT_PORT_ACTIVE)) {
             tell_all(type);
+            device_.log_link_change(link_is_up());
         }
         return;
     case IBV_EVENT_DEVICE_FATAL:
         device_is_gone_ = true;
+        device_.log().write(core::LogLevel::warning, "{}: the NIC has failed or was removed",
+                            device_.info().name);
         tell_all(type);
         return;
     case IBV_EVENT_CQ_ERR: // Its QPs get events of their own.

@@ -123,7 +123,7 @@ struct Request : core::CmRequest {
 
 class Dispatcher {
 public:
-    explicit Dispatcher(const Port &port);
+    Dispatcher(const Port &port, const core::Device &device);
 
     /// Leaves what the kernel has in the mailboxes.
     void read() noexcept;
@@ -149,6 +149,7 @@ private:
     void tell_all(rdmadev_event_type type);
 
     const Port &port_;
+    const core::Device &device_;
     std::mutex mutex_;
     std::vector<Mailbox *> mailboxes_;
     std::atomic<bool> link_is_up_{true};

@@ -323,6 +323,7 @@ void QueuePair::enter_error() noexcept
     if (std::exchange(state_, RDMADEV_QPS_ERR) == RDMADEV_QPS_ERR) {
         return;
     }
+    note_state(state_);
     sends_.stop_for_good();
     receives_.stop_for_good();
     owes_last_receive_ = srq() != nullptr;
@@ -379,6 +380,10 @@ void QueuePair::on_event(rdmadev_event_type type) noexcept
     if (type != RDMADEV_EVENT_COMM_EST && type != RDMADEV_EVENT_SQ_DRAINED) {
         enter_error();
     }
+    if (type <= RDMADEV_EVENT_QP_ACCESS_ERR) {
+        owner().device().log().write(core::LogLevel::warning, "{}: QP {:#x} has failed with {}",
+                                     owner().device().info().name, num(), rdmadev_event_name(type));
+    }
     if (type == RDMADEV_EVENT_QP_LAST_WQE_REACHED) {
         tell_of_last_receive();
     } else if (type != RDMADEV_EVENT_SQ_DRAINED ||
@@ -423,7 +428,12 @@ void QueuePair::fail() noexcept
 rdmadev_wc QueuePair::failure(uint64_t wr_id, rte_mbuf *mbuf, rdmadev_wc_status status,
                               rdmadev_wc_opcode opcode) noexcept
 {
-    (opcode == RDMADEV_WC_RECV ? counters().resp_cqe_error : counters().req_cqe_error).add();
+    const auto half = opcode == RDMADEV_WC_RECV ? core::Half::responder : core::Half::requester;
+    count_failed(half, status);
+    if (status != RDMADEV_WC_WR_FLUSH_ERR) {
+        note_failure(half, status);
+    }
+    note_state(state_);
     return {.wr_id = wr_id,
             .mbuf = mbuf,
             .qp = this,

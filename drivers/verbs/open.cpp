@@ -170,7 +170,7 @@ rdmadev_device_info describe(const Port &port)
 
 Device::Device(Port port, bool classic_calls)
     : core::Device(describe(port)), port_(std::move(port)), quirks_(quirks_of(port_)),
-      classic_calls_(classic_calls), dispatcher_(port_)
+      classic_calls_(classic_calls), dispatcher_(port_, *this)
 {
     if (quirks_.has_a_bad_page) {
         constexpr int kEntriesInAMebibyte = 32'768;
@@ -183,8 +183,11 @@ Device::Device(Port port, bool classic_calls)
 std::span<const std::string_view> Device::kept_counters() const noexcept
 {
     // The rest are of packets, which only the NIC sees.
-    static constexpr std::array<std::string_view, 5> kKept{
-        "send_requests", "recv_requests", "doorbells", "req_cqe_error", "resp_cqe_error"};
+    static constexpr auto kKept = std::to_array<std::string_view>(
+        {"send_requests", "recv_requests", "doorbells", "req_cqe_error", "resp_cqe_error",
+         "req_cqe_flush_error", "resp_cqe_flush_error", "req_remote_access_errors",
+         "req_remote_invalid_request", "req_transport_retries_exceeded", "req_rnr_retries_exceeded",
+         "resp_local_length_error"});
     return kKept;
 }
 

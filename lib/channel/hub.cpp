@@ -51,6 +51,8 @@ rdmadev_hub_attr with_defaults(rdmadev_hub_attr attr, const rdmadev_device_info 
     settle(attr.max_channels, "max_channels", 1024, 1, device.max_qps);
     settle(attr.window, "window", 512 * 1024, kFirstWindow * kFrameSize, widest * kFrameSize);
     settle(attr.timeout_ms, "timeout_ms", 4000, 1, 3'600'000);
+    settle(attr.copy_below, "copy_below", device.port_id >= 0 ? 65'536 : kShort, kShort,
+           UINT32_MAX);
     if (attr.priority > 7) {
         fail(EINVAL, "priority is {}, and must be from 0 to 7", attr.priority);
     }
@@ -97,6 +99,7 @@ Hub::Hub(rdmadev_worker *worker, const rdmadev_hub_attr &attr)
                .max_message_size = attr_.max_message_size,
                .max_window = attr_.window / kFrameSize,
                .max_pieces = std::min(kMaxPieces, info_of(worker).max_sge),
+               .copy_below = attr_.copy_below,
                .acknowledged = (info_of(worker).capabilities & RDMADEV_CAP_RNR_RETRY) != 0,
                .pd = Pd{rdmadev_worker_get_device(worker)}},
       greeting_{.max_message_size = attr_.max_message_size}, conn_(connection_for(attr_)),

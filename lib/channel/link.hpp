@@ -16,6 +16,7 @@ struct Commons {
     uint32_t max_message_size;
     uint32_t max_window; ///< In frames.
     uint32_t max_pieces;
+    uint32_t copy_below;
     /// Whether a SEND completes only once the peer has it, which on iWARP it does not.
     bool acknowledged;
     Pd pd;

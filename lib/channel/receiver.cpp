@@ -64,7 +64,7 @@ std::optional<Trailer> Receiver::trailer_of_next(uint32_t size) const noexcept
         return std::nullopt;
     }
     std::memcpy(&trailer, &posted_.front().bytes[size - sizeof trailer], sizeof trailer);
-    return size >= trailer.size_with_lengths() &&
+    return trailer.tag == Trailer::kTag && size >= trailer.size_with_lengths() &&
                    (trailer.closing_steps() == 0 || size == sizeof trailer)
                ? std::optional{trailer}
                : std::nullopt;

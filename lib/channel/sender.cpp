@@ -10,8 +10,6 @@
 namespace rdmadev::channel {
 namespace {
 
-/// Anything shorter costs less to copy than to name. It is not split between frames either.
-constexpr uint32_t kLong = 512;
 /// Frames for each doorbell.
 constexpr size_t kBatch = 16;
 
@@ -59,7 +57,7 @@ public:
     bool fill(std::span<rte_mbuf *> &mbufs) noexcept
     {
         while ((!sender_.has_unfinished() || go_on()) && !mbufs.empty()) {
-            mbufs = mbufs.subspan(copy_short(mbufs));
+            mbufs = mbufs.subspan(copy_whole(mbufs));
             if (mbufs.empty()) {
                 break;
             }
@@ -67,7 +65,7 @@ public:
             if (!admits(message, sender_.limit_)) {
                 return false;
             }
-            if (kLengthSize + std::min(message.pkt_len, kLong) > room_) {
+            if (kLengthSize + std::min(message.pkt_len, kShort) > room_) {
                 break;
             }
             lengths_[count_++] = message.pkt_len;
@@ -102,9 +100,9 @@ private:
     static constexpr uint32_t kRoom = kFrameSize - sizeof(Trailer);
 
     /// Returns how many whole messages it took.
-    size_t copy_short(std::span<rte_mbuf *> mbufs) noexcept
+    size_t copy_whole(std::span<rte_mbuf *> mbufs) noexcept
     {
-        const uint32_t longest = std::min(kLong - 1, sender_.limit_);
+        const uint32_t longest = std::min(sender_.link_.commons.copy_below - 1, sender_.limit_);
         std::byte *at = at_;
         uint32_t room = room_;
         Length *const lengths = lengths_.data() + count_;
@@ -124,7 +122,7 @@ private:
             at_ = at;
             room_ = room;
             count_ += static_cast<uint16_t>(count);
-            rte_pktmbuf_free_bulk(mbufs.data(), count);
+            rdmadev_mbufs_free(mbufs.data(), count);
         }
         return count;
     }
@@ -136,7 +134,8 @@ private:
         for (; segment != nullptr; segment = segment->next, offset = 0) {
             const uint32_t length = std::min(segment->data_len - offset, room_);
             const auto *data = rte_pktmbuf_mtod_offset(segment, const std::byte *, offset);
-            if (length >= kLong && name(*segment, data, length)) {
+            if (length >= kShort && segment->data_len >= sender_.link_.commons.copy_below &&
+                name(*segment, data, length)) {
                 lent = true;
             } else {
                 append(data, length);
@@ -280,7 +279,7 @@ bool Sender::hear(uint32_t messages_read) noexcept
 void Sender::retire(Frame &frame) const noexcept
 {
     if (frame.held_count != 0) {
-        rte_pktmbuf_free_bulk(frame.held.data(), frame.held_count);
+        rdmadev_mbufs_free(frame.held.data(), frame.held_count);
     }
     link_.commons.frames.give(frame);
 }

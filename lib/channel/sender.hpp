@@ -5,6 +5,9 @@
 
 namespace rdmadev::channel {
 
+/// Anything shorter costs less to copy than to name. It is not split between frames either.
+inline constexpr uint32_t kShort = 512;
+
 /// Packs messages into frames, and keeps track of the send queue.
 class Sender {
 public:

@@ -46,6 +46,8 @@ inline constexpr uint32_t kLengthSize = sizeof(Length);
 /// A frame is data, the Length of each message that starts in it, and this. The data begins with
 /// more of a message that the last frame left unfinished, if there is one.
 struct Trailer {
+    static constexpr uint32_t kTag = 0x6e616863; ///< "chan"
+
     enum Flag : uint16_t {
         kStarved = 1, ///< The sender has no credit for more data.
         kEnd = 2,     ///< No data follows.
@@ -66,6 +68,8 @@ struct Trailer {
     uint32_t read;   ///< All the messages that the application has read.
     uint16_t lengths;
     uint16_t flags;
+    /// Without it, Wireshark would take a frame that has no data for a broken RPC.
+    uint32_t tag = kTag;
 };
 
 } // namespace rdmadev::channel

@@ -2,6 +2,7 @@
 // Mbuf pools whose data lies apart from their headers.
 
 #include "error.hpp"
+#include "free_mbufs.hpp"
 #include "pool_table.hpp"
 
 #include <rdmadev.h>
@@ -85,4 +86,9 @@ int rdmadev_pool_free(rte_mempool *pool)
         rte_mempool_free(pool);
         rte_memzone_free(zone);
     });
+}
+
+void rdmadev_mbufs_free(rte_mbuf **mbufs, uint32_t count)
+{
+    rdmadev::core::free_mbufs({mbufs, count});
 }

@@ -93,7 +93,7 @@ class Channels : public Conformance {
 protected:
     Channels()
     {
-        here.create({});
+        here.create({.copy_below = 512}); // The other end copies all, if it has a port.
         serve({});
     }
 
@@ -213,8 +213,8 @@ RUN_ON(Channels, set_ups());
 TEST_P(Channels, KeepMessagesWholeAtEverySize)
 {
     open(client, server);
-    for (const uint32_t length : {0, 1, 31, 64, 129, 511, 512, 1500, 2000, 2001, 4079, 4080, 4081,
-                                  4084, 8164, 8165, 65'536, 300'000}) {
+    for (const uint32_t length : {0, 1, 31, 64, 129, 511, 512, 1500, 2000, 2001, 4075, 4076, 4077,
+                                  4080, 8156, 8157, 65'536, 300'000}) {
         out.add(message(here.pool, length));
         out.add(message(pool, std::min(length, 20'000U),
                         kMbufRoom)); // The hub does not know this pool.
@@ -264,7 +264,7 @@ TEST_P(Channels, TheWindowGrowsToItsLimit)
     serve({.window = 20 * 4096});
     open(client, server);
     for (const size_t window : {8, 16, 20, 20}) {
-        const size_t frames = fill(out, 1500) * 1504 / 4084;
+        const size_t frames = fill(out, 1500) * 1504 / 4080;
         EXPECT_NEAR(static_cast<double>(frames), static_cast<double>(window - 3), 2);
         until([&] { return out.receive() == 0 && out.on_the_way() <= 1; }, "the messages");
     }
@@ -480,7 +480,8 @@ TEST_P(Channels, APeerThatBreaksTheRulesFailsOnlyItsOwn)
 {
     serve({.max_message_size = 10'000});
     open(client, server);
-    // Each is a frame in 32-bit words, which ends with: posted, read, and lengths with flags.
+    // Each is a frame in 32-bit words, without its tag: data, lengths, posted, read, and flags
+    // above the count of lengths.
     const std::vector<std::vector<uint32_t>> frames{
         {8, 0},               // Too short.
         {8, 0, 9},            // Lengths that are not there.
@@ -495,7 +496,8 @@ TEST_P(Channels, APeerThatBreaksTheRulesFailsOnlyItsOwn)
         {1, 10'001, 8, 0, 1}, // Too long a message.
     };
     const std::array<uint8_t, 16> greeting{'r', 'd', 'm', 'a', 'c', 'h', 'a', 'n', 1};
-    for (const std::vector<uint32_t> &frame : frames) {
+    for (std::vector<uint32_t> frame : frames) {
+        frame.push_back(0x6e616863);
         Side rogue{near};
         rogue.qp.connect({there.host.gid(), port},
                          {.private_data = greeting.data(), .private_data_len = greeting.size()});
@@ -521,7 +523,7 @@ TEST_P(Channels, APeerThatBreaksTheRulesFailsOnlyItsOwn)
 TEST_P(Channels, RandomTrafficArrivesOverALossyLink)
 {
     const bool lossy = has(RDMADEV_CAP_LOSS_INJECTION);
-    here.create({.window = 64 * 1024, .timeout_ms = lossy ? 500U : 0});
+    here.create({.window = 64 * 1024, .timeout_ms = lossy ? 500U : 0, .copy_below = 512});
     serve({.window = 32 * 1024, .timeout_ms = lossy ? 500U : 0});
     open(client, server);
     if (lossy) {

@@ -27,8 +27,8 @@ struct rdmadev_hub;
 /** A field left at 0 gets the default shown. */
 struct rdmadev_hub_attr {
     /**
-     * Where received messages come from. It must outlive the hub, which registers it, so that long
-     * segments are sent from it as they lie. Mbufs of any other pool may be sent too, by a copy.
+     * Where received messages come from. It must outlive the hub, which registers it. Mbufs of any
+     * pool may be sent.
      */
     struct rte_mempool *pool;
     /** The longest message that peers may send: what half of the pool holds, which is the most. */
@@ -46,6 +46,11 @@ struct rdmadev_hub_attr {
      * Connecting may take as long, or 5 s.
      */
     uint32_t timeout_ms;
+    /**
+     * The pool's segments of this length or more are sent as they lie, and all else is copied: 512,
+     * which is the least. On an ethdev port copying is faster, so there it is 65,536.
+     */
+    uint32_t copy_below;
     bool lazy_acks;        /**< As in rdmadev_conn_param. */
     uint8_t traffic_class; /**< As in rdmadev_path. */
     uint8_t priority;

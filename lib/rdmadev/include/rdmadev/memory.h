@@ -109,6 +109,10 @@ RDMADEV_API int rdmadev_pool_create(const char *name, uint32_t count, uint32_t c
  */
 RDMADEV_API int rdmadev_pool_free(struct rte_mempool *pool);
 
+/** rte_pktmbuf_free_bulk(), at a third of the cost for plain mbufs of one pool. None may be NULL.
+ */
+RDMADEV_API void rdmadev_mbufs_free(struct rte_mbuf **mbufs, uint32_t count);
+
 RDMADEV_ENUM(rdmadev_mw_type) {
     /** Reached through any QP of the domain. Binding again replaces it; a length of 0 unbinds. */
     RDMADEV_MW_TYPE_1 = 1,
