@@ -4,6 +4,7 @@ project('outside', 'cpp',
     default_options: ['buildtype=plain', 'cpp_std=c++14', 'warning_level=3', 'werror=true'],
 )
 executable('messages', 'messages.cpp',
-    dependencies: dependency('rdmadev'),
+    # DPDK 22.11's headers draw warnings from C++20.
+    dependencies: dependency('rdmadev', include_type: 'system'),
     override_options: ['cpp_std=c++20'],
 )
