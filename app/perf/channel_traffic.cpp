@@ -18,7 +18,11 @@ class ChannelStream final : public ChannelTraffic {
 public:
     explicit ChannelStream(const Parts &parts)
         : ChannelTraffic(parts), sends_(settings.initiates(parts.role)),
-          bursts_per_step_(settings.echo ? 1 : kBurstsPerStep)
+          bursts_per_step_(settings.echo
+                               ? 1
+                               : std::clamp<uint64_t>(
+                                     kBytesPerStep / (uint64_t{settings.burst} * settings.size + 1),
+                                     1, kBurstsPerStep))
     {}
 
     void start(Limit limit) override
@@ -60,6 +64,8 @@ private:
     /// As many messages as the other tests keep posted. Echoes go a burst at a time, so that the
     /// peer works on one while this end works on the next.
     static constexpr uint32_t kBurstsPerStep = 4;
+    /// More would only push its own buffers out of the cache.
+    static constexpr uint64_t kBytesPerStep = 65'536;
 
     void on_news(ChannelLane &lane) override
     {
@@ -124,7 +130,7 @@ private:
     }
 
     bool sends_;
-    uint32_t bursts_per_step_;
+    uint64_t bursts_per_step_;
     /// The lanes that may send, which take turns. The others cost nothing.
     std::deque<ChannelLane *> line_;
     size_t next_lane_ = 0;

@@ -41,7 +41,7 @@ struct Freed {
     explicit Freed(std::span<rte_mbuf *> doomed) : mbufs(doomed) {}
     Freed(const Freed &) = delete;
     Freed &operator=(const Freed &) = delete;
-    ~Freed() { rte_pktmbuf_free_bulk(mbufs.data(), static_cast<unsigned>(mbufs.size())); }
+    ~Freed() { rdmadev_mbufs_free(mbufs.data(), static_cast<uint32_t>(mbufs.size())); }
 
     std::span<rte_mbuf *> mbufs;
 };

@@ -106,20 +106,19 @@ void Channel::raise(uint32_t news) noexcept
 
 uint16_t Channel::tx_burst(std::span<rte_mbuf *> mbufs) noexcept
 {
+    if (mbufs.empty()) {
+        return 0;
+    }
     if (closing_ || stage_ != Stage::connected) [[unlikely]] {
-        if (!mbufs.empty()) {
-            rdmadev_set_last_error(closing_ ? EPIPE : ENOSPC,
-                                   closing_ ? "the channel is closing, or has ended"
-                                            : "the channel is not open yet");
-        }
+        rdmadev_set_last_error(closing_ ? EPIPE : ENOSPC,
+                               closing_ ? "the channel is closing, or has ended"
+                                        : "the channel is not open yet");
         return 0;
     }
     const size_t count = sender_.send(mbufs);
-    if (count != mbufs.size() || sender_.has_unfinished() || link_.failed()) {
-        wants_room_ = wants_room_ || count != mbufs.size();
-        closing_ = link_.failed();
-        due_.join();
-    }
+    wants_room_ = wants_room_ || count != mbufs.size();
+    closing_ = link_.failed();
+    due_.join();
     return static_cast<uint16_t>(count);
 }
 
@@ -270,9 +269,7 @@ void Channel::advance() noexcept
 
 void Channel::send_what_is_owed() noexcept
 {
-    if (sender_.has_unfinished()) {
-        sender_.send({});
-    }
+    sender_.flush();
     if (closing_) {
         const int ready = (sender_.has_unfinished() ? 0 : Trailer::kEnd) |
                           ((heard_ & Trailer::kEnd) != 0 ? Trailer::kSawEnd : 0);

@@ -3,6 +3,8 @@
 
 #include "wire.hpp"
 
+#include <algorithm>
+
 namespace rdmadev::channel {
 
 /// Who may send how many frames. Each takes one of the peer's receives, and tells how many this end
@@ -23,7 +25,7 @@ public:
         const uint32_t untold = posted_ - told_;
         const uint32_t peers = told_ - arrived_;
         return left() != 0 && untold != 0 &&
-               (untold >= window_ / 2 || peers == 0 ||
+               (untold >= std::max(window_ / 4, kFirstWindow / 2) || peers == 0 ||
                 (peers <= kReserve && peers + untold >= kReserve + 2));
     }
 

@@ -5,7 +5,7 @@
 
 #include <rdmadev.hpp>
 
-#include <rte_memcpy.h>
+#include <rte_common.h>
 
 #include <utility>
 #include <vector>
@@ -34,6 +34,7 @@ struct alignas(RTE_CACHE_LINE_SIZE) Frame {
     uint8_t held_count;
     uint64_t sequence;
     uint64_t messages; ///< All of the channel's that are whole once it has arrived.
+    std::array<rdmadev_sge, kMaxPieces> pieces;
     /// Those that end in it, and that it or earlier frames are sent from.
     std::array<rte_mbuf *, kMaxPieces> held;
 
@@ -92,11 +93,22 @@ private:
     std::vector<Slab> slabs_;
 };
 
-/// DPDK's copy needs no call, and the C library's has the widest registers.
-[[gnu::always_inline]] inline void copy_bytes(void *to, const void *from, uint32_t length) noexcept
+/// For a length from Half to twice that.
+template <size_t Half>
+[[gnu::always_inline]] inline void copy_halves(std::byte *to, const std::byte *from,
+                                               size_t length) noexcept
 {
-    if (length <= 128) {
-        rte_memcpy(to, from, length);
+    std::memcpy(to, from, Half);
+    std::memcpy(to + length - Half, from + length - Half, Half);
+}
+
+/// A short message would cost more in the call than in the copy.
+[[gnu::always_inline]] inline void copy_bytes(void *to, const void *from, size_t length) noexcept
+{
+    if (length - 16 <= 16) {
+        copy_halves<16>(static_cast<std::byte *>(to), static_cast<const std::byte *>(from), length);
+    } else if (length - 32 <= 32) {
+        copy_halves<32>(static_cast<std::byte *>(to), static_cast<const std::byte *>(from), length);
     } else {
         std::memcpy(to, from, length);
     }

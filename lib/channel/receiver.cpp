@@ -11,10 +11,17 @@ namespace {
 
 constexpr size_t kAtOnce = 32;
 
-Length length_at(const Frame &frame, size_t index) noexcept
+/// The lengths lie from last to first.
+const std::byte *after_length(const Frame &frame, size_t index) noexcept
+{
+    return &frame.bytes[frame.data_size] + (frame.lengths - index) * kLengthSize;
+}
+
+[[gnu::always_inline]] inline Length take_length(const std::byte *&after) noexcept
 {
     Length length = 0;
-    std::memcpy(&length, &frame.bytes[frame.data_size] + index * sizeof length, sizeof length);
+    after -= kLengthSize;
+    std::memcpy(&length, after, kLengthSize);
     return length;
 }
 
@@ -123,7 +130,9 @@ size_t Receiver::receive(std::span<rte_mbuf *> mbufs) noexcept
         const Frame &frame = unread_.front();
         if (!has_unfinished() && lengths_read_ != frame.lengths) {
             const uint32_t run = count_short(mbufs.size() - count);
-            if (run != 0 && rte_pktmbuf_alloc_bulk(link_.commons.pool, &mbufs[count], run) == 0) {
+            if (run != 0 &&
+                rte_mempool_get_bulk(link_.commons.pool, reinterpret_cast<void **>(&mbufs[count]),
+                                     run) == 0) {
                 copy_short(mbufs.subspan(count, run));
                 count += run;
             } else if (!begin_message()) {
@@ -148,8 +157,9 @@ uint32_t Receiver::count_short(size_t most) const noexcept
     const uint32_t longest = std::min(link_.commons.mbuf_room, link_.commons.max_message_size);
     const size_t end = std::min<size_t>(frame.lengths, lengths_read_ + most);
     uint32_t index = lengths_read_;
+    const std::byte *lengths = after_length(frame, index);
     for (uint32_t left = frame.data_size - data_read_; index != end; ++index) {
-        const Length length = length_at(frame, index);
+        const Length length = take_length(lengths);
         if (length > std::min(longest, left)) {
             break;
         }
@@ -162,14 +172,17 @@ void Receiver::copy_short(std::span<rte_mbuf *> mbufs) noexcept
 {
     const Frame &frame = unread_.front();
     const std::byte *data = &frame.bytes[data_read_];
-    const std::byte *lengths = &frame.bytes[frame.data_size] + lengths_read_ * sizeof(Length);
+    const std::byte *lengths = after_length(frame, lengths_read_);
     for (rte_mbuf *mbuf : mbufs) {
-        Length length = 0;
-        std::memcpy(&length, lengths, sizeof length);
-        lengths += sizeof length;
+        const Length length = take_length(lengths);
+        // As a port's driver, it sets only the first cache line of a raw mbuf.
+        mbuf->data_off = RTE_PKTMBUF_HEADROOM;
+        mbuf->port = RTE_MBUF_PORT_INVALID;
+        mbuf->ol_flags &= RTE_MBUF_F_EXTERNAL;
+        mbuf->packet_type = 0;
         mbuf->pkt_len = length;
         mbuf->data_len = static_cast<uint16_t>(length);
-        copy_bytes(rte_pktmbuf_mtod(mbuf, void *), data, length);
+        copy_bytes(static_cast<std::byte *>(mbuf->buf_addr) + RTE_PKTMBUF_HEADROOM, data, length);
         data += length;
     }
     data_read_ = static_cast<uint32_t>(data - frame.bytes.data());
@@ -179,7 +192,8 @@ void Receiver::copy_short(std::span<rte_mbuf *> mbufs) noexcept
 bool Receiver::begin_message() noexcept
 {
     const Commons &commons = link_.commons;
-    const Length length = length_at(unread_.front(), lengths_read_);
+    const std::byte *lengths = after_length(unread_.front(), lengths_read_);
+    const Length length = take_length(lengths);
     if (length > commons.max_message_size) {
         spoil("the peer sent a message that exceeds max_message_size");
         return false;

@@ -20,7 +20,12 @@ public:
         [[nodiscard]] bool joined() const noexcept { return away_.empty(); }
 
         /// At the back, unless it is there already.
-        void join() noexcept { roster_.places_.splice(roster_.places_.end(), away_); }
+        void join() noexcept
+        {
+            if (!joined()) {
+                roster_.places_.splice(roster_.places_.end(), away_);
+            }
+        }
         void leave() noexcept
         {
             if (joined()) {

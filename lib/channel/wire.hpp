@@ -43,8 +43,8 @@ struct Greeting {
 using Length = uint32_t;
 inline constexpr uint32_t kLengthSize = sizeof(Length);
 
-/// A frame is data, the Length of each message that starts in it, and this. The data begins with
-/// more of a message that the last frame left unfinished, if there is one.
+/// A frame is data, the Length of each message that starts in it from last to first, and this. The
+/// data begins with more of a message that the last frame left unfinished, if there is one.
 struct Trailer {
     static constexpr uint32_t kTag = 0x6e616863; ///< "chan"
 
@@ -53,6 +53,15 @@ struct Trailer {
         kEnd = 2,     ///< No data follows.
         kSawEnd = 4,  ///< The answer to that.
     };
+
+    /// In two halves, since a load of all that was just stored in parts would stall.
+    void write(std::byte *to) const noexcept
+    {
+        const uint64_t counts = posted | (uint64_t{read} << 32U);
+        const uint64_t rest = lengths | (uint64_t{flags} << 16U) | (uint64_t{tag} << 32U);
+        std::memcpy(to, &counts, sizeof counts);
+        std::memcpy(to + sizeof counts, &rest, sizeof rest);
+    }
 
     [[nodiscard]] uint16_t closing_steps() const noexcept
     {

@@ -238,7 +238,8 @@ TEST_P(Channels, ABurstSharesAFrameAndALoneMessageLeavesAtOnce)
         for (size_t index = 0; index < count; ++index) {
             out.add(message(here.pool, 64));
         }
-        EXPECT_EQ(out.send(), count);
+        EXPECT_EQ(out.send(count / 2) + out.send(), count);
+        here.hub.poll();
         EXPECT_EQ(frames_sent(client), before + 1);
         until([&] { return out.move(); }, "the messages");
     }
@@ -492,7 +493,7 @@ TEST_P(Channels, APeerThatBreaksTheRulesFailsOnlyItsOwn)
         {1, 8, 0, 2U << 16U}, // An end with data.
         {1, 8, 0, 0},         // Data of no message.
         {1, 2, 8, 0, 1},      // More data than the message has.
-        {1, 9, 1, 8, 0, 2},   // A message that starts within another.
+        {1, 1, 9, 8, 0, 2},   // A message that starts within another.
         {1, 10'001, 8, 0, 1}, // Too long a message.
     };
     const std::array<uint8_t, 16> greeting{'r', 'd', 'm', 'a', 'c', 'h', 'a', 'n', 1};

@@ -121,7 +121,7 @@ RDMADEV_API struct rdmadev_channel *rdmadev_channel_accept(struct rdmadev_hub *h
 
 /**
  * As rte_eth_tx_burst(): takes mbufs in order, frees them in time, and leaves you the rest. Those
- * of one call share packets, which leave at the next poll.
+ * taken between two polls share packets, and all leave at the next.
  *
  * @return How many it took. If that is not all, rte_errno says why: ENOSPC if the channel is not
  * yet open or the peer has no room, so poll and try again; EMSGSIZE if the next is too long for the
