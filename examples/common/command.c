@@ -40,7 +40,7 @@ void example_fail(const char *format, ...)
     va_start(arguments, format);
     complain(format, arguments);
     va_end(arguments);
-    exit(EXIT_FAILURE);
+    _Exit(EXIT_FAILURE);
 }
 
 void example_refuse(const char *format, ...)
@@ -50,7 +50,7 @@ void example_refuse(const char *format, ...)
     complain(format, arguments);
     va_end(arguments);
     fprintf(stderr, "Try '%s --help'.\n", program);
-    exit(2);
+    _Exit(2);
 }
 
 int example_check(int result)

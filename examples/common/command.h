@@ -8,7 +8,7 @@
 
 RDMADEV_BEGIN_DECLS
 
-/** Both print a line and exit: with status 1, or for a wrong command line with 2. */
+/** Both print a line and exit, cleaning nothing up: with 1, or for a wrong command line with 2. */
 __attribute__((noreturn, format(printf, 1, 2))) void example_fail(const char *format, ...);
 __attribute__((noreturn, format(printf, 1, 2))) void example_refuse(const char *format, ...);
 
