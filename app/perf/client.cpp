@@ -169,7 +169,7 @@ void Client::run_slices(const Progress &progress)
 {
     const Case &c = result_.settings;
     const auto run = c.is_bare() ? &Client::run_bare : &Client::run_test;
-    if (!c.verify) {
+    if (!c.verify && !options_.capture) {
         (this->*run)({.warm_up = true, .limit = kWarmUp}, kWarmUp);
         side_.end->round_trips().clear();
     }

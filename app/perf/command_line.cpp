@@ -19,6 +19,7 @@ namespace rdmadev::perf {
 namespace {
 
 constexpr int kHelpColumn = 34;
+constexpr uint64_t kCapturedMessages = 10;
 
 constexpr const char *kDescription =
     "Measures rdmadev's message rate, bandwidth and latency.\n\n"
@@ -94,6 +95,7 @@ public:
         describe_channels();
         describe_path();
         describe_peer();
+        describe_capture();
     }
 
     /// False if it has answered --help or --version.
@@ -118,6 +120,7 @@ public:
             throw std::invalid_argument(error.what() + (like_eal ? hint : ""));
         }
         settle_peer();
+        settle_capture();
         return true;
     }
 
@@ -283,6 +286,42 @@ private:
         })->excludes(listen);
         add("-p,--port", "N", fmt::format("The listener's port ({})", kDefaultPort),
             [this](Text text) { options_.port = parse_count<uint16_t>(text, 1, UINT16_MAX); });
+    }
+
+    void describe_capture()
+    {
+        CLI::Option *capture =
+            add("--capture", "FILE",
+                fmt::format("Write the packets to a pcap file. Without -n or -D, -n is {}",
+                            kCapturedMessages),
+                [this](Text text) {
+                    if (text.empty()) {
+                        throw std::invalid_argument("the name of a file is missing");
+                    }
+                    options_.capture = text;
+                });
+        add("--capture-limit", "BYTES",
+            fmt::format("The most to write, or 0 for no limit ({})",
+                        app::format_size(kDefaultCaptureLimit)),
+            [this](Text text) { options_.capture_limits.max_file_size = app::parse_size(text); })
+            ->needs(capture);
+        add("--snaplen", "BYTES", "Keep only so much of each packet; 128 holds the headers (all)",
+            [this](Text text) {
+                options_.capture_limits.snap_length = parse_count<uint32_t>(text, 0, UINT16_MAX);
+            })
+            ->needs(capture);
+    }
+
+    /// A capture is for reading, and so slow that a comparison would mean nothing.
+    void settle_capture()
+    {
+        if (!options_.capture) {
+            return;
+        }
+        options_.beside_bare = false;
+        if (!options_.iterations && !options_.seconds) {
+            options_.iterations = kCapturedMessages;
+        }
     }
 
     /// What depends on more than one option.

@@ -109,6 +109,12 @@ std::string to_json(const Report &report)
             object["peer_lcores"] = setup->peer_lcores();
         }
     }
+    if (const auto &capture = report.capture) {
+        object["capture"] = {{"file", capture->file},
+                             {"packets", capture->stats.packets},
+                             {"missed", capture->stats.missed},
+                             {"bytes", capture->stats.file_size}};
+    }
     object["interrupted"] = report.interrupted;
     object["buffers_returned"] = report.buffers_returned;
     if (report.flushed_requests) {

@@ -118,6 +118,11 @@ public:
         }
     }
 
+    void add_capture(const rdmadev_capture_stats &stats)
+    {
+        print_text(describe(report_.capture.emplace(Captured{*options_.capture, stats})));
+    }
+
     void add_missing_mbufs(unsigned count)
     {
         if (count > 0) {
@@ -229,6 +234,20 @@ void serve_one_run(Testbed &testbed, const Options &options, Reporter &reporter)
     }
 }
 
+/// With both ends here, the client's device sees all that passes between them.
+Capture start_capture(Testbed &testbed, const Options &options)
+{
+    if (!options.capture) {
+        return {};
+    }
+    const Station &station = testbed.station(Role::kClient);
+    if ((station.info().capabilities & RDMADEV_CAP_CAPTURE) == 0) {
+        throw std::invalid_argument(
+            "--capture needs the capability CAPTURE, which the device lacks");
+    }
+    return {station.device(), options.capture->c_str(), options.capture_limits};
+}
+
 int run(const Options &options)
 {
     // A listener has no plan of its own, and the client's may yet change with what it finds.
@@ -239,6 +258,7 @@ int run(const Options &options)
     try {
         const app::Eal eal("rdmadev-perf", eal_options(options, plan));
         Testbed testbed(options);
+        Capture capture = start_capture(testbed, options);
         if (options.listen) {
             serve_one_run(testbed, options, reporter);
             while (options.forever && !interrupt_requested.load(std::memory_order_relaxed)) {
@@ -247,6 +267,9 @@ int run(const Options &options)
             }
         } else {
             run_client(testbed, options, plan, reporter);
+        }
+        if (options.capture) {
+            reporter.add_capture(capture.stop());
         }
         reporter.add_missing_mbufs(testbed.close());
     } catch (const std::invalid_argument &) {

@@ -162,7 +162,7 @@ std::string device_obstacle(const Test &test, const Terms &terms)
 std::string obstacle(const Test &test, const Options &options)
 {
     if (test.verb == Verb::kNone) {
-        return "";
+        return options.capture ? "--capture is not for bare, whose packets pass no device" : "";
     }
     if (std::string why = channel_obstacle(test, options); !why.empty()) {
         return why;

@@ -63,6 +63,7 @@ inline constexpr uint16_t kSegmentSize = 2048;
 inline constexpr uint32_t kMinWindow = 32U << 10U;
 inline constexpr uint32_t kDefaultWindow = 512U << 10U;
 inline constexpr uint32_t kMaxWindow = 64U << 20U;
+inline constexpr uint64_t kDefaultCaptureLimit = 1U << 30U;
 /// More messages than any run sends.
 inline constexpr uint64_t kUnlimited = uint64_t{1} << 46U;
 
@@ -77,6 +78,8 @@ struct Options {
     bool forever = false;
     std::optional<rdmadev_address> connect;
     uint16_t port = kDefaultPort;
+    std::optional<std::string> capture;
+    rdmadev_capture_attr capture_limits{.max_file_size = kDefaultCaptureLimit};
 
     std::vector<Test> tests;
     std::vector<uint32_t> sizes;

@@ -33,10 +33,16 @@ struct Setup {
     }
 };
 
+struct Captured {
+    std::string file;
+    rdmadev_capture_stats stats;
+};
+
 struct Report {
     /// Absent if the two ends did not meet.
     std::optional<Setup> setup;
     std::vector<Result> results;
+    std::optional<Captured> capture;
     /// Why the run failed, or empty.
     std::string error;
     bool interrupted = false;
@@ -51,6 +57,9 @@ std::string to_json(const Report &report);
 
 /// The lines above the table.
 std::string describe(const Setup &setup);
+
+/// The line below it.
+std::string describe(const Captured &capture);
 
 /// Lays out results as they come, with a heading wherever the columns or the lanes change.
 class Table {

@@ -140,6 +140,16 @@ std::string describe(const Setup &setup)
     return text;
 }
 
+std::string describe(const Captured &capture)
+{
+    const rdmadev_capture_stats &stats = capture.stats;
+    return fmt::format(
+        "\nCaptured {} packets in {}.{}\n", stats.packets, capture.file,
+        stats.missed == 0
+            ? ""
+            : fmt::format(" {} more did not fit under --capture-limit.", stats.missed));
+}
+
 std::string Table::row(const Result &result)
 {
     const Case &c = result.settings;

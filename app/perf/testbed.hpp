@@ -58,6 +58,7 @@ public:
 
     [[nodiscard]] const std::string &spec() const { return spec_; }
     [[nodiscard]] const rdmadev_device_info &info() const { return device_.info(); }
+    [[nodiscard]] rdmadev_device *device() const { return device_; }
     [[nodiscard]] rdmadev_pd *pd() const { return pd_; }
     [[nodiscard]] rte_mempool *packet_pool() const { return packet_pool_; }
     [[nodiscard]] const std::optional<app::StartedPort> &port() const { return port_; }
