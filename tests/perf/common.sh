@@ -13,6 +13,7 @@ port=$((20000 + $$ % 40000))
 
 bandwidth=write_bw,read_bw,send_bw,atomic_bw
 verbs=$bandwidth,write_lat,read_lat,send_lat,atomic_lat
+channels=channel_bw,channel_lat
 cpus=$(sed -n 's/^Cpus_allowed_list:\s*//p' /proc/self/status)
 eal=(--no-pci --no-huge --no-shconf --no-telemetry -m 256)
 
@@ -45,6 +46,13 @@ says() { grep -Eq -- "$2" "$work/$1" || fail "no '$2' in std$1"; }
 verified() {
     run "$@" --verify
     each '.verified and .errors == 0 and .mops > 0'
+}
+
+# needs PROGRAM
+needs() {
+    command -v "$1" >/dev/null && return
+    echo "$1 is not installed."
+    exit 77
 }
 
 # refuses STATUS PATTERN ARGUMENT...

@@ -18,7 +18,7 @@ left_out='"bare"'
 can ATOMIC || left_out='"atomic_bw", "atomic_lat", "bare"'
 holds ".path == \"nic\" and .engine == \"nic\" and .lockable_bytes == 3145728 and
     (.left_out | keys) == [$left_out] and
-    ([.results[].test] + (.left_out | keys) | unique | length) == 9 and
+    ([.results[].test] + (.left_out | keys) | unique | length) == 11 and
     all(.results[]; .verified and .messages == 6 and (has(\"resent_packets\") | not))"
 
 listen --forever "${device[@]}"
@@ -34,6 +34,8 @@ serves() {
 serves '.verified and .messages == 120' --verify -s 1,9001 -q 2 -n 60 -t 4
 # Far more SENDs than receives, which over iWARP only credits keep in step.
 serves '.messages == 4000' send_bw,write_bw -b -s 64 -q 2 -n 1000 -t 8
+serves '.verified and .messages == 600' channel_bw --echo --verify -s 32,3001 -q 2 -n 300 --window 32k
+refuses 2 'needs the capability CAPTURE' "${device[@]}" --capture "$work/never" --port $((port + 1))
 if can SRQ; then
     serves '.verified and .messages == 150' send_bw,send_lat --verify --srq -s 3001 -q 3 -n 50 -t 4
 fi

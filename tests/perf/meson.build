@@ -15,7 +15,7 @@ test('perf_parts',
 perf_program_test = find_program('program_test.sh')
 foreach group : [
     'verify', 'loss', 'transports', 'many', 'gigabyte', 'service', 'devices', 'output',
-    'failures', 'arguments',
+    'failures', 'arguments', 'channels', 'histogram', 'capture', 'plot',
 ]
     test('perf_' + group, perf_program_test,
         args: [rdmadev_perf, group, get_option('optimization')],
@@ -25,7 +25,7 @@ foreach group : [
 endforeach
 
 perf_pair_test = find_program('pair_test.sh')
-foreach group : ['tests', 'setups', 'lcores', 'endings', 'kills']
+foreach group : ['tests', 'channels', 'setups', 'lcores', 'endings', 'kills']
     test('perf_pair_' + group, perf_pair_test,
         args: [rdmadev_perf, group],
         suite: 'perf',

@@ -33,6 +33,28 @@ test_tests() {
         fail "the listener did not report each run"
 }
 
+test_channels() {
+    listen --forever
+    verified "$channels" "${client[@]}" -s 0,32,70001 -q 2 -n 40
+    each '.messages == 80'
+    verified channel_bw "${client[@]}" --echo -s 32,3001 -m 1024 -n 300 -l 2 --loss 3% -u 14
+    each '.messages == 300 and .dropped_packets > 0'
+    run "$channels" "${client[@]}" --echo -s 32 -D 0.03 --histogram
+    each '.bare_ratio > 0 or .bare_p50_us > 0'
+    local histogram
+    histogram=$(jq -c '.results[1].histogram' "$work/out")
+    verified "${eal[@]}" "--lcores=(0-1)@($cpus)" -- channel_bw "${client[@]}" -b -s 100 -q 3 -n 50
+    each '.lcores == 2 and .messages == 300'
+
+    # The next client comes while a hub still has the worker's events.
+    kill_during client channel_bw --echo -s 1500 --no-bare
+    verified channel_lat "${client[@]}" -n 10
+    stop_listener 6
+    jq -se "all(.buffers_returned) and .[2].results[1].histogram == $histogram and
+        map(has(\"error\")) == [false, false, false, false, true, false, false]" "$work/out" >/dev/null ||
+        fail "the listener did not report each run"
+}
+
 test_setups() {
     # The client may come first, and the listener prints the same run.
     start client write_bw,read_lat -s 8 -n 100 --connect 192.0.2.1 --port $port -u 17 --json
@@ -62,7 +84,7 @@ test_lcores() {
     local memif="--vdev=net_memif0,socket=/perf-test-$$,bsize=8192" device=roce,port=0,mtu=4096
     local two=("${eal[@]}" "--lcores=(0-1)@($cpus)") three=("${eal[@]}" "--lcores=(0-2)@($cpus)")
     listen "${three[@]}" -- --forever
-    verified "${two[@]}" -- "$bandwidth,send_lat" "${client[@]}" -s 5000 -q 7 -n 20
+    verified "${two[@]}" -- "$bandwidth,send_lat,channel_bw" "${client[@]}" -s 5000 -q 7 -n 20
     holds '.lcores == 2 and .peer_lcores == 3'
     verified write_bw "${client[@]}" -b -s 8 -n 50
     each '.qps == 3 and .lcores == 1 and .messages == 300'

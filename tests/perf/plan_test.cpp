@@ -54,6 +54,9 @@ TEST(PerfPlan, BareWalksAsMuchMemoryAsTheTests)
         EXPECT_EQ(bare.buffers, write.buffers) << size;
         EXPECT_EQ(bare.memory, write.memory) << size;
     }
+    for (const uint32_t size : parse_sizes("0..8m")) {
+        EXPECT_EQ(plan_one("bare", size).buffers, plan_one("channel_bw", size).buffers) << size;
+    }
 }
 
 TEST(PerfPlan, FurtherQpsTakeNoFurtherBuffers)
@@ -85,6 +88,7 @@ TEST(PerfPlan, WhatADeviceLacksIsRefusedByName)
         {{.transport = RDMADEV_QPT_UC}, "capability UC"},
         {{.transport = RDMADEV_QPT_UD}, "capability UD"},
         {{.lazy_acks = true}, "--acks lazy"},
+        {{.tests = parse_tests("channel_bw"), .depth = 4}, "--depth without --echo"},
         {{.loss = 0.01}, "LOSS_INJECTION"},
     };
     for (const auto &[options, why] : refused) {
@@ -144,7 +148,11 @@ message::Prepare full_order()
                           .timeout = 12,
                           .loss = 0.25,
                           .verify = true};
-    return {.test = 3, .size = 3001, .options = options, .token = 99, .directions = {{1, 2, 3}, {7, 8}}};
+    return {.test = 3,
+            .size = 3001,
+            .options = options,
+            .token = 99,
+            .directions = {{1, 2, 3}, {7, 8}}};
 }
 
 TEST(PerfProtocol, AMessageArrivesWholeOrIsRefused)
@@ -195,8 +203,8 @@ std::optional<bool> gives_sound_case(std::span<const std::byte> bytes)
     try {
         const auto order = message::expect<message::Prepare>(message::decode(bytes));
         const Case c = make_case(kTests.at(order.test), order.size, order.options, {});
-        const bool paced = c.burst >= 1 && c.burst <= c.slots && c.signal_every >= 1 &&
-                           c.signal_every <= c.window();
+        const bool signals = c.signal_every >= 1 && c.signal_every <= c.window();
+        const bool paced = c.burst >= 1 && c.burst <= c.slots && (signals || c.is_channel());
         return c.busy_qps >= 1 && c.busy_qps <= c.qps && c.groups >= 1 && c.buffers >= 1 &&
                (paced || c.is_bare());
     } catch (const message::Invalid &) {
@@ -232,6 +240,40 @@ TEST(PerfStatistics, PercentilesAreExactForSmallValuesAndCloseForLarge)
     EXPECT_EQ(values.percentile(0.5), 50U);
     EXPECT_EQ(values.percentile(0.99), 99U);
     EXPECT_GE(values.percentile(1), UINT64_MAX - UINT64_MAX / 250);
+}
+
+TEST(PerfStatistics, AHistogramIsEvenToThe90thPercentileAndThenDoubles)
+{
+    Distribution ns;
+    EXPECT_TRUE(ns.histogram(1e-3).empty());
+    for (uint64_t value = 205; value < 305; ++value) {
+        ns.add(value);
+    }
+    ns.add(400);
+    std::vector<std::array<long, 3>> bins;
+    for (const Bin &bin : ns.histogram(1e-3)) {
+        bins.push_back({std::lround(bin.from_us * 1e3), std::lround(bin.to_us * 1e3),
+                        static_cast<long>(bin.count)});
+    }
+    ASSERT_EQ(bins.size(), 13U);
+    using Row = std::array<long, 3>;
+    EXPECT_EQ(bins[0], (Row{200, 210, 5}));
+    EXPECT_EQ(bins[9], (Row{290, 300, 10}));
+    EXPECT_EQ(bins[10], (Row{300, 320, 5}));
+    EXPECT_EQ(bins[11], (Row{320, 360, 0}));
+    EXPECT_EQ(bins[12], (Row{360, 440, 1}));
+}
+
+TEST(PerfStatistics, TheWidestHistogramFitsInAMessage)
+{
+    Distribution ns;
+    for (uint64_t value = 0; value < 13; ++value) {
+        ns.add(value);
+    }
+    ns.add(uint64_t{1} << 56U); // Two years.
+    const auto bytes = message::encode(message::Finish{{.histogram = ns.histogram(1e-3)}});
+    EXPECT_LE(bytes.size(), message::kMaxBytes);
+    EXPECT_TRUE(is_valid(bytes));
 }
 
 TEST(PerfStatistics, TheMedianIgnoresOutliers)

@@ -25,6 +25,113 @@ test_verify() {
     holds '[.results[].inline_size] == [200, 0, 200, 0]'
 }
 
+test_channels() {
+    local sizes=0,1,32,1500,2048,2049,4097,70001
+    verified "$channels" -s $sizes -n 100 -q 3
+    each '.messages == 300 and .memory == "pool" and .echo == false and .lost_messages == 0'
+    verified channel_bw --echo -s $sizes -n 100 -m 1024
+    each '.messages == 100 and .echo'
+    holds '.mtu == 1024 and .results[0].depth == 128'
+    # Messages that are longer than the window, and bursts that find no room.
+    verified "$channels" --echo -s 200001 --window 32k -n 6 -q 2
+    verified channel_bw --echo -s 1000 --window 32k -t 1000 -l 300 -n 2000
+    verified channel_bw -b -s 13,5000 -q 2 -l 7 -t 9 -n 100
+    each '.messages == 400 and .burst == 7 and .depth == 9'
+    verified "$channels" --echo -s 7,5000 --loss 2% -q 2 -n 400 -l 4
+    each '.messages == 800 and .dropped_packets > 0'
+    verified channel_bw -s 64 -q 500 --busy-qps 300 -n 5 -u 20
+    each '.messages == 1500'
+    verified "${eal[@]}" "--lcores=(0-2)@($cpus)" -- "$channels" --echo -s 3001 -q 5 -n 40 -u 18
+    holds '[.results[].lcores] == [3, 1]'
+
+    # In runs that the clock ends, beside bare.
+    run --echo -s 32 -D 0.03
+    holds '[.results[].test] == ["bare", "channel_bw", "channel_lat"] and .buffers_returned'
+    each '.test == "bare" or .bare_ratio > 0 or .bare_p50_us > 0'
+    exits 0 "$perf" channel_bw -s 100k -q 2 -D 0.03
+    says out '^Connected 2 channels in'
+    says out '^channel_bw +100K( +[0-9.]+){3} +[0-9.]+% +2 +- +1 +- +- +pool$'
+}
+
+test_histogram() {
+    run send_lat,read_lat,channel_lat,write_bw -s 8 -n 3000 --histogram
+    each '(.test | endswith("_lat")) == has("histogram")'
+    # shellcheck disable=SC2016 # They are jq's.
+    each '. as $r | .histogram | . == null or ((map(.count) | add) == $r.messages and
+        map(.to_us)[:-1] == map(.from_us)[1:] and
+        first.count > 0 and first.from_us <= $r.min_us + 1e-9 and $r.min_us < first.to_us + 1e-9 and
+        last.count > 0 and last.from_us <= $r.max_us + 1e-9 and $r.max_us < last.to_us + 1e-9)'
+    run send_lat -n 10
+    each 'has("histogram") | not'
+
+    exits 0 "$perf" send_lat,write_lat -n 1000 -H
+    says out ' #{50}$'
+    (($(grep -c '100\.0000%' "$work/out") == 2 && $(grep -c '^test ' "$work/out") == 2)) ||
+        fail "not a heading and a whole histogram for each test"
+}
+
+test_capture() {
+    local file="$work/a run.pcap"
+    # With one echo in flight each crosses alone, and otherwise a burst shares a packet.
+    run channel_bw --echo -s 32 -n 320 -t 1 --capture "$file"
+    holds '.capture.packets > 640'
+    run channel_bw --echo -s 32 -n 320 --capture "$file"
+    holds ".capture | .packets < 320 and .missed == 0 and .bytes == $(stat -c %s "$file")"
+
+    run write_bw --capture "$file" --capture-limit 8k --snaplen 128
+    holds '.capture | .bytes <= 8192 and .packets > 50 and .missed > 0'
+    exits 0 "$perf" write_bw --capture "$file" --capture-limit 8k
+    says out '^Captured [0-9]+ packets in .*a run.pcap\. [0-9]+ more did not fit'
+    refuses 1 'missing/file.*No such file' write_bw --capture "$work/missing/file"
+
+    needs tshark
+    run -s 8,5000 --capture "$file"
+    each '.messages == 10 and .test != "bare" and (has("bare_ratio") | not)'
+    exits 0 tshark -r "$file" -T fields -e _ws.col.Info -e _ws.malformed
+    rm "$file"
+    local kind
+    for kind in ConnectRequest 'RC Send First' 'RC RDMA Write Only' 'RC RDMA Read Request' 'RC FetchAdd'; do
+        says out "$kind"
+    done
+    ! grep -i malformed "$work/out" || fail "tshark finds packets malformed"
+}
+
+test_plot() {
+    needs gnuplot
+    local plot
+    plot=$(dirname "$0")/../../devtools/plot
+    run write_bw,channel_bw,send_lat -s 0..2k -D 0.001
+    mv "$work/out" "$work/a sweep"
+    # shellcheck disable=SC2016 # Nothing may expand it.
+    exits 0 "$plot" --title '`id` & it'\''s <a_b>' "$work/a sweep" "$work/a sweep"
+    local text
+    # shellcheck disable=SC2016
+    for text in write channel bare 1K 'Gb/s of payload' '`id` &amp; it.s &lt;a_b(>|&gt;)'; do
+        says out ">$text<"
+    done
+    ! grep -E '>(send|read)<' "$work/out" || fail "a curve for a test that did not run"
+    says out '^</svg>'
+
+    # The curves follow the median: 300 M/s at 1K is 2,458 Gb/s.
+    local mops
+    for mops in 1 300 9000; do
+        jq -n "{results: [{test: \"read_bw\", size: (8, 1024), mops: $mops}]}"
+    done >"$work/runs"
+    exits 0 "$plot" <"$work/runs"
+    [[ $(grep -Eo '> *[0-9]+<' "$work/out" | tr -d '<> ' | sort -n | tail -1) == 2500 ]] ||
+        fail "the bandwidth's axis does not end at 2500"
+
+    exits 1 "$plot" <<<'test size Mops'
+    says err 'not JSON'
+    exits 1 "$plot" <<<'[]'
+    says err 'not the output of rdmadev-perf'
+    exits 1 "$plot" <<<'{"results": [], "error": "a cause"}'
+    says err 'a run failed: a cause'
+    exits 1 "$plot" <<<'{"results": [{"test": "bare", "size": 8, "mops": 1}]}'
+    says err 'two sizes or more'
+    [[ ! -s $work/out ]] || fail "a failed plot left something on standard output"
+}
+
 test_loss() {
     for atomic in fetch_and_add cmp_and_swap; do
         verified "$verbs" --size 7,3001 --mtu 1024 --loss 2% --qps 2 --iters 400 -A $atomic
@@ -100,6 +207,7 @@ test_service() {
     holds '.engine == "service"'
     run "bare,$bandwidth" --engine service --size 8 --seconds 0.03
     each '.test == "bare" or .bare_ratio > 0'
+    verified "$channels" --engine service --size 13,5000 --qps 2 --iters 50 -u 18
 }
 
 test_devices() {
@@ -109,13 +217,15 @@ test_devices() {
     verified "${ring[@]}" write_bw -s 3001 -n 50 --device 'roce, port = 0, ip=192.0.2.1, loopback=port '
     holds '.path == "port"'
 
-    verified "${ring[@]}" "$verbs" -s 3001 -n 50 --device roce,port=0,ip=192.0.2.1
+    # Both ends of a channel test have the same hub.
+    verified "${ring[@]}" "$verbs,$channels" -s 3001 -n 50 --device roce,port=0,ip=192.0.2.1
     holds '.path == "internal"'
     run "${ring[@]}" -D 0.001 --device $spec
     each '.test != "bare" and (has("bare_ratio") | not)'
     holds '.left_out | keys == ["bare"]'
     refuses 2 'bare needs a path through a port' "${ring[@]}" bare --device $spec
     refuses 1 "more than the device's 1024" "${ring[@]}" bare --device $spec --mtu 4096
+    refuses 2 'give mtu= in the SPEC' "${ring[@]}" channel_bw --device $spec --mtu 512
     refuses 1 'cannot share a port' "${ring[@]}" -d $spec -d roce,port=0,ip=192.0.2.2
     refuses 1 'needs its address' "${ring[@]}" --device roce,port=0
     refuses 1 "no port 'net_ring0'" --device $spec
@@ -136,13 +246,14 @@ test_devices() {
 
 test_output() {
     run --seconds 0.002
-    holds '([.results[].test] | unique | length) == 9 and .path == "port" and .mtu == 4096'
+    holds '([.results[].test] | unique | length) == 11 and .path == "port" and .mtu == 4096'
     each '.errors == 0 and .verified == false and .mops > 0 and .dropped_packets == 0'
     each '[.burst, .depth, .signal_every, .inline_size, .memory] | all(. != null)'
     each '(.gbps - .mops * .size * 8 / 1000 | fabs) < 1e-6'
     each '(.mops - .messages / .seconds / 1e6 | fabs) < 1e-6'
     each '(.test | endswith("_bw")) == (.bare_ratio > 0 and .bare_mops > 0)'
-    each '(.test | endswith("_lat")) == (0 < .p50_us and .p50_us <= .p99_us)'
+    each '(.test | endswith("_lat")) == (0 < .p50_us and
+        ([.min_us, .p50_us, .p90_us, .p99_us, .p999_us, .max_us] | . == sort))'
     each '(.test | endswith("_lat")) == (.bare_p50_us > 0 and has("added_us"))'
     each '(.test | test("^(send|write)_lat")) == (.signal_every == 16)'
     holds '.buffers_returned and .lcores == 1'
@@ -154,7 +265,7 @@ test_output() {
 
     exits 0 "$perf" write_bw,read_lat --size 4k --iters 10
     says out '^write_bw +4K( +[0-9.]+){3} +[0-9.]+% +1 +128 +32 +32 +0 +pool$'
-    says out '^test .* p50 us +p99 us .* bare p50 +added'
+    says out '^test .* p50 us +p90 us +p99 us +p99.9 us +max us +bare p50 +added'
     says out '^Connected 1 RC QP in [0-9.]+ ms'
     exits 0 script -qec "$(printf %q "$perf") send_bw --size 8 --iters 10" /dev/null
     says out 'send_bw 8: +[0-9]+% .* Mops'
@@ -171,6 +282,11 @@ test_failures() {
             --verify --json
         holds '(.error | contains("RETRY_EXC_ERR")) and .buffers_returned'
         each '.errors == 1 and .verified == false and .messages == 0'
+    done
+    for test in channel_bw channel_lat 'channel_bw --echo'; do
+        # shellcheck disable=SC2086 # It may be two words.
+        refuses 1 'at size 5000 failed: channel 0 of the test: .' $test -s 5000 --loss 1 --json
+        holds '.buffers_returned and .flushed_requests > 0'
     done
     refuses 1 'EAL did not start' --no-such-option -- bare --json
     holds '.results == []'
@@ -224,6 +340,19 @@ test_arguments() {
     refuses 2 'has one --device' --listen -d a -d b
     refuses 2 'only two ends' -d a -d b -d c
     refuses 2 'excludes' --engine service --device roce
+    refuses 2 '--echo is for channels, not send_bw' channel_bw,send_bw --echo
+    refuses 2 '--window is for channels, not write_bw' write_bw --window 64k
+    refuses 2 "--window: '4k' is not from 32768" channel_bw --window 4k
+    refuses 2 'leave out --bidirectional' channel_bw --echo -b
+    local option
+    for option in --connection=UC --srq --signal-every=4 --inline=0 --memory=heap; do
+        refuses 2 "${option%=*} is not for channel_lat" channel_lat "$option"
+    done
+    refuses 2 'at most 65535 mbufs in a call' channel_bw --burst 64k
+    refuses 2 'channel_bw at size 1G needs [0-9]+ mbufs' channel_bw --size 1g
+    refuses 2 '--histogram is for latency tests' write_bw --histogram
+    refuses 2 '--capture is not for bare' bare --capture "$work/never"
+    refuses 2 'requires --capture' --snaplen 128
     # Past a limit that only the device knows.
     refuses 2 ' -I: .* at most 1024 bytes inline' write_bw -I 2k -s 2k
     refuses 2 ' -t: .* at most 65536 requests' write_bw -t 128k

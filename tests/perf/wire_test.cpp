@@ -74,14 +74,19 @@ void damage(Frame frame)
     }
 }
 
-void damage_and_reseal(Frame frame)
+void reseal(Frame frame)
 {
-    damage(frame);
     const Frame covered = frame.first(frame.size() - kIcrcSize).subspan(RTE_ETHER_HDR_LEN);
     rdmadev_roce_packet packet{covered.data(), static_cast<uint32_t>(covered.size())};
     rdmadev_roce_icrc(&packet, 1);
     const rte_le32_t icrc = rte_cpu_to_le_32(packet.icrc);
     std::memcpy(frame.last(kIcrcSize).data(), &icrc, kIcrcSize);
+}
+
+void damage_and_reseal(Frame frame)
+{
+    damage(frame);
+    reseal(frame);
 }
 
 Result measure_tapped(Options options, std::function<void(Frame)> see)
@@ -103,7 +108,9 @@ Result measure_tapped(Options options, std::function<void(Frame)> see)
 TEST(PerfWire, VerifyFailsEveryTestWhoseDataChangesUnderAValidIcrc)
 {
     const std::map<rdmadev_qp_type, std::vector<perf::Test>> tests{
-        {RDMADEV_QPT_RC, {kTests.begin(), kTests.end()}},
+        {RDMADEV_QPT_RC,
+         parse_tests(
+             "bare,write_bw,read_bw,send_bw,atomic_bw,write_lat,read_lat,send_lat,atomic_lat")},
         {RDMADEV_QPT_UC, parse_tests("write_bw,send_bw,write_lat,send_lat")},
         {RDMADEV_QPT_UD, parse_tests("send_bw,send_lat")},
     };
@@ -115,6 +122,28 @@ TEST(PerfWire, VerifyFailsEveryTestWhoseDataChangesUnderAValidIcrc)
             EXPECT_TRUE(result.error.starts_with("verification failed") && !result.verified())
                 << test.name << " over " << rdmadev_qp_type_name(transport) << ": " << result.error;
         }
+    }
+}
+
+TEST(PerfWire, VerifyFailsAChannelWhoseDataChangesInEitherDirection)
+{
+    constexpr size_t kLastByteOfSource = 29;
+    constexpr size_t kInsideMessage = 500;
+    const std::vector<std::tuple<const char *, bool, uint8_t>> cases{{"channel_bw", false, 1},
+                                                                     {"channel_bw", true, 1},
+                                                                     {"channel_bw", true, 2},
+                                                                     {"channel_lat", false, 2}};
+    for (const auto &[test, echo, host] : cases) {
+        const Result result = measure_tapped(
+            {.tests = parse_tests(test), .sizes = {3001}, .echo = echo, .verify = true},
+            [&](Frame frame) {
+                if (frame.size() > 2 * kInsideMessage && frame[kLastByteOfSource] == host) {
+                    frame[kInsideMessage] ^= 1U;
+                    reseal(frame);
+                }
+            });
+        EXPECT_TRUE(result.error.starts_with("verification failed"))
+            << test << ": " << result.error;
     }
 }
 
