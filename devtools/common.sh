@@ -13,7 +13,7 @@
     # Together with those, what debian/control asks for.
     debian_packages=(build-essential debhelper doxygen)
     # Linking DPDK statically takes libsystemd-dev, which its package does not ask for.
-    test_packages=(dpdk-dev iperf3 iproute2 iputils-ping jq libgtest-dev libsystemd-dev tshark valgrind)
+    test_packages=(gnuplot-nox dpdk-dev iperf3 iproute2 iputils-ping jq libgtest-dev libsystemd-dev tshark valgrind)
     install_packages=(git lintian man-db)
     lint_packages=(clang-19 clang-format-19 clang-tidy-19 libclang-19-dev llvm-19-dev shellcheck)
     vm_packages=(qemu-system-x86 busybox-static cpio gcc-12 kmod libelf1 make rdmacm-utils xz-utils)

@@ -25,7 +25,7 @@ def styles: {
 
 # One for each result, and one for bare where it ran beside that.
 def points:
-    if length == 0 or any(.[]; (.results? | type) != "array") then
+    if length == 0 or any(.[]; type != "object" or (.results | type) != "array") then
         "that is not the output of rdmadev-perf --json" | die
     elif any(.[]; has("error")) then "a run failed: \(map(.error // empty)[0])" | die
     else . end
