@@ -90,7 +90,7 @@ test_capture() {
     exits 0 tshark -r "$file" -T fields -e _ws.col.Info -e _ws.malformed
     rm "$file"
     local kind
-    for kind in ConnectRequest 'RC Send First' 'RC RDMA Write Only' 'RC RDMA Read Request' 'RC FetchAdd'; do
+    for kind in ConnectRequest 'RC Send First' 'RC RDMA Write Only' 'RC RDMA Read Request' 'RC Fetch ?Add'; do
         says out "$kind"
     done
     ! grep -i malformed "$work/out" || fail "tshark finds packets malformed"
