@@ -93,14 +93,16 @@ std::vector<uint32_t> sizes_for(const Test &test, const Options &options, const 
     if (!options.sizes.empty()) {
         return options.sizes;
     }
+    // Wireshark takes a SEND of less than 16 bytes for a broken RPC.
+    const uint32_t small = options.capture ? 16 : 8;
     if (test.latency) {
-        return {8};
+        return {small};
     }
     if (options.transport == RDMADEV_QPT_UD) {
-        return options.tests.empty() ? std::vector{8U, terms.mtu} : std::vector{terms.mtu};
+        return options.tests.empty() ? std::vector{small, terms.mtu} : std::vector{terms.mtu};
     }
     if (options.tests.empty()) {
-        return {8, 4 * kKiB, kMiB};
+        return {small, 4 * kKiB, kMiB};
     }
     return {64 * kKiB};
 }

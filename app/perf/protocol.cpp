@@ -10,7 +10,8 @@
 #include <cstring>
 #include <type_traits>
 
-// A message is a row of little-endian 64-bit words: the signature, its kind, and its fields.
+// A message is a row of little-endian 64-bit words: its kind, the signature, and its fields. The
+// signature lies where Wireshark would otherwise see the type of an RPC.
 namespace rdmadev::perf::message {
 namespace {
 
@@ -295,8 +296,8 @@ std::vector<std::byte> encode(Any message)
     Writer writer;
     uint64_t signature = kSignature;
     size_t kind = message.index();
-    writer.number(signature);
     writer.number(kind);
+    writer.number(signature);
     std::visit([&](auto &body) { fields(writer, body); }, message);
     return writer.take();
 }
@@ -305,12 +306,13 @@ Any decode(std::span<const std::byte> bytes)
 {
     constexpr size_t kKinds = std::variant_size_v<Any>;
     Reader reader(bytes);
+    size_t kind = 0;
     uint64_t signature = 0;
+    reader.number(kind);
     reader.number(signature);
     Reader::require(signature == kSignature,
                     "something that is not from this version of rdmadev-perf");
-    size_t kind = 0;
-    reader.number(kind, 0, kKinds - 1);
+    Reader::require(kind < kKinds, "a message of no known kind");
     Any message = blank(kind, std::make_index_sequence<kKinds>{});
     std::visit([&](auto &body) { fields(reader, body); }, message);
     return message;

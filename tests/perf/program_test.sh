@@ -79,14 +79,14 @@ test_capture() {
     holds ".capture | .packets < 320 and .missed == 0 and .bytes == $(stat -c %s "$file")"
 
     run write_bw --capture "$file" --capture-limit 8k --snaplen 128
-    holds '.capture | .bytes <= 8192 and .packets > 50 and .missed > 0'
+    holds '.results[0].messages == 10 and (.capture | .bytes <= 8192 and .packets > 50 and .missed > 0)'
     exits 0 "$perf" write_bw --capture "$file" --capture-limit 8k
     says out '^Captured [0-9]+ packets in .*a run.pcap\. [0-9]+ more did not fit'
     refuses 1 'missing/file.*No such file' write_bw --capture "$work/missing/file"
 
     needs tshark
-    run -s 8,5000 --capture "$file"
-    each '.messages == 10 and .test != "bare" and (has("bare_ratio") | not)'
+    run -m 2048 -n 2 --capture "$file"
+    each '.test != "bare" and (has("bare_ratio") | not)'
     exits 0 tshark -r "$file" -T fields -e _ws.col.Info -e _ws.malformed
     rm "$file"
     local kind
