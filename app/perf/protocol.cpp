@@ -10,13 +10,14 @@
 #include <cstring>
 #include <type_traits>
 
-// A message is a row of little-endian 64-bit words: its kind, the signature, and its fields. The
-// signature lies where Wireshark would otherwise see the type of an RPC.
+// A message is a row of little-endian 64-bit words: the signature, its kind, and its fields.
 namespace rdmadev::perf::message {
 namespace {
 
 /// "rdmaprf3". Change it with any message, and with how make_case() lays out QPs and buffers.
 constexpr uint64_t kSignature = 0x3366'7270'616d'6472;
+/// Its top half lies where Wireshark would take zeros for the type of an RPC.
+constexpr uint64_t kFirstKind = uint64_t{0x646e'696b} << 32U;
 constexpr size_t kMaxText = 960;
 static_assert(RTE_MAX_LCORE * sizeof(uint64_t) <= kMaxBytes - 1024, "the ports of all hubs fit");
 /// Beyond any time or rate that a clock could show.
@@ -295,9 +296,9 @@ std::vector<std::byte> encode(Any message)
 {
     Writer writer;
     uint64_t signature = kSignature;
-    size_t kind = message.index();
-    writer.number(kind);
+    uint64_t kind = kFirstKind + message.index();
     writer.number(signature);
+    writer.number(kind);
     std::visit([&](auto &body) { fields(writer, body); }, message);
     return writer.take();
 }
@@ -306,14 +307,13 @@ Any decode(std::span<const std::byte> bytes)
 {
     constexpr size_t kKinds = std::variant_size_v<Any>;
     Reader reader(bytes);
-    size_t kind = 0;
     uint64_t signature = 0;
-    reader.number(kind);
     reader.number(signature);
     Reader::require(signature == kSignature,
                     "something that is not from this version of rdmadev-perf");
-    Reader::require(kind < kKinds, "a message of no known kind");
-    Any message = blank(kind, std::make_index_sequence<kKinds>{});
+    uint64_t kind = 0;
+    reader.number(kind, kFirstKind, kFirstKind + kKinds - 1);
+    Any message = blank(kind - kFirstKind, std::make_index_sequence<kKinds>{});
     std::visit([&](auto &body) { fields(reader, body); }, message);
     return message;
 }
