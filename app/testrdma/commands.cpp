@@ -64,9 +64,9 @@ CommandGroup console_commands()
 const std::vector<CommandGroup> &command_table()
 {
     static const std::vector<CommandGroup> table{
-        object_commands(),     manager_commands(), connection_commands(), post_commands(),
-        completion_commands(), event_commands(),   memory_commands(),     traffic_commands(),
-        counter_commands(),    console_commands(),
+        object_commands(),     manager_commands(),    connection_commands(), post_commands(),
+        completion_commands(), event_commands(),      memory_commands(),     traffic_commands(),
+        counter_commands(),    monitoring_commands(), console_commands(),
     };
     return table;
 }

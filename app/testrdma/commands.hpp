@@ -16,6 +16,7 @@ CommandGroup event_commands();
 CommandGroup memory_commands();
 CommandGroup traffic_commands();
 CommandGroup counter_commands();
+CommandGroup monitoring_commands();
 
 /// Runs one line, and then lets the engines catch up. Throws if it fails.
 void execute(Session &session, std::string_view line);

@@ -47,7 +47,7 @@ void show_counters(const Object &object, bool zeros)
     std::erase_if(counters, [&](const auto &counter) { return counter.value == 0 && !zeros; });
     fmt::print("{}{}\n", object.name, counters.empty() ? ": all counters are 0" : "");
     for (const auto &[name, description, value] : counters) {
-        fmt::print("  {:<22} {:>10}  {}\n", name, value, description);
+        fmt::print("  {:<30} {:>10}  {}\n", name, value, description);
     }
 }
 

@@ -140,11 +140,29 @@ void compare(Session &session, const Arguments &arguments)
     require_contents(session, arguments, contents(other));
 }
 
+/// Place, whose object may also be a QP.
+Type memory_or_qp()
+{
+    const Type memory = types::memory();
+    Type type = memory;
+    type.parse = [memory](const Objects &objects, const std::string &word) {
+        Object *object = objects.find(word);
+        return object != nullptr && object->kind == Kind::kQp ? Place{object}
+                                                              : memory.parse(objects, word);
+    };
+    type.suggest = types::object("", {Kind::kMr, Kind::kMbuf, Kind::kQp}).suggest;
+    return type;
+}
+
 void dump(Session & /*session*/, const Arguments &arguments)
 {
     constexpr size_t kRow = 16;
     constexpr size_t kUsualLength = 64;
     auto place = arguments.get<Place>("MEMORY");
+    if (place.object->kind == Kind::kQp) {
+        rdmadev::check(rdmadev_qp_dump(stdout, static_cast<Qp *>(place.object)->handle));
+        return;
+    }
     place.length = place.length.value_or(std::min(size_of(place), kUsualLength));
     const Bytes bytes = contents(place);
     for (size_t at = 0; at < bytes.size(); at += kRow) {
@@ -180,8 +198,8 @@ CommandGroup memory_commands()
             {
                 {"fill", "Put a pattern in memory", patterned, fill},
                 {"dump",
-                 "Print memory in hexadecimal and as text",
-                 {required(types::memory(), "with no length, up to 64 bytes")},
+                 "Print memory in hexadecimal and as text, or what a QP is waiting for",
+                 {required(memory_or_qp(), "with no length, up to 64 bytes; or a QP")},
                  dump},
                 {"compare",
                  "Fail unless two pieces of memory are equal",

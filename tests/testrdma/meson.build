@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-foreach name : ['feeding', 'keys', 'manager', 'mbufs', 'objects', 'operations', 'pause', 'shared',
+foreach name : ['feeding', 'keys', 'manager', 'mbufs', 'monitoring', 'objects', 'operations', 'pause', 'shared',
         'states', 'traffic', 'transports', 'workers']
     test('testrdma ' + name, testrdma, suite: 'testrdma', timeout: 120,
         args: ['--echo', '--script', files('scripts' / name + '.rdma')])
