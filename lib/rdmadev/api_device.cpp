@@ -8,20 +8,19 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <poll.h>
-#include <rte_common.h>
 
 #include <algorithm>
 #include <ranges>
 
 using namespace rdmadev::core; // NOLINT(google-build-using-namespace): this is its C face.
 
-// Here, so that a static link that can open a device has it too.
-RTE_INIT(start_telemetry)
+namespace {
+
+/// It is here so that a static link that can open a device has it too.
+[[gnu::constructor]] void start_telemetry()
 {
     register_telemetry();
 }
-
-namespace {
 
 std::unique_ptr<Device> open_device(std::string_view spec)
 {

@@ -9,7 +9,7 @@ if ! command -v tshark >/dev/null; then
     echo "skipped: tshark is not installed"
     exit 77
 fi
-export WIRESHARK_CONFIG_DIR=$scratch
+export WIRESHARK_CONFIG_DIR=$PWD
 
 # shows NAME COLUMN VALUE...: the column of the decoded capture has these values and no other.
 shows() {

@@ -9,7 +9,7 @@ if ! command -v dpdk-telemetry.py >/dev/null; then
     echo "skipped: dpdk-telemetry.py is not installed"
     exit 77
 fi
-export RUNTIME_DIRECTORY=$scratch PYTHONUTF8=1
+export RUNTIME_DIRECTORY=$PWD PYTHONUTF8=1
 
 mkfifo input
 "$program" <input >out 2>err &

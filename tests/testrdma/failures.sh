@@ -12,7 +12,7 @@ fails() {
     [[ $(<out) != *"went on"* ]] || die "the script went on after: $(<err)"
 }
 
-fails '\n# comment\npsot send qp0' "bad:3: unknown command 'psot'" "the commands are: accept, arm, check,"
+fails '\n# comment\npsot send qp0' "bad:3: unknown command 'psot'" "the commands are: accept, arm, capture,"
 fails 'post wirte qp0' "bad:1: unknown word 'wirte' after 'post'" "usage: post recv|send|reply|write"
 fails 'post write qp0 mr0' "REMOTE is missing" "usage: post write QP BUFFERS REMOTE [imm N]"
 fails 'post write qp0 mr0 mr1 fense' "unexpected word 'fense'" "[fence]"
