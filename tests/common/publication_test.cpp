@@ -205,7 +205,6 @@ TEST(Rule1, AnEngineOnAnotherCoreReadsAheadWhileItsCqIsResized)
     soft::SendQueue queue{kCap, true, 1U << 30U, arena};
     soft::CompletionRing cq{4, memory, (1U << 24U) - kRequests / 2};
     std::mutex between_steps;
-    core::Counter errors;
     unsigned wrong = 0;
 
     std::jthread engine{[&](const std::stop_token &stop) {
@@ -220,7 +219,7 @@ TEST(Rule1, AnEngineOnAnotherCoreReadsAheadWhileItsCqIsResized)
                 queue.start_up_to(request.end());
             }
             queue.finish_up_to(queue.started());
-            queue.deliver({cq, nullptr, 0, errors}, false);
+            queue.deliver({cq, nullptr, 0}, false);
         }
     }};
 
