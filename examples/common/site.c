@@ -76,7 +76,7 @@ static void report(const struct rdmadev_channel *channel, const char *news)
     if (info.error != NULL) {
         printf(": %s", info.error);
     }
-    if (info.tx_accepted != 0) {
+    if (info.qp == NULL && info.tx_accepted != 0) { /* The connection is over. */
         printf("; %" PRIu64 " of %" PRIu64 " frames are known to have arrived", info.tx_delivered,
                info.tx_accepted);
     }
