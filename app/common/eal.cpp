@@ -68,7 +68,7 @@ std::vector<std::string> Eal::standalone_options(Needs needs)
                                      std::to_string(needs.memory_mib)};
     if (needs.service_core) {
         lcores += fmt::format(",1@{}", cpus.at((place + 1) % cpus.size()));
-        options.insert(options.end(), {lcores, "-s", "0x2"});
+        options.insert(options.end(), {lcores, "-S", "1"});
     } else {
         options.push_back(lcores);
     }

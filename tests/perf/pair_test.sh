@@ -112,7 +112,7 @@ test_endings() {
     refuses 1 "more than the listener's 1024" write_bw "${client[@]}" --mtu 2048
     ends listener 1
 
-    listen "${eal[@]}" "--lcores=0@($cpus)" -m 64 --
+    listen "${eal[@]/#256/64}" "--lcores=0@($cpus)" -- # With little memory.
     refuses 1 'the peer gave up: cannot allocate' write_bw "${client[@]}" -s 64m --memory range -n 1
     ends listener 1
 
