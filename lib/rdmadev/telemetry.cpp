@@ -128,13 +128,13 @@ std::vector<ListedQp> qps_from(const Roster::DeviceEntry &device, uint32_t first
     const auto number = [](const ListedQp &each) { return each.qp->num(); };
     std::vector<ListedQp> found;
     for (const auto &[id, worker] : device.workers) {
-        const auto before = std::ssize(found);
+        const size_t before = found.size();
         for (auto each = std::ranges::lower_bound(worker.qps, first, {}, &Qp::num);
              each != worker.qps.end() && found.size() != before + count; ++each) {
             found.push_back({*each, id});
         }
-        std::ranges::inplace_merge(found, found.begin() + before, {}, number);
-        found.resize(std::min(found.size(), count));
+        std::ranges::sort(found, {}, number);
+        found.erase(found.begin() + std::min<ptrdiff_t>(std::ssize(found), count), found.end());
     }
     return found;
 }
