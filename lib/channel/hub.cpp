@@ -256,7 +256,7 @@ uint32_t Hub::poll(std::span<rdmadev_channel_event> events) noexcept
     return count;
 }
 
-int Hub::wait(int timeout_ms) noexcept
+int Hub::wait(int timeout_ms) const noexcept
 {
     if (rosters_.wakeful || !rosters_.due.empty()) {
         return 1;

@@ -18,7 +18,7 @@ public:
     Channel *accept() noexcept;
     void destroy(const Channel &channel) noexcept;
     uint32_t poll(std::span<rdmadev_channel_event> events) noexcept;
-    int wait(int timeout_ms) noexcept;
+    [[nodiscard]] int wait(int timeout_ms) const noexcept;
     /// How many the application holds.
     [[nodiscard]] size_t channels_in_use() const noexcept { return in_use_; }
 

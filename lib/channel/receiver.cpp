@@ -71,7 +71,8 @@ std::optional<Trailer> Receiver::trailer_of_next(uint32_t size) const noexcept
         return std::nullopt;
     }
     std::memcpy(&trailer, &posted_.front().bytes[size - sizeof trailer], sizeof trailer);
-    return trailer.tag == Trailer::kTag && size >= trailer.size_with_lengths() &&
+    return trailer.first_tag == Trailer::kFirstTag && trailer.last_tag == Trailer::kLastTag &&
+                   size >= trailer.size_with_lengths() &&
                    (trailer.closing_steps() == 0 || size == sizeof trailer)
                ? std::optional{trailer}
                : std::nullopt;
@@ -125,29 +126,29 @@ void Receiver::release() noexcept
 
 size_t Receiver::receive(std::span<rte_mbuf *> mbufs) noexcept
 {
-    size_t count = 0;
-    while (count != mbufs.size() && has_unread()) {
+    size_t filled = 0;
+    while (filled != mbufs.size() && has_unread()) {
         const Frame &frame = unread_.front();
         if (!has_unfinished() && lengths_read_ != frame.lengths) {
-            const uint32_t run = count_short(mbufs.size() - count);
+            const uint32_t run = count_short(mbufs.size() - filled);
             if (run != 0 &&
-                rte_mempool_get_bulk(link_.commons.pool, reinterpret_cast<void **>(&mbufs[count]),
+                rte_mempool_get_bulk(link_.commons.pool, reinterpret_cast<void **>(&mbufs[filled]),
                                      run) == 0) {
-                copy_short(mbufs.subspan(count, run));
-                count += run;
+                copy_short(mbufs.subspan(filled, run));
+                filled += run;
             } else if (!begin_message()) {
                 break;
             }
         }
         if (has_unfinished() && go_on()) {
-            mbufs[count++] = std::exchange(unfinished_.message, nullptr);
+            mbufs[filled++] = std::exchange(unfinished_.message, nullptr);
         }
         if (has_unfinished() || lengths_read_ == frame.lengths) {
             finish_frame();
         }
     }
-    link_.messages_read += count;
-    return count;
+    link_.messages_read += filled;
+    return filled;
 }
 
 /// Those that are whole in the frame, and fit one mbuf each.

@@ -56,8 +56,8 @@ void Sender::seal(rdmadev_send_wr &request) noexcept
 {
     const uint32_t receives = link_.credits.spend();
     const uint16_t flags = link_.credits.allow_data() ? 0 : Trailer::kStarved;
-    const uint16_t pieces =
-        packer_.seal({receives, static_cast<uint32_t>(link_.messages_read), 0, flags});
+    const uint16_t pieces = packer_.seal(
+        {.posted = receives, .read = static_cast<uint32_t>(link_.messages_read), .flags = flags});
     Frame &frame = *packer_.take_frame();
     in_flight_.push(frame);
     request = {};
@@ -78,7 +78,8 @@ void Sender::post(std::span<rdmadev_send_wr> requests) noexcept
 
 void Sender::tell(uint32_t posted, uint16_t flags) noexcept
 {
-    const Trailer trailer{posted, static_cast<uint32_t>(link_.messages_read), 0, flags};
+    const Trailer trailer{
+        .posted = posted, .read = static_cast<uint32_t>(link_.messages_read), .flags = flags};
     const rdmadev_sge bytes{reinterpret_cast<uintptr_t>(&trailer), sizeof trailer};
     rdmadev_send_wr request{.wr_id = ++posted_,
                             .opcode = RDMADEV_WR_SEND,

@@ -46,7 +46,10 @@ inline constexpr uint32_t kLengthSize = sizeof(Length);
 /// A frame is data, the Length of each message that starts in it from last to first, and this. The
 /// data begins with more of a message that the last frame left unfinished, if there is one.
 struct Trailer {
-    static constexpr uint32_t kTag = 0x6e616863; ///< "chan"
+    /// "ch" and "an". They lie where Wireshark would else take a frame with no data for another
+    /// protocol.
+    static constexpr uint16_t kFirstTag = 0x6863;
+    static constexpr uint16_t kLastTag = 0x6e61;
 
     enum Flag : uint16_t {
         kStarved = 1, ///< The sender has no credit for more data.
@@ -57,10 +60,10 @@ struct Trailer {
     /// In two halves, since a load of all that was just stored in parts would stall.
     void write(std::byte *to) const noexcept
     {
-        const uint64_t counts = posted | (uint64_t{read} << 32U);
-        const uint64_t rest = lengths | (uint64_t{flags} << 16U) | (uint64_t{tag} << 32U);
-        std::memcpy(to, &counts, sizeof counts);
-        std::memcpy(to + sizeof counts, &rest, sizeof rest);
+        const uint64_t first = lengths | (uint64_t{first_tag} << 16U) | (uint64_t{posted} << 32U);
+        const uint64_t last = read | (uint64_t{flags} << 32U) | (uint64_t{last_tag} << 48U);
+        std::memcpy(to, &first, sizeof first);
+        std::memcpy(to + sizeof first, &last, sizeof last);
     }
 
     [[nodiscard]] uint16_t closing_steps() const noexcept
@@ -73,12 +76,12 @@ struct Trailer {
         return sizeof(Trailer) + lengths * sizeof(Length);
     }
 
-    uint32_t posted; ///< All the receives so far, but those for closing.
-    uint32_t read;   ///< All the messages that the application has read.
-    uint16_t lengths;
-    uint16_t flags;
-    /// Without it, Wireshark would take a frame that has no data for a broken RPC.
-    uint32_t tag = kTag;
+    uint16_t lengths = 0;
+    uint16_t first_tag = kFirstTag;
+    uint32_t posted = 0; ///< All the receives so far, but those for closing.
+    uint32_t read = 0;   ///< All the messages that the application has read.
+    uint16_t flags = 0;
+    uint16_t last_tag = kLastTag;
 };
 
 } // namespace rdmadev::channel

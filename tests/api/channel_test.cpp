@@ -481,24 +481,25 @@ TEST_P(Channels, APeerThatBreaksTheRulesFailsOnlyItsOwn)
 {
     serve({.max_message_size = 10'000});
     open(client, server);
-    // Each is a frame in 32-bit words, without its tag: data, lengths, posted, read, and flags
-    // above the count of lengths.
+    // Frames in 32-bit words: data, lengths, their number, posted, read and flags.
+    constexpr uint32_t kCh = 0x6863'0000;
+    constexpr uint32_t kAn = 0x6e61'0000;
     const std::vector<std::vector<uint32_t>> frames{
-        {8, 0},               // Too short.
-        {8, 0, 9},            // Lengths that are not there.
-        {7, 0, 0},            // It takes a receive back.
-        {100'000, 0, 0},      // Too many receives.
-        {8, 1, 0},            // It has read what was not sent.
-        {8, 0, 4U << 16U},    // An answer to no end.
-        {1, 8, 0, 2U << 16U}, // An end with data.
-        {1, 8, 0, 0},         // Data of no message.
-        {1, 2, 8, 0, 1},      // More data than the message has.
-        {1, 1, 9, 8, 0, 2},   // A message that starts within another.
-        {1, 10'001, 8, 0, 1}, // Too long a message.
+        {8, 0, kAn},                     // Too short.
+        {0, 8, 0, kAn},                  // No tag.
+        {kCh + 9, 8, 0, kAn},            // Lengths that are not there.
+        {kCh, 7, 0, kAn},                // It takes a receive back.
+        {kCh, 100'000, 0, kAn},          // Too many receives.
+        {kCh, 8, 1, kAn},                // It has read what was not sent.
+        {kCh, 8, 0, kAn + 4},            // An answer to no end.
+        {1, kCh, 8, 0, kAn + 2},         // An end with data.
+        {1, kCh, 8, 0, kAn},             // Data of no message.
+        {1, 2, kCh + 1, 8, 0, kAn},      // More data than the message has.
+        {1, 1, 9, kCh + 2, 8, 0, kAn},   // A message that starts within another.
+        {1, 10'001, kCh + 1, 8, 0, kAn}, // Too long a message.
     };
     const std::array<uint8_t, 16> greeting{'r', 'd', 'm', 'a', 'c', 'h', 'a', 'n', 1};
-    for (std::vector<uint32_t> frame : frames) {
-        frame.push_back(0x6e616863);
+    for (const std::vector<uint32_t> &frame : frames) {
         Side rogue{near};
         rogue.qp.connect({there.host.gid(), port},
                          {.private_data = greeting.data(), .private_data_len = greeting.size()});
