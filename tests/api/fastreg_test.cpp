@@ -27,6 +27,20 @@ protected:
 };
 RUN_ON(FastRegistration, set_ups());
 
+TEST_P(FastRegistration, CannotShowAPrivateRegion)
+{
+    std::array<std::byte, 64> bytes{};
+    rdmadev_mr *refused_region = nullptr;
+    EXPECT_TRUE(refused(rdmadev_mr_register(far.pd, bytes.data(), bytes.size(),
+                                            RDMADEV_ACCESS_PRIVATE | RDMADEV_ACCESS_REMOTE_READ,
+                                            &refused_region),
+                        EINVAL));
+    const Mr hidden{far.pd, bytes, RDMADEV_ACCESS_PRIVATE | RDMADEV_ACCESS_LOCAL_WRITE};
+    EXPECT_EQ(
+        b.run(wr::reg({region, region.next_key(), kReadWrite, kIova}, hidden.sge(bytes))).status,
+        RDMADEV_WC_MW_BIND_ERR);
+}
+
 TEST_P(FastRegistration, PresentsAChainToThePeerAsOneRange)
 {
     const auto remote = register_chain();
