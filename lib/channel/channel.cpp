@@ -5,11 +5,14 @@
 #include "report.hpp"
 
 #include <rte_cycles.h>
-#include <rte_errno.h>
+
+#include <atomic>
 
 // NOLINTBEGIN(bugprone-exception-escape): only for want of memory, and only as a channel fails.
 namespace rdmadev::channel {
 namespace {
+
+std::atomic<uint64_t> next_id{1};
 
 std::string why_refused(const rdmadev_cm_event &event)
 {
@@ -44,7 +47,8 @@ rdmadev_qp_init_attr queues_for(const Commons &commons, Channel *channel) noexce
 
 Channel::Channel(Hub &hub, const rdmadev_address &peer)
     : hub_(hub), link_{hub.commons(), Qp{hub.commons().worker, queues_for(hub.commons(), this)}},
-      peer_(peer), due_(hub.rosters().due, *this), watched_(hub.rosters().watched, *this),
+      id_(next_id.fetch_add(1, std::memory_order_relaxed)), peer_(peer),
+      due_(hub.rosters().due, *this), watched_(hub.rosters().watched, *this),
       with_news_(hub.rosters().news, *this), arrived_(hub.rosters().arrivals, *this)
 {
     receiver_.stock();
@@ -102,6 +106,12 @@ void Channel::raise(uint32_t news) noexcept
         with_news_.join();
         hub_.rosters().wakeful = true;
     }
+}
+
+void Channel::arrive() noexcept
+{
+    arrived_.join();
+    hub_.rosters().wakeful = true;
 }
 
 uint16_t Channel::tx_burst(std::span<rte_mbuf *> mbufs) noexcept
@@ -162,7 +172,8 @@ rdmadev_channel_state Channel::state() const noexcept
 
 rdmadev_channel_info Channel::info() const noexcept
 {
-    return {.peer = peer_,
+    return {.id = id_,
+            .peer = peer_,
             .max_message_size = sender_.limit(),
             .tx_accepted = sender_.accepted(),
             .tx_delivered = sender_.delivered(),
@@ -188,7 +199,7 @@ void Channel::on_cm_event(const rdmadev_cm_event &event) noexcept
 void Channel::open(const rdmadev_cm_event &event) noexcept
 {
     if (event.is_server) {
-        arrived_.join();
+        arrive();
     } else if (const auto greeting = Greeting::read(event)) {
         sender_.set_limit(greeting->max_message_size);
     } else {
@@ -260,6 +271,11 @@ void Channel::advance() noexcept
     if (link_.failed() || (has_heard_all() && said_ == heard_ && sender_.is_idle())) {
         drain();
     }
+    // One who waits for room must hear that there will be none.
+    if (closing_ && sender_.limit() != 0 && stage_ != Stage::over &&
+        std::exchange(wants_room_, false)) {
+        raise(RDMADEV_CHANNEL_WRITABLE);
+    }
     if (stage_ == Stage::draining && (cannot_drain_ || link_.qp.drained())) {
         finish();
     } else if (stage_ == Stage::draining) {
@@ -279,7 +295,8 @@ void Channel::send_what_is_owed() noexcept
             said_ |= steps;
         }
     }
-    if (link_.credits.grant_is_due() && sender_.has_slot() && (heard_ & Trailer::kEnd) == 0) {
+    if (link_.credits.grant_is_due() && sender_.has_slot() &&
+        (heard_ & said_ & Trailer::kEnd) == 0) {
         sender_.tell(link_.credits.spend(), 0);
     }
     if (sender_.has_room() && sender_.has_unfinished()) {
@@ -299,10 +316,11 @@ void Channel::probe() noexcept
 {
     watched_.leave();
     watch();
+    receiver_.check_progress();
     if (sender_.is_idle()) {
         sender_.probe();
-        due_.join();
     }
+    due_.join();
 }
 
 /// What has arrived is still in the CQ, so the QP is destroyed only when that has been polled.
@@ -325,8 +343,11 @@ void Channel::finish() noexcept
     link_.qp = {};
     sender_.release();
     receiver_.release();
-    if (!handed_over_ && receiver_.has_unread()) {
-        arrived_.join();
+    if (receiver_.has_unread()) {
+        raise(RDMADEV_CHANNEL_READABLE);
+        if (!handed_over_) {
+            arrive();
+        }
     }
     trace("the channel to {} is over: {}", peer_text(), link_.failed() ? link_.error : "closed");
     tell_if_ended();

@@ -60,6 +60,7 @@ private:
     void finish() noexcept;
     void tell_if_ended() noexcept;
     void watch() noexcept;
+    void arrive() noexcept;
     void raise(uint32_t news) noexcept;
     [[nodiscard]] std::string peer_text() const;
 
@@ -78,6 +79,7 @@ private:
     uint32_t news_ = 0;
     uint64_t probe_time_ = 0; ///< In cycles.
     void *context_ = nullptr;
+    uint64_t id_;
     rdmadev_address peer_;
     Roster::Place due_;
     Roster::Place watched_;

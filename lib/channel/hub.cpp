@@ -47,7 +47,7 @@ rdmadev_hub_attr with_defaults(rdmadev_hub_attr attr, const rdmadev_device_info 
     const uint32_t longest =
         room * std::clamp<uint32_t>(attr.pool->size / 2, 1, RTE_MBUF_MAX_NB_SEGS);
     const uint32_t widest = std::min(kLargestWindow, device.max_wr - Sender::kSpareSlots);
-    settle(attr.max_message_size, "for this pool, max_message_size", longest, 1, longest);
+    settle(attr.max_message_size, "for this pool, max_message_size", 1U << 20U, 1, longest);
     settle(attr.max_channels, "max_channels", 1024, 1, device.max_qps);
     settle(attr.window, "window", 512 * 1024, kFirstWindow * kFrameSize, widest * kFrameSize);
     settle(attr.timeout_ms, "timeout_ms", 4000, 1, 3'600'000);
@@ -252,13 +252,16 @@ uint32_t Hub::poll(std::span<rdmadev_channel_event> events) noexcept
     while (count != events.size() && !rosters_.news.empty()) {
         events[count++] = rosters_.news.pop().take_news();
     }
-    rosters_.wakeful = cm_budget == 0;
+    cm_events_left_ = cm_budget == 0;
     return count;
 }
 
-int Hub::wait(int timeout_ms) const noexcept
+int Hub::wait(int timeout_ms) noexcept
 {
-    if (rosters_.wakeful || !rosters_.due.empty()) {
+    // Only once for each, since the application need not take them.
+    const bool unseen = std::exchange(rosters_.wakeful, false) &&
+                        !(rosters_.news.empty() && rosters_.arrivals.empty());
+    if (unseen || cm_events_left_ || !rosters_.due.empty()) {
         return 1;
     }
     if (!rosters_.watched.empty()) {

@@ -18,7 +18,7 @@ public:
     Channel *accept() noexcept;
     void destroy(const Channel &channel) noexcept;
     uint32_t poll(std::span<rdmadev_channel_event> events) noexcept;
-    [[nodiscard]] int wait(int timeout_ms) const noexcept;
+    int wait(int timeout_ms) noexcept;
     /// How many the application holds.
     [[nodiscard]] size_t channels_in_use() const noexcept { return in_use_; }
 
@@ -58,6 +58,7 @@ private:
     rdmadev_conn_param conn_;
     uint64_t probe_interval_;
     size_t in_use_ = 0;
+    bool cm_events_left_ = false;
     std::unordered_map<const void *, std::unique_ptr<Channel>> channels_; ///< By their addresses.
     Listener listener_;
 };

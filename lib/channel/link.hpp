@@ -23,6 +23,8 @@ struct Commons {
     PoolRegistration registration{pd, pool, 0};
     FrameStore frames{pd};
     Cq cq{worker, 1024};
+    /// In the chains of messages that are still arriving.
+    uint32_t unfinished_segments = 0;
 };
 
 /// What the two directions of a channel share.

@@ -141,7 +141,7 @@ size_t Receiver::receive(std::span<rte_mbuf *> mbufs) noexcept
             }
         }
         if (has_unfinished() && go_on()) {
-            mbufs[filled++] = std::exchange(unfinished_.message, nullptr);
+            mbufs[filled++] = take_unfinished();
         }
         if (has_unfinished() || lengths_read_ == frame.lengths) {
             finish_frame();
@@ -192,7 +192,7 @@ void Receiver::copy_short(std::span<rte_mbuf *> mbufs) noexcept
 
 bool Receiver::begin_message() noexcept
 {
-    const Commons &commons = link_.commons;
+    Commons &commons = link_.commons;
     const std::byte *lengths = after_length(unread_.front(), lengths_read_);
     const Length length = take_length(lengths);
     if (length > commons.max_message_size) {
@@ -201,12 +201,16 @@ bool Receiver::begin_message() noexcept
     }
     const uint32_t segments =
         length <= commons.mbuf_room ? 1 : (length - 1) / commons.mbuf_room + 1;
-    rte_mbuf *const message = allocate_chain(commons.pool, segments);
+    // The pool may also be the one that the rest of them must come through.
+    const bool waits =
+        segments > 1 && commons.unfinished_segments + segments > commons.pool->size / 2;
+    rte_mbuf *const message = waits ? nullptr : allocate_chain(commons.pool, segments);
     if (message == nullptr) {
         ++pool_misses_;
         return false;
     }
     message->pkt_len = length;
+    commons.unfinished_segments += segments;
     unfinished_ = {message, message, length};
     ++lengths_read_;
     return true;
@@ -239,7 +243,7 @@ void Receiver::finish_frame() noexcept
         spoil("the peer sent a frame whose lengths do not match its data");
         return;
     }
-    data_read_ = lengths_read_ = 0;
+    data_read_ = lengths_read_ = stalled_checks_ = 0;
     Frame &frame = unread_.pop();
     if (!link_.qp) {
         link_.commons.frames.give(frame);
@@ -254,6 +258,19 @@ void Receiver::finish_frame() noexcept
              credits.widen(1)) {
             spent_.push(*more);
         }
+    }
+}
+
+rte_mbuf *Receiver::take_unfinished() noexcept
+{
+    link_.commons.unfinished_segments -= unfinished_.message->nb_segs;
+    return std::exchange(unfinished_.message, nullptr);
+}
+
+void Receiver::check_progress() noexcept
+{
+    if (has_unfinished() && !has_unread() && ++stalled_checks_ > 2) {
+        spoil("the peer has stopped in the middle of a message");
     }
 }
 
@@ -273,7 +290,9 @@ void Receiver::spoil(std::string_view cause) noexcept
 void Receiver::drop_unread() noexcept
 {
     link_.commons.frames.give_all(unread_);
-    rte_pktmbuf_free(std::exchange(unfinished_.message, nullptr));
+    if (has_unfinished()) {
+        rte_pktmbuf_free(take_unfinished());
+    }
     data_read_ = lengths_read_ = 0;
 }
 

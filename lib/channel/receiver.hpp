@@ -22,6 +22,8 @@ public:
     /// For the completion of a receive. There is none if the frame is malformed.
     [[nodiscard]] std::optional<Trailer> trailer_of_next(uint32_t size) const noexcept;
     void keep(const Trailer &trailer, uint32_t size) noexcept;
+    /// Called once in each timeout, so that a peer cannot keep a chain of mbufs for ever.
+    void check_progress() noexcept;
     /// All that came has been read, so a message that is not whole never will be.
     void expect_no_more() noexcept;
     /// Posts again what has been read or held only a grant.
@@ -49,6 +51,7 @@ private:
     bool begin_message() noexcept;
     /// Returns whether the message is whole.
     bool go_on() noexcept;
+    rte_mbuf *take_unfinished() noexcept;
     void finish_frame() noexcept;
     void spoil(std::string_view cause) noexcept;
     void drop_unread() noexcept;
@@ -61,6 +64,7 @@ private:
     FrameQueue spent_;
     uint32_t data_read_ = 0;
     uint32_t lengths_read_ = 0;
+    uint32_t stalled_checks_ = 0;
     Progress unfinished_{};
     uint64_t pool_misses_ = 0;
 };

@@ -62,7 +62,7 @@ struct Rosters {
     Roster watched;       ///< By the time of their next probe.
     Roster news;          ///< For the application.
     Roster arrivals;      ///< Clients that it has yet to accept.
-    bool wakeful = false; ///< The last poll left work, or there has been news since.
+    bool wakeful = false; ///< There has been news, or a client, since the last wait.
 };
 
 } // namespace rdmadev::channel

@@ -7,6 +7,7 @@
 #include <rte_errno.h>
 
 #include <atomic>
+#include <utility>
 
 using rdmadev::node::Backlog;
 using rdmadev::node::Clone;
@@ -95,7 +96,9 @@ struct alignas(RTE_CACHE_LINE_SIZE) rdmadev_channel_node {
 
     void attach(rdmadev_channel *channel) noexcept
     {
-        if (channel != channel_) {
+        // A new channel may have the address of the last.
+        const uint64_t id = channel != nullptr ? rdmadev_channel_get_info(channel).id : 0;
+        if (std::exchange(channel_id_, id) != id) {
             channel_ = channel;
             orphaned_ = true;
             closing_ = false;
@@ -176,6 +179,7 @@ private:
     rdmadev_channel *channel_ = nullptr;
     Backlog backlog_;
     uint16_t rx_limit_ = RTE_GRAPH_BURST_SIZE;
+    uint64_t channel_id_ = 0;
     bool orphaned_ = false; ///< All of the backlog was meant for an earlier channel.
     bool closing_ = false;
     Statistic rx_messages_;

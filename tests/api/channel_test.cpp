@@ -418,6 +418,19 @@ TEST_P(Channels, OnlyThoseWithNewsAreReported)
     expect_news(there, servers[3], RDMADEV_CHANNEL_ENDED);
 }
 
+TEST_P(Channels, OneThatWaitsForRoomHearsOfTheEnd)
+{
+    open(client, server);
+    fill(back, 500);
+    std::array<rdmadev_channel_event, 1> room{};
+    there.hub.poll(room);
+    client.close();
+    until([&] { return server.state() == RDMADEV_CHANNEL_CLOSING; }, "the end");
+    EXPECT_TRUE(there.hub.wait(0));
+    ASSERT_EQ(there.hub.poll(room).size(), 1U);
+    EXPECT_NE(room[0].news & RDMADEV_CHANNEL_WRITABLE, 0U);
+}
+
 TEST_P(Channels, AMessageThatCannotGoStopsTheBurst)
 {
     serve({.max_message_size = 100});
@@ -479,7 +492,7 @@ TEST_P(Channels, TheApplicationGetsItsOwnConnectionEvents)
 
 TEST_P(Channels, APeerThatBreaksTheRulesFailsOnlyItsOwn)
 {
-    serve({.max_message_size = 10'000});
+    serve({.max_message_size = 10'000, .timeout_ms = 500});
     open(client, server);
     // Frames in 32-bit words: data, lengths, their number, posted, read and flags.
     constexpr uint32_t kCh = 0x6863'0000;
@@ -497,6 +510,7 @@ TEST_P(Channels, APeerThatBreaksTheRulesFailsOnlyItsOwn)
         {1, 2, kCh + 1, 8, 0, kAn},      // More data than the message has.
         {1, 1, 9, kCh + 2, 8, 0, kAn},   // A message that starts within another.
         {1, 10'001, kCh + 1, 8, 0, kAn}, // Too long a message.
+        {1, 9000, kCh + 1, 8, 0, kAn},   // One that never ends.
     };
     const std::array<uint8_t, 16> greeting{'r', 'd', 'm', 'a', 'c', 'h', 'a', 'n', 1};
     for (const std::vector<uint32_t> &frame : frames) {
@@ -516,7 +530,10 @@ TEST_P(Channels, APeerThatBreaksTheRulesFailsOnlyItsOwn)
                 return has_ended(victim);
             },
             "the end");
-        EXPECT_EQ(failure_of(victim).find("the peer sent"), 0U) << testing::PrintToString(frame);
+        EXPECT_EQ(
+            failure_of(victim).find(frame[1] == 9000 ? "the peer has stopped" : "the peer sent"),
+            0U)
+            << testing::PrintToString(frame);
     }
     out.add(message(here.pool, 100));
     until([&] { return out.move(); }, "the message");

@@ -78,7 +78,8 @@ RDMADEV_API int rdmadev_channel_node_destroy(struct rdmadev_channel_node *node);
 
 /**
  * Gives the nodes a channel in any state, or NULL, in place of the last. Giving the same again does
- * nothing. The channel stays yours: once you destroy it, attach NULL before the next walk.
+ * nothing. The channel stays yours: once you destroy it, attach another, or NULL, before the next
+ * walk.
  *
  * What waited for the last channel is dropped, so that no peer gets another's messages.
  */

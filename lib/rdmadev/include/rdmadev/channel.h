@@ -31,7 +31,7 @@ struct rdmadev_hub_attr {
      * pool may be sent.
      */
     struct rte_mempool *pool;
-    /** The longest message that peers may send: what half of the pool holds, which is the most. */
+    /** The longest message that peers may send: 1 MiB, and at most what half of the pool holds. */
     uint32_t max_message_size;
     /** Further clients are refused, and connecting fails: 1,024. */
     uint32_t max_channels;
@@ -41,9 +41,9 @@ struct rdmadev_hub_attr {
      */
     uint32_t window;
     /**
-     * A peer that answers nothing for about this long is dead: 4,000, and at most 3,600,000. An
-     * idle one is asked as often. A lost packet that no other follows costs an eighth of it.
-     * Connecting may take as long, or 5 s.
+     * A peer that answers nothing for this long, or up to twice that, is dead: 4,000, and at most
+     * 3,600,000. An idle one is asked as often. A lost packet that no other follows costs an eighth
+     * of it. Connecting may take as long, or 5 s.
      */
     uint32_t timeout_ms;
     /**
@@ -80,7 +80,7 @@ RDMADEV_API int rdmadev_hub_listen(struct rdmadev_hub *hub, uint16_t port);
 RDMADEV_ENUM(rdmadev_channel_news) {
     /** Messages have come, or the last rx_burst left some. */
     RDMADEV_CHANNEL_READABLE = 1U << 0U,
-    /** It has opened, or has room again after a short tx_burst. */
+    /** It has opened, or after a short tx_burst it has room again or is closing. */
     RDMADEV_CHANNEL_WRITABLE = 1U << 1U,
     /** It is CLOSED or FAILED. This comes once, and last. */
     RDMADEV_CHANNEL_ENDED = 1U << 2U,
@@ -121,7 +121,7 @@ RDMADEV_API struct rdmadev_channel *rdmadev_channel_accept(struct rdmadev_hub *h
 
 /**
  * As rte_eth_tx_burst(): takes mbufs in order, frees them in time, and leaves you the rest. Those
- * taken between two polls share packets, and all leave at the next.
+ * taken between two polls share packets, and leave at the next as far as the peer has room.
  *
  * @return How many it took. If that is not all, rte_errno says why: ENOSPC if the channel is not
  * yet open or the peer has no room, so poll and try again; EMSGSIZE if the next is too long for the
@@ -166,6 +166,7 @@ rdmadev_channel_get_state(const struct rdmadev_channel *channel);
 RDMADEV_API const char *rdmadev_channel_state_name(enum rdmadev_channel_state state);
 
 struct rdmadev_channel_info {
+    uint64_t id; /**< Above 0. No other channel of the process ever has it. */
     struct rdmadev_address peer;
     uint32_t max_message_size; /**< The peer's, once the channel has opened. */
     uint64_t tx_accepted;      /**< Messages that tx_burst took. */
