@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "channel_end.hpp"
 
+#include <rte_errno.h>
 #include <rte_mbuf.h>
 
 #include <array>
@@ -71,6 +72,9 @@ bool ChannelEnd::greet(ChannelLane &lane, uint64_t token)
     const bool taken = lane.channel.tx_burst({&mbuf, 1}) == 1;
     if (!taken) {
         rte_pktmbuf_free(mbuf);
+        if (rte_errno != ENOSPC) {
+            throw Error(rte_errno);
+        }
     }
     return taken;
 }

@@ -56,7 +56,8 @@ PooledHub::PooledHub(rdmadev_worker *worker, const Case &c)
     };
     const uint32_t max_qps = rdmadev_device_get_info(rdmadev_worker_get_device(worker))->max_qps;
     hub_ = Hub(worker, {.pool = pool(),
-                        .max_message_size = c.size,
+                        // A channel starts with a greeting.
+                        .max_message_size = std::max<uint32_t>(c.size, kSegmentSize),
                         .max_channels = std::min(2 * c.qps, max_qps), // Both ends may be here.
                         .window = c.channel_window,
                         .timeout_ms = hub_timeout_ms(c),
