@@ -17,6 +17,7 @@ subdir('install')
 subdir('captures')
 subdir('common')
 subdir('roce')
+subdir('sim')
 subdir('observe')
 subdir('node')
 if build_apps

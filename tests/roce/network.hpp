@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "faults.hpp"
 #include "mad.hpp"
 #include "support/host.hpp"
 #include "support/pools.hpp"
@@ -20,8 +21,6 @@
 
 // A scripted Ethernet in virtual time, to which real roce devices attach.
 namespace rdmadev::test {
-
-using Nanos = std::chrono::nanoseconds;
 
 /// A frame as a device sent it.
 struct Frame {
@@ -46,15 +45,6 @@ using Rule = std::function<Fate(const Frame &)>;
 
 /// Gives @p fate to the first @p times packets that match, and lets all others through.
 Rule first(unsigned times, std::function<bool(const Packet &)> matches, Fate fate);
-
-/// The chance of each fault, for each frame.
-struct Faults {
-    double drop = 0;
-    double duplicate = 0;
-    double delay = 0; ///< Later frames overtake a delayed one.
-    double corrupt = 0;
-    Nanos longest_delay{};
-};
 
 Rule random_faults(const Faults &faults, uint64_t seed);
 
