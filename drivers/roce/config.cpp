@@ -53,7 +53,8 @@ Config::Config(const core::Options &options, const Port::Properties &port)
       tick(options.number("tick_us", 10, 1'000'000).value_or(kDefaultTickUs)),
       service_engine(options.chooses("engine", "inline", "service")),
       loop_through_port(options.chooses("loopback", "internal", "port")),
-      ip_shared(options.flag("ip_shared"))
+      ip_shared(options.flag("ip_shared")),
+      offers_selective_recovery(!options.chooses("recovery", "selective", "go_back_n"))
 {
     read_address(options);
     read_neighbours(options);

@@ -50,6 +50,7 @@ struct Config {
     bool service_engine;
     bool loop_through_port;
     bool ip_shared;
+    bool offers_selective_recovery;
 
 private:
     void read_address(const core::Options &options);

@@ -23,6 +23,7 @@ rdmadev_device_info describe_device(const Config &config, const Port::Properties
                              .max_rd_atomic = 255,
                              .loops_through_port = config.loop_through_port,
                              .name = port.name.data()};
+    info.capabilities |= config.offers_selective_recovery ? +RDMADEV_CAP_SELECTIVE_RECOVERY : 0U;
     std::ranges::copy(config.self.mac.addr_bytes, std::begin(info.mac));
     return info;
 }
@@ -69,7 +70,7 @@ std::unique_ptr<core::Device> open(const core::Options &options)
 {
     options.allow_only({"port", "ip", "gateway", "neighbour", "neighbor", "vlan", "priority",
                         "dscp", "mtu", "workers", "engine", "ip_shared", "tick_us", "window",
-                        "loopback"});
+                        "loopback", "recovery"});
     const auto port = options.text("port");
     if (!port) {
         core::fail(EINVAL, "a roce device needs a port's id or name, as in port=0");

@@ -271,7 +271,8 @@ void QueuePair::modify_provider(const rdmadev_qp_attr &attr, uint32_t mask)
                                       ? uint8_t{kEndless - 1}
                                       : attr.retry_cnt,
                      .rnr_retry = attr.rnr_retry};
-    mask = (mask & ~(RDMADEV_QP_CUR_STATE | RDMADEV_QP_LAZY_ACKS)) | IBV_QP_STATE;
+    mask &= ~(RDMADEV_QP_CUR_STATE | RDMADEV_QP_SELECTIVE_RECOVERY | RDMADEV_QP_LAZY_ACKS);
+    mask |= IBV_QP_STATE;
     mask |= provider_in_sqe_ ? IBV_QP_CUR_STATE : 0;
     if (attr.cur_state == RDMADEV_QPS_RESET) {
         mask |= device.port().is_iwarp() ? IBV_QP_PORT : IBV_QP_PORT | IBV_QP_PKEY_INDEX;

@@ -3,9 +3,6 @@
 
 #include "handles.hpp"
 #include "qp_state.hpp"
-#include "random.hpp"
-
-#include <algorithm>
 
 using namespace rdmadev::core; // NOLINT(google-build-using-namespace): this is its C face.
 
@@ -148,15 +145,7 @@ int rdmadev_qp_endpoint(const rdmadev_qp *qp, rdmadev_endpoint *endpoint)
 {
     return guarded([&] {
         const Qp &self = object<const Qp>(qp, "qp");
-        const rdmadev_device_info &device = self.worker().device().info();
-        required(endpoint, "endpoint") = {
-            .gid = device.gid,
-            .qp_num = self.num(),
-            .psn = unpredictable() >> 8U,
-            .mtu = device.mtu,
-            .max_rd_atomic = std::min(kDefaultRdAtomic, device.max_rd_atomic),
-            .max_send_wr = self.attr().cap.max_send_wr,
-        };
+        required(endpoint, "endpoint") = endpoint_of(self);
     });
 }
 

@@ -73,6 +73,16 @@ bool IpAddress::shares_prefix(const IpAddress &other, uint32_t bits) const noexc
                bits;
 }
 
+uint64_t IpAddress::hash() const noexcept
+{
+    constexpr uint64_t kFnvPrime = 0x100000001b3;
+    uint64_t sum = 0xcbf29ce484222325;
+    for (const std::byte each : bytes()) {
+        sum = (sum ^ std::to_integer<uint64_t>(each)) * kFnvPrime;
+    }
+    return sum;
+}
+
 rdmadev_path path_to_sender(const std::byte *ip) noexcept
 {
     constexpr uint32_t kDscpBits = 0xfc; // Its ECN bits told of the way here.

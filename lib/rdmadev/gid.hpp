@@ -43,6 +43,8 @@ public:
     [[nodiscard]] bool is_ipv6_link_local() const noexcept;
     /// Whether both are of one family and agree in their first @p bits.
     [[nodiscard]] bool shares_prefix(const IpAddress &other, uint32_t bits) const noexcept;
+    /// The same on every host and in every version, since peers see it.
+    [[nodiscard]] uint64_t hash() const noexcept;
 
     auto operator<=>(const IpAddress &) const = default;
 

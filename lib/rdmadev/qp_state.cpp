@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "qp_state.hpp"
 
+#include "gid.hpp"
+#include "random.hpp"
 #include "roster.hpp"
 
 #include <fmt/format.h>
@@ -34,6 +36,7 @@ constexpr uint32_t kRequesterLimits =
     RDMADEV_QP_TIMEOUT | RDMADEV_QP_RETRY_CNT | RDMADEV_QP_RNR_RETRY | RDMADEV_QP_MAX_RD_ATOMIC;
 constexpr uint32_t kToRts = RDMADEV_QP_SQ_PSN | kRequesterLimits;
 constexpr uint32_t kAnswering = RDMADEV_QP_MIN_RNR_TIMER | RDMADEV_QP_LAZY_ACKS;
+constexpr uint32_t kInRtr = kRights | kAnswering | RDMADEV_QP_SELECTIVE_RECOVERY;
 constexpr uint32_t kInRts = RDMADEV_QP_CUR_STATE | kRights | kAnswering;
 constexpr uint32_t kInSqd =
     RDMADEV_QP_PATH | kRequesterLimits | RDMADEV_QP_MAX_DEST_RD_ATOMIC | kRights | kAnswering;
@@ -41,7 +44,7 @@ constexpr uint32_t kInSqd =
 constexpr std::array kMoves{
     Move{RDMADEV_QPS_RESET, RDMADEV_QPS_INIT, kToInit, 0},
     Move{RDMADEV_QPS_INIT, RDMADEV_QPS_INIT, 0, kRights},
-    Move{RDMADEV_QPS_INIT, RDMADEV_QPS_RTR, kToRtr, kRights | kAnswering},
+    Move{RDMADEV_QPS_INIT, RDMADEV_QPS_RTR, kToRtr, kInRtr},
     Move{RDMADEV_QPS_RTR, RDMADEV_QPS_RTS, kToRts, kInRts},
     Move{RDMADEV_QPS_RTS, RDMADEV_QPS_RTS, 0, kInRts},
     Move{RDMADEV_QPS_RTS, RDMADEV_QPS_SQD, 0, RDMADEV_QP_NOTIFY_SQ_DRAINED},
@@ -59,7 +62,8 @@ constexpr uint32_t attributes_of(rdmadev_qp_type type) noexcept
                                     RDMADEV_QP_RQ_PSN;
     switch (type) {
     case RDMADEV_QPT_RC:
-        return kConnected | kRequesterLimits | RDMADEV_QP_MAX_DEST_RD_ATOMIC | kAnswering;
+        return kConnected | kRequesterLimits | RDMADEV_QP_MAX_DEST_RD_ATOMIC | kAnswering |
+               RDMADEV_QP_SELECTIVE_RECOVERY;
     case RDMADEV_QPT_UC:
         return kConnected;
     case RDMADEV_QPT_UD:
@@ -103,6 +107,7 @@ template <class Visit> void for_each_attribute(const rdmadev_device_info &device
     visit(RDMADEV_QP_MAX_DEST_RD_ATOMIC, "MAX_DEST_RD_ATOMIC", &Attr::max_dest_rd_atomic,
           device.max_rd_atomic);
     visit(RDMADEV_QP_DEST_QP_NUM, "DEST_QP_NUM", &Attr::dest_qp_num, kMax24Bits);
+    visit(RDMADEV_QP_SELECTIVE_RECOVERY, "SELECTIVE_RECOVERY", &Attr::selective_recovery);
     visit(RDMADEV_QP_LAZY_ACKS, "LAZY_ACKS", &Attr::lazy_acks);
 }
 
@@ -190,6 +195,13 @@ bool is_unused(Qp &qp, const Error &failed_move)
     return unused;
 }
 
+/// Never 0. Another version of the protocol would need other values.
+uint32_t recovery_offer_of(const rdmadev_endpoint &end) noexcept
+{
+    constexpr uint32_t kNotZero = 1U << 31U;
+    return (static_cast<uint32_t>(IpAddress{end.gid}.hash()) ^ end.qp_num) | kNotZero;
+}
+
 } // namespace
 
 void check_mtu(uint32_t mtu, uint32_t largest, const char *name)
@@ -245,7 +257,12 @@ void Qp::modify(const rdmadev_qp_attr &attr, uint32_t mask)
     rdmadev_qp_attr next = with_changes(device, attr_, attr, mask);
     next.cur_state = from;
     next.state = move.to;
-    next.lazy_acks = next.lazy_acks && move.to != RDMADEV_QPS_RESET; // No move has to set it.
+    if (move.to == RDMADEV_QPS_RESET) { // No later move has to set these.
+        next.lazy_acks = next.selective_recovery = false;
+    }
+    if (next.selective_recovery) {
+        worker().device().require(RDMADEV_CAP_SELECTIVE_RECOVERY, "selective recovery");
+    }
     apply(next, mask);
     if (move.to == RDMADEV_QPS_RESET || (from == RDMADEV_QPS_SQE && move.to == RDMADEV_QPS_RTS)) {
         failure_.store(RDMADEV_WC_SUCCESS, std::memory_order_relaxed);
@@ -263,6 +280,7 @@ rdmadev_qp_attr with_param(rdmadev_qp_attr attr, const rdmadev_conn_param &param
     attr.rnr_retry = param.rnr_retry;
     attr.min_rnr_timer = param.min_rnr_timer;
     attr.lazy_acks = param.lazy_acks;
+    attr.selective_recovery = attr.selective_recovery && !param.go_back_n;
     return attr;
 }
 
@@ -280,12 +298,30 @@ void bring_up(Qp &qp, const rdmadev_qp_attr &attr)
     const rdmadev_qp_state from = qp.query_state();
     initialise(qp);
     try {
-        move_to(qp, RDMADEV_QPS_RTR, attr, kToInit | kToRtr | kAnswering);
+        move_to(qp, RDMADEV_QPS_RTR, attr, kToRtr | kInRtr);
     } catch (...) { // The driver may refuse the path.
         move_to(qp, from);
         throw;
     }
     move_to(qp, RDMADEV_QPS_RTS, attr, kToRts);
+}
+
+bool can_recover_selectively(const Qp &qp) noexcept
+{
+    return qp.type() == RDMADEV_QPT_RC && qp.worker().device().has(RDMADEV_CAP_SELECTIVE_RECOVERY);
+}
+
+rdmadev_endpoint endpoint_of(const Qp &qp)
+{
+    const rdmadev_device_info &device = qp.worker().device().info();
+    rdmadev_endpoint end{.gid = device.gid,
+                         .qp_num = qp.num(),
+                         .psn = unpredictable() >> 8U,
+                         .mtu = device.mtu,
+                         .max_rd_atomic = std::min(kDefaultRdAtomic, device.max_rd_atomic),
+                         .max_send_wr = qp.attr().cap.max_send_wr};
+    end.recovery_offer = can_recover_selectively(qp) ? recovery_offer_of(end) : 0;
+    return end;
 }
 
 void connect(Qp &qp, const rdmadev_endpoint &local, const rdmadev_endpoint &remote,
@@ -299,6 +335,9 @@ void connect(Qp &qp, const rdmadev_endpoint &local, const rdmadev_endpoint &remo
     const auto useful = [](const rdmadev_endpoint &end) {
         return end.max_send_wr != 0 ? useful_rd_atomic(end.max_send_wr) : UINT32_MAX;
     };
+    const auto offers = [](const rdmadev_endpoint &end) {
+        return end.recovery_offer == recovery_offer_of(end);
+    };
     bring_up(qp, with_param({.path = {.gid = remote.gid},
                              .path_mtu = std::min(local.mtu, remote.mtu),
                              .dest_qp_num = remote.qp_num,
@@ -306,7 +345,8 @@ void connect(Qp &qp, const rdmadev_endpoint &local, const rdmadev_endpoint &remo
                              .sq_psn = local.psn,
                              .max_rd_atomic = std::min(
                                  {local.max_rd_atomic, remote.max_rd_atomic, useful(local)}),
-                             .max_dest_rd_atomic = std::min(local.max_rd_atomic, useful(remote))},
+                             .max_dest_rd_atomic = std::min(local.max_rd_atomic, useful(remote)),
+                             .selective_recovery = offers(local) && offers(remote)},
                             param));
 }
 

@@ -28,7 +28,7 @@ void check_conn_param(const rdmadev_conn_param &param, const rdmadev_device_info
 /// Fails unless it is an RC or UC QP in RESET or INIT.
 void check_connectable(Qp &qp);
 
-/// @p attr with the fields of @p param.
+/// @p attr with the fields of @p param, and without what that declines.
 rdmadev_qp_attr with_param(rdmadev_qp_attr attr, const rdmadev_conn_param &param) noexcept;
 
 /// Moves a QP that is in RESET to INIT.
@@ -36,6 +36,8 @@ void initialise(Qp &qp);
 /// Takes a QP from RESET or INIT to RTS, with those attributes that its type has.
 void bring_up(Qp &qp, const rdmadev_qp_attr &attr);
 
+bool can_recover_selectively(const Qp &qp) noexcept;
+rdmadev_endpoint endpoint_of(const Qp &qp);
 void connect(Qp &qp, const rdmadev_endpoint &local, const rdmadev_endpoint &remote,
              const rdmadev_conn_param &param);
 void enable(Qp &qp, uint32_t qkey);

@@ -25,7 +25,7 @@ struct Attribute {
     const char *name;
 };
 
-inline constexpr std::array<Attribute, 16> kAttributes{{
+inline constexpr std::array<Attribute, 17> kAttributes{{
     {RDMADEV_QP_CUR_STATE, "CUR_STATE"},
     {RDMADEV_QP_NOTIFY_SQ_DRAINED, "NOTIFY_SQ_DRAINED"},
     {RDMADEV_QP_ACCESS, "ACCESS"},
@@ -41,6 +41,7 @@ inline constexpr std::array<Attribute, 16> kAttributes{{
     {RDMADEV_QP_SQ_PSN, "SQ_PSN"},
     {RDMADEV_QP_MAX_DEST_RD_ATOMIC, "MAX_DEST_RD_ATOMIC"},
     {RDMADEV_QP_DEST_QP_NUM, "DEST_QP_NUM"},
+    {RDMADEV_QP_SELECTIVE_RECOVERY, "SELECTIVE_RECOVERY"},
     {RDMADEV_QP_LAZY_ACKS, "LAZY_ACKS"},
 }};
 
@@ -63,7 +64,7 @@ inline uint32_t for_type(rdmadev_qp_type type, uint32_t mask)
 {
     switch (type) {
     case RDMADEV_QPT_UC:
-        return mask & ~(kRequester | RDMADEV_QP_MIN_RNR_TIMER | RDMADEV_QP_MAX_DEST_RD_ATOMIC);
+        return mask & ~(kRequester | RDMADEV_QP_MIN_RNR_TIMER | RDMADEV_QP_MAX_DEST_RD_ATOMIC | RDMADEV_QP_SELECTIVE_RECOVERY);
     case RDMADEV_QPT_UD:
         return (mask & (RDMADEV_QP_SQ_PSN | RDMADEV_QP_CUR_STATE | RDMADEV_QP_NOTIFY_SQ_DRAINED)) |
                ((mask & RDMADEV_QP_ACCESS) != 0 ? +RDMADEV_QP_QKEY : 0U);
@@ -87,7 +88,7 @@ inline std::vector<Move> legal_moves(rdmadev_qp_type type)
     std::vector<Move> moves{
         {kReset, kInit, RDMADEV_QP_ACCESS},
         {kInit, kInit, 0, RDMADEV_QP_ACCESS},
-        {kInit, kRtr, kForRtr, RDMADEV_QP_ACCESS},
+        {kInit, kRtr, kForRtr, RDMADEV_QP_ACCESS | RDMADEV_QP_SELECTIVE_RECOVERY},
         {kRtr, kRts, kRequester | RDMADEV_QP_SQ_PSN, kLive | RDMADEV_QP_CUR_STATE},
         {kRts, kRts, 0, kLive | RDMADEV_QP_CUR_STATE},
         {kSqd, kRts, 0, kLive | RDMADEV_QP_CUR_STATE},

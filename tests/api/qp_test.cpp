@@ -105,7 +105,7 @@ protected:
                 EXPECT_TRUE(refused(result, EINVAL, name));
             }
         }
-        EXPECT_TRUE(refused(attempt(side, move, least | (1U << 29U)), EINVAL));
+        EXPECT_TRUE(refused(attempt(side, move, least | (1U << 28U)), EINVAL));
     }
 };
 RUN_ON(States, set_ups());
@@ -209,6 +209,22 @@ TEST_P(States, AQueryGivesTheAttributesAsTheyWereSet)
     const auto got = a.qp.query();
     EXPECT_EQ(fields(got), fields(set));
     EXPECT_TRUE(std::ranges::equal(got.path.gid.raw, set.path.gid.raw));
+}
+
+TEST_P(States, SelectiveRecoveryNeedsItsCapabilityAndLastsUntilReset)
+{
+    const Move move{kInit, kRtr};
+    const uint32_t mask = RDMADEV_QP_STATE | kForRtr;
+    const auto select = [](rdmadev_qp_attr &attr) { attr.selective_recovery = true; };
+    const int result = attempt(a, move, mask | RDMADEV_QP_SELECTIVE_RECOVERY, select);
+    if (has(RDMADEV_CAP_SELECTIVE_RECOVERY)) {
+        EXPECT_EQ(result, 0);
+        EXPECT_TRUE(a.qp.query().selective_recovery);
+    } else {
+        EXPECT_TRUE(refused(result, ENOTSUP, "selective recovery"));
+    }
+    EXPECT_EQ(attempt(a, move, mask, select), 0);
+    EXPECT_FALSE(a.qp.query().selective_recovery);
 }
 
 TEST_P(States, AQpInRtrAnswersAndAnnouncesItsFirstRequestOnce)
@@ -320,6 +336,33 @@ TEST_P(Connect, AgreesOnTheSmallerLimitsAndKeepsReceivesPostedInInit)
     EXPECT_EQ(attr.min_rnr_timer, 6);
     left.complete(wr::send(left.memory.sge(0, 5000)));
     EXPECT_TRUE(completed(right.next_recv(), 1));
+}
+
+TEST_P(Connect, RecoveryIsSelectiveOnlyIfBothEndpointsOfferIt)
+{
+    need(RDMADEV_CAP_CONNECT_BY_HAND);
+    const auto is_selective = [&](const rdmadev_endpoint &local, const rdmadev_endpoint &remote,
+                                  bool go_back_n = false) {
+        a.move_to(kReset);
+        auto param = rdmadev_conn_param_default();
+        param.go_back_n = go_back_n;
+        a.qp.connect(local, remote, param);
+        return a.qp.query().selective_recovery;
+    };
+    const auto offering = [](rdmadev_endpoint end, uint32_t offer) {
+        end.recovery_offer = offer;
+        return end;
+    };
+    const auto mine = a.qp.endpoint();
+    const auto theirs = b.qp.endpoint();
+    EXPECT_EQ(is_selective(mine, theirs), has(RDMADEV_CAP_SELECTIVE_RECOVERY));
+    EXPECT_FALSE(is_selective(mine, theirs, true));
+    EXPECT_FALSE(is_selective(offering(mine, 0), theirs));
+    // What an exchange that leaves the field out may leave in it.
+    const uint32_t of_another_qp = Side(far).qp.endpoint().recovery_offer;
+    for (const uint32_t stale : {0U, 1U, UINT32_MAX, mine.recovery_offer, of_another_qp}) {
+        EXPECT_FALSE(is_selective(mine, offering(theirs, stale))) << stale;
+    }
 }
 
 TEST_P(Connect, AFailureLeavesTheQpAsItWas)

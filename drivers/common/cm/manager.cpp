@@ -21,12 +21,8 @@ constexpr int kLargestShare = 8;
 /// between two devices on one port.
 uint64_t guid_of(const core::IpAddress &address) noexcept
 {
-    constexpr uint64_t kFnvPrime = 0x100000001b3;
     constexpr uint64_t kLocallyAdministered = 0x02;
-    uint64_t hash = 0xcbf29ce484222325;
-    for (const std::byte each : address.bytes()) {
-        hash = (hash ^ std::to_integer<uint64_t>(each)) * kFnvPrime;
-    }
+    const uint64_t hash = address.hash();
     return kLocallyAdministered << 56U | ((hash ^ hash >> 56U) & ~uint64_t{0} >> 8U);
 }
 

@@ -41,6 +41,8 @@ RDMADEV_ENUM(rdmadev_capability) {
     RDMADEV_CAP_DMABUF = 1U << 12U,         /**< rdmadev_mr_register_dmabuf() */
     RDMADEV_CAP_LOSS_INJECTION = 1U << 13U, /**< rdmadev_worker_inject_loss() */
     RDMADEV_CAP_CAPTURE = 1U << 14U,        /**< rdmadev_capture_start() */
+    /** RC QPs offer it to their peers, and take the attribute of that name. */
+    RDMADEV_CAP_SELECTIVE_RECOVERY = 1U << 15U,
 };
 
 /** Such as "FASTREG", or NULL if it is not one of them. They are the lowest bits, with no gap. */

@@ -83,6 +83,11 @@ struct rdmadev_endpoint {
     uint32_t max_rd_atomic; /**< How many READs and atomics it accepts at once. */
     /** Its queue's depth, so that the peer keeps no room for more READs than that. 0 if unknown. */
     uint32_t max_send_wr;
+    /**
+     * Its offer of selective recovery, or 0 for none. The value holds only with this gid and qp_num,
+     * so one that was not passed on, or is left over from another endpoint, offers nothing.
+     */
+    uint32_t recovery_offer;
 };
 
 /** Describes a QP, with a new random PSN at each call. The PSN and the limits may be changed. */
@@ -107,6 +112,11 @@ struct rdmadev_conn_param {
      * polled without a pause, or a message that has arrived may time out at its sender.
      */
     bool lazy_acks;
+    /**
+     * Declines selective recovery, so that the connection is standard RoCE. By hand the peer does
+     * not learn of this: set it at both ends, or clear recovery_offer before the exchange.
+     */
+    bool go_back_n;
 };
 
 /** Every operation, a timeout of 67 ms, 7 retries, and unlimited RNR retries 80 us apart. */
@@ -115,8 +125,8 @@ RDMADEV_API struct rdmadev_conn_param rdmadev_conn_param_default(void);
 /**
  * Takes an RC or UC QP from RESET or INIT to RTS. The peer does the same with the endpoints
  * swapped. Nothing is exchanged, and only a NIC waits for ARP: elsewhere a peer that is absent
- * shows when the first request fails. To connect by address and port instead, see
- * rdmadev_connect().
+ * shows when the first request fails. Recovery is selective if both endpoints offer that. To connect
+ * by address and port instead, see rdmadev_connect().
  *
  * @param param NULL for the defaults.
  */
@@ -144,6 +154,11 @@ struct rdmadev_qp_attr {
     struct rdmadev_qp_cap cap; /**< Only read. */
     bool lazy_acks;
     uint32_t qkey; /**< For UD: datagrams must carry it. */
+    /**
+     * Keep packets that arrive out of order, and resend only what is missing. It is not standard
+     * RoCE: the peer must be an rdmadev QP that has it too. A move to RESET clears it.
+     */
+    bool selective_recovery;
 };
 
 /** Which fields of rdmadev_qp_attr to apply. */
@@ -164,7 +179,8 @@ RDMADEV_ENUM(rdmadev_qp_attr_mask) {
     RDMADEV_QP_SQ_PSN = 1U << 16U,
     RDMADEV_QP_MAX_DEST_RD_ATOMIC = 1U << 17U,
     RDMADEV_QP_DEST_QP_NUM = 1U << 20U,
-    RDMADEV_QP_LAZY_ACKS = 1U << 30U, /**< Not in verbs. */
+    RDMADEV_QP_SELECTIVE_RECOVERY = 1U << 29U, /**< Not in verbs. */
+    RDMADEV_QP_LAZY_ACKS = 1U << 30U,          /**< Not in verbs. */
 };
 
 /**
@@ -173,7 +189,7 @@ RDMADEV_ENUM(rdmadev_qp_attr_mask) {
  *     Move             Needs                              May also set
  *     RESET to INIT    ACCESS
  *     INIT to INIT                                        ACCESS
- *     INIT to RTR      PATH, PATH_MTU, DEST_QP_NUM,       ACCESS
+ *     INIT to RTR      PATH, PATH_MTU, DEST_QP_NUM,       ACCESS, SELECTIVE_RECOVERY
  *                      RQ_PSN, MAX_DEST_RD_ATOMIC,
  *                      MIN_RNR_TIMER
  *     RTR to RTS       SQ_PSN, TIMEOUT, RETRY_CNT,        CUR_STATE, ACCESS, MIN_RNR_TIMER
@@ -187,12 +203,13 @@ RDMADEV_ENUM(rdmadev_qp_attr_mask) {
  *     any but RESET to ERR
  *
  * That is for RC, where LAZY_ACKS may be set with MIN_RNR_TIMER. UC leaves out both, TIMEOUT,
- * RETRY_CNT, RNR_RETRY and the RD_ATOMICs. UD has QKEY in place of ACCESS, and beside it only
- * SQ_PSN, CUR_STATE and NOTIFY_SQ_DRAINED.
+ * RETRY_CNT, RNR_RETRY, SELECTIVE_RECOVERY and the RD_ATOMICs. UD has QKEY in place of ACCESS, and
+ * beside it only SQ_PSN, CUR_STATE and NOTIFY_SQ_DRAINED.
  *
- * @retval -EINVAL Anything else. The message names the move or the attribute.
- * @retval -EBUSY  SQE to RTS, while flushed sends still wait for room in the CQ. On a NIC, also
- *                 SQD to RTS or SQD, if sends that had started are still under way after 100 ms.
+ * @retval -EINVAL  Anything else. The message names the move or the attribute.
+ * @retval -ENOTSUP selective_recovery is true, on a device without that capability.
+ * @retval -EBUSY   SQE to RTS, while flushed sends still wait for room in the CQ. On a NIC, also
+ *                  SQD to RTS or SQD, if sends that had started are still under way after 100 ms.
  */
 RDMADEV_API int rdmadev_qp_modify(struct rdmadev_qp *qp, const struct rdmadev_qp_attr *attr,
                                   uint32_t mask);
