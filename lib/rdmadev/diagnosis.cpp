@@ -72,7 +72,8 @@ void Diagnosis::describe(const Qp &qp)
     fact("path_mtu", "{}", attr.path_mtu);
     if (qp.type() == RDMADEV_QPT_RC) {
         fact("recovery", "{}, timeout {}, retry_cnt {}, rnr_retry {}, min_rnr_timer {}",
-             attr.selective_recovery ? "selective" : "go-back-N", attr.timeout, attr.retry_cnt, attr.rnr_retry, attr.min_rnr_timer);
+             attr.selective_recovery ? "selective" : "go-back-N", attr.timeout, attr.retry_cnt,
+             attr.rnr_retry, attr.min_rnr_timer);
         fact("rd_atomic", "{} of its own, {} of the peer's", attr.max_rd_atomic,
              attr.max_dest_rd_atomic);
     }

@@ -64,7 +64,8 @@ inline uint32_t for_type(rdmadev_qp_type type, uint32_t mask)
 {
     switch (type) {
     case RDMADEV_QPT_UC:
-        return mask & ~(kRequester | RDMADEV_QP_MIN_RNR_TIMER | RDMADEV_QP_MAX_DEST_RD_ATOMIC | RDMADEV_QP_SELECTIVE_RECOVERY);
+        return mask & ~(kRequester | RDMADEV_QP_MIN_RNR_TIMER | RDMADEV_QP_MAX_DEST_RD_ATOMIC |
+                        RDMADEV_QP_SELECTIVE_RECOVERY);
     case RDMADEV_QPT_UD:
         return (mask & (RDMADEV_QP_SQ_PSN | RDMADEV_QP_CUR_STATE | RDMADEV_QP_NOTIFY_SQ_DRAINED)) |
                ((mask & RDMADEV_QP_ACCESS) != 0 ? +RDMADEV_QP_QKEY : 0U);

@@ -214,7 +214,8 @@ void connect_like(Negotiation &n, const Frame &request)
     const auto byte = [&](Field field) { return static_cast<uint8_t>(mad.get(field)); };
     const rdmadev_conn_param conn{.timeout = byte(req::kAckTimeout),
                                   .retry_cnt = byte(req::kRetryCount),
-                                  .rnr_retry = byte(req::kRnrRetryCount)};
+                                  .rnr_retry = byte(req::kRnrRetryCount),
+                                  .go_back_n = true};
     n.side.qp.connect(address_of(request.packet->to, port_in(mad)),
                       carrying(mad.private_data(), {.conn = &conn,
                                                     .max_rd_atomic = byte(req::kInitiatorDepth),

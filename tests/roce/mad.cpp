@@ -56,6 +56,9 @@ std::optional<Mad> Mad::in(const Packet &packet)
     mad.bytes_ = packet.payload;
     Mad header(mad.kind());
     header.copy(mad, {field::kTransaction});
+    if (mad.kind() == Cm::kReq || mad.kind() == Cm::kRep) {
+        header.copy(mad, {field::kEceOptions});
+    }
     const bool valid =
         mad.kind() >= Cm::kReq && mad.kind() <= Cm::kSidrRep &&
         std::equal(header.bytes_.begin(), header.bytes_.begin() + kHeaderSize, mad.bytes_.begin());
@@ -91,6 +94,26 @@ Mad &Mad::set_ip_header(const Ip &source, uint16_t source_port, const Ip &destin
     const IpHeader header(kind());
     set(header.ip_version, source.is_v4() ? 4 : 6).set(header.source_port, source_port);
     return set(header.source, bare(source)).set(header.destination, bare(destination));
+}
+
+Ece Mad::ece() const
+{
+    const uint64_t of_reply =
+        get(rep::kVendorIdHigh) << 16U | get(rep::kVendorIdMiddle) << 8U | get(rep::kVendorIdLow);
+    return {static_cast<uint32_t>(kind() == Cm::kReq ? get(req::kVendorId) : of_reply),
+            static_cast<uint32_t>(get(field::kEceOptions))};
+}
+
+Mad &Mad::set(const Ece &ece)
+{
+    if (kind() == Cm::kReq) {
+        set(req::kVendorId, ece.vendor_id);
+    } else {
+        set(rep::kVendorIdHigh, ece.vendor_id >> 16U)
+            .set(rep::kVendorIdMiddle, ece.vendor_id >> 8U);
+        set(rep::kVendorIdLow, ece.vendor_id);
+    }
+    return set(field::kEceOptions, ece.options);
 }
 
 Mad &Mad::copy(const Mad &other, std::initializer_list<Field> fields)

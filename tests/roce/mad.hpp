@@ -39,6 +39,7 @@ inline constexpr Field kClassVersion{16, 8};
 inline constexpr Field kMethod{24, 8};
 inline constexpr Field kTransaction{64, 64};
 inline constexpr Field kAttribute{128, 16};
+inline constexpr Field kEceOptions{160, 32}; ///< The attribute modifier, in a REQ or a REP.
 
 /// As the specification's tables give it: from the end of the common header.
 constexpr Field at(size_t byte, size_t bit, size_t width)
@@ -53,6 +54,7 @@ inline constexpr Field kRemoteId = at(4, 0, 32);
 } // namespace field
 
 namespace req {
+inline constexpr Field kVendorId = field::at(5, 0, 24);
 inline constexpr Field kService = field::at(8, 0, 64);
 inline constexpr Field kGuid = field::at(16, 0, 64);
 inline constexpr Field kQp = field::at(32, 0, 24);
@@ -97,13 +99,17 @@ inline constexpr uint16_t kInvalidService = 8;
 inline constexpr uint16_t kStale = 10;
 inline constexpr uint16_t kInvalidMtu = 26;
 inline constexpr uint16_t kConsumer = 28;
+inline constexpr uint16_t kVendorOption = 35;
 } // namespace rej
 
 enum class Answers : uint8_t { kReq = 0, kRep = 1, kOther = 2 };
 
 namespace rep {
 inline constexpr Field kQp = field::at(12, 0, 24);
+inline constexpr Field kVendorIdHigh = field::at(15, 0, 8);
+inline constexpr Field kVendorIdMiddle = field::at(19, 0, 8);
 inline constexpr Field kPsn = field::at(20, 0, 24);
+inline constexpr Field kVendorIdLow = field::at(23, 0, 8);
 inline constexpr Field kResponderResources = field::at(24, 0, 8);
 inline constexpr Field kInitiatorDepth = field::at(25, 0, 8);
 inline constexpr Field kAckDelay = field::at(26, 0, 5);
@@ -146,6 +152,17 @@ inline constexpr uint64_t kTcpServices = 0x01060000;
 inline constexpr uint64_t kUdpServices = 0x01110000;
 inline constexpr uint64_t kIbServices = 0x013f0000;
 
+/// The fields of enhanced connection establishment.
+struct Ece {
+    uint32_t vendor_id = 0;
+    uint32_t options = 0;
+
+    bool operator==(const Ece &) const = default;
+};
+/// As doc/connecting.md gives them.
+inline constexpr Ece kSelectiveAsked{0x726476, 0x5352313f};
+inline constexpr Ece kSelectiveConfirmed{0x726476, 0x53523121};
+
 class Mad {
 public:
     static constexpr size_t kSize = 256;
@@ -160,6 +177,9 @@ public:
     Mad &set(Field field, uint64_t value);
     Mad &set(Field field, const Ip &ip);
     Mad &set_ip_header(const Ip &source, uint16_t source_port, const Ip &destination);
+    /// Of a REQ or a REP.
+    [[nodiscard]] Ece ece() const;
+    Mad &set(const Ece &ece);
     /// Takes over these fields.
     Mad &copy(const Mad &other, std::initializer_list<Field> fields);
 

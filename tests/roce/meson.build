@@ -11,6 +11,7 @@ roce_network = static_library('roce_network',
 
 test('roce',
     executable('roce_test',
+        'cm_ece_test.cpp',
         'arp_test.cpp', 'bug_kinds_test.cpp', 'capture_test.cpp', 'cm_network_test.cpp',
         'cm_test.cpp', 'frames_test.cpp', 'icrc_test.cpp', 'ip_test.cpp', 'keys_test.cpp',
         'lazy_ack_test.cpp', 'port_test.cpp', 'reception_test.cpp', 'refusal_test.cpp',

@@ -181,7 +181,7 @@ private:
                                   const core::CmParam &param) const noexcept;
     void make_offer(Message &message, const Offer &offer, const core::Qp &qp,
                     const rdmadev_qp_attr &attr) const noexcept;
-    /// Fills in what the peer decides, and lowers the READ depths to what it offers.
+    /// Fills in what the peer decides, and lowers the READ depths and the recovery to its offer.
     static void take_offer(rdmadev_qp_attr &attr, const Offer &offer,
                            const Message &message) noexcept;
     void check_free(const QueuePair &qp) const;

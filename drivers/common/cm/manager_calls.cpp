@@ -35,7 +35,8 @@ rdmadev_qp_attr wishes(const core::Qp &qp, const rdmadev_path &path, const core:
                          .rq_psn = core::unpredictable() & core::kMax24Bits,
                          .max_rd_atomic =
                              std::min(depth, core::useful_rd_atomic(qp.attr().cap.max_send_wr)),
-                         .max_dest_rd_atomic = depth};
+                         .max_dest_rd_atomic = depth,
+                         .selective_recovery = core::can_recover_selectively(qp)};
     std::ranges::fill(attr.path.mac, 0); // The QP follows its next hop for itself.
     return core::with_param(attr, param.conn);
 }
@@ -113,6 +114,7 @@ void Manager::make_offer(Message &message, const Offer &offer, const core::Qp &q
     message.set(offer.initiator_depth, attr.max_rd_atomic);
     message.set(offer.rnr_retry, reliable ? attr.rnr_retry : 0);
     message.set(offer.has_srq, qp.srq() != nullptr);
+    message.offer_selective_recovery(offer, attr.selective_recovery);
 }
 
 void Manager::take_offer(rdmadev_qp_attr &attr, const Offer &offer, const Message &message) noexcept
@@ -121,6 +123,7 @@ void Manager::take_offer(rdmadev_qp_attr &attr, const Offer &offer, const Messag
     attr.sq_psn = message.get(offer.psn);
     attr.max_rd_atomic = std::min(attr.max_rd_atomic, message.get(offer.responder_resources));
     attr.max_dest_rd_atomic = std::min(attr.max_dest_rd_atomic, message.get(offer.initiator_depth));
+    attr.selective_recovery = attr.selective_recovery && message.offers_selective_recovery(offer);
 }
 
 void Manager::check_free(const QueuePair &qp) const

@@ -271,14 +271,17 @@ bool Manager::try_again(Connection &connection, const Message &refusal)
 {
     Exchange &exchange = *connection.exchange;
     auto reason = refusal.get<Reason>(reject::kReason);
-    if (reason == Reason{core::kReasonInPrivateData}) {
-        reason = Reason{refusal.private_data().front()};
+    if (reason == Reason::vendor_options &&
+        Reason{refusal.private_data().front()} == Reason::path_mtu) {
+        reason = Reason::path_mtu;
     }
     const uint32_t mtu = mtu_code(exchange.wanted.path_mtu);
     // A peer ends the stale connection as it refuses, which may take it a moment.
     const bool later =
         reason == Reason::stale && transport_.now() + exchange.interval < exchange.deadline;
-    if (!later && (reason != Reason::path_mtu || mtu == mtu_code(core::kSmallestMtu))) {
+    const bool smaller = reason == Reason::path_mtu && mtu != mtu_code(core::kSmallestMtu);
+    const bool standard = reason == Reason::vendor_options && exchange.wanted.selective_recovery;
+    if (!later && !smaller && !standard) {
         return false;
     }
     // Under a new id, since the peer would take the same one for a copy.
@@ -294,11 +297,16 @@ bool Manager::try_again(Connection &connection, const Message &refusal)
         exchange.wait();
         return true;
     }
-    const uint32_t named =
-        refusal.get(reject::kInfoLength) != 0 ? refusal.get(reject::kAcceptableMtu) : 0;
-    const uint32_t lower = named != 0 && named < mtu ? named : mtu - 1;
-    exchange.wanted.path_mtu = mtu_bytes(lower);
-    exchange.message.set(request::kMtu, lower);
+    if (standard) {
+        exchange.wanted.selective_recovery = false;
+        exchange.message.offer_selective_recovery(request::kOffer, false);
+    } else {
+        const uint32_t named =
+            refusal.get(reject::kInfoLength) != 0 ? refusal.get(reject::kAcceptableMtu) : 0;
+        const uint32_t lower = named != 0 && named < mtu ? named : mtu - 1;
+        exchange.wanted.path_mtu = mtu_bytes(lower);
+        exchange.message.set(request::kMtu, lower);
+    }
     exchange.send_soon();
     return true;
 }

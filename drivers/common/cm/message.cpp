@@ -6,6 +6,7 @@
 #include <rte_byteorder.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace rdmadev::soft::cm {
 namespace {
@@ -165,6 +166,24 @@ core::PrivateData Message::private_data() const noexcept
 void Message::set_private_data(core::PrivateData data) noexcept
 {
     set(private_area(kind()), std::as_bytes(data));
+}
+
+void Message::offer_selective_recovery(const Offer &offer, bool offered) noexcept
+{
+    uint32_t vendor_id = offered ? ece::kOurVendorId : 0;
+    for (auto offset = offer.vendor_id.rbegin(); offset != offer.vendor_id.rend(); ++offset) {
+        set(Field{*offset, 8}, std::exchange(vendor_id, vendor_id >> 8U));
+    }
+    set(ece::kOptions, offered ? offer.selective_options : 0);
+}
+
+bool Message::offers_selective_recovery(const Offer &offer) const noexcept
+{
+    uint32_t vendor_id = 0;
+    for (const int offset : offer.vendor_id) {
+        vendor_id = vendor_id << 8U | get({offset, 8});
+    }
+    return vendor_id == ece::kOurVendorId && get(ece::kOptions) == offer.selective_options;
 }
 
 void Message::set_addresses(const rdmadev_address &from, const core::IpAddress &to) noexcept

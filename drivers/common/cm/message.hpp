@@ -42,6 +42,17 @@ inline constexpr Field kTransaction{-16, 64};
 inline constexpr Field kLocalId{0, 32};
 inline constexpr Field kRemoteId{4, 32}; ///< Not in a request or a lookup, or the latter's answer.
 
+/// Enhanced connection establishment: a request or a reply names a vendor, and has options for it
+/// in the header's attribute modifier. librdmacm's reply names the request's vendor whoever that
+/// is, so only the options can confirm, and they differ from the request's in case those are echoed
+/// too.
+namespace ece {
+inline constexpr Field kOptions{-4, 32};
+inline constexpr uint32_t kOurVendorId = 0x726476;     ///< "rdv", which is locally administered.
+inline constexpr uint32_t kAsksSelective = 0x5352313f; ///< "SR1?"
+inline constexpr uint32_t kConfirmsSelective = 0x53523121; ///< "SR1!"
+} // namespace ece
+
 /// What a request and a reply both say, each in its own places.
 struct Offer {
     Field guid;
@@ -51,11 +62,14 @@ struct Offer {
     Field initiator_depth;
     Field rnr_retry;
     Field has_srq;
+    std::array<int, 3> vendor_id; ///< The offsets of its bytes, from the most significant.
+    uint32_t selective_options;
 };
 
 namespace request {
-inline constexpr Offer kOffer{{16, 64}, {32, 24},   {44, 24},  {35, 8},
-                              {39, 8},  {50, 3, 5}, {51, 1, 4}};
+inline constexpr Offer kOffer{{16, 64},   {32, 24},  {44, 24},
+                              {35, 8},    {39, 8},   {50, 3, 5},
+                              {51, 1, 4}, {5, 6, 7}, ece::kAsksSelective};
 inline constexpr Field kService{8, 64}; ///< A lookup's too.
 inline constexpr Field kRemoteCmTimeout{43, 5};
 inline constexpr Field kTransport{43, 2, 5}; ///< 0 for RC, and 1 for UC.
@@ -75,8 +89,9 @@ inline constexpr Field kAckTimeout{95, 5};
 } // namespace request
 
 namespace reply {
-inline constexpr Offer kOffer{{28, 64}, {12, 24}, {20, 24}, {24, 8}, {25, 8}, {27, 3}, {27, 1, 3}};
-
+inline constexpr Offer kOffer{{28, 64},   {12, 24},     {20, 24},
+                              {24, 8},    {25, 8},      {27, 3},
+                              {27, 1, 3}, {15, 19, 23}, ece::kConfirmsSelective};
 } // namespace reply
 
 namespace reject {
@@ -109,6 +124,7 @@ enum class Reason : uint16_t {
     stale = 10,
     path_mtu = 26,
     application = RDMADEV_REJECTED_BY_APPLICATION,
+    vendor_options = core::kReasonInPrivateData,
 };
 
 enum class LookupStatus : uint8_t { found, no_listener, rejected };
@@ -153,6 +169,10 @@ public:
     /// The application's part.
     [[nodiscard]] core::PrivateData private_data() const noexcept;
     void set_private_data(core::PrivateData data) noexcept;
+
+    // For a request or a reply. One that offers nothing has zeros there, as without ECE.
+    void offer_selective_recovery(const Offer &offer, bool offered) noexcept;
+    [[nodiscard]] bool offers_selective_recovery(const Offer &offer) const noexcept;
 
     // A request's or a lookup's private data starts with IP addresses.
     void set_addresses(const rdmadev_address &from, const core::IpAddress &to) noexcept;

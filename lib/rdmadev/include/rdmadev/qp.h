@@ -84,8 +84,8 @@ struct rdmadev_endpoint {
     /** Its queue's depth, so that the peer keeps no room for more READs than that. 0 if unknown. */
     uint32_t max_send_wr;
     /**
-     * Its offer of selective recovery, or 0 for none. The value holds only with this gid and qp_num,
-     * so one that was not passed on, or is left over from another endpoint, offers nothing.
+     * Its offer of selective recovery, or 0 for none. The value holds only with this gid and
+     * qp_num, so one that was not passed on, or is left over from another endpoint, offers nothing.
      */
     uint32_t recovery_offer;
 };
@@ -125,8 +125,8 @@ RDMADEV_API struct rdmadev_conn_param rdmadev_conn_param_default(void);
 /**
  * Takes an RC or UC QP from RESET or INIT to RTS. The peer does the same with the endpoints
  * swapped. Nothing is exchanged, and only a NIC waits for ARP: elsewhere a peer that is absent
- * shows when the first request fails. Recovery is selective if both endpoints offer that. To connect
- * by address and port instead, see rdmadev_connect().
+ * shows when the first request fails. Recovery is selective if both endpoints offer that. To
+ * connect by address and port instead, see rdmadev_connect().
  *
  * @param param NULL for the defaults.
  */
