@@ -7,8 +7,10 @@
 
 #include <fmt/core.h>
 #include <rte_errno.h>
+#include <rte_mbuf.h>
 
 #include <algorithm>
+#include <cstring>
 #include <stdexcept>
 
 namespace rdmadev::test {
@@ -16,19 +18,6 @@ namespace {
 
 constexpr uint32_t kMostBuffers = 8;
 constexpr uint32_t kMostSpareRoom = 300;
-
-void require(bool holds, const char *what)
-{
-    if (!holds) {
-        throw std::runtime_error(what);
-    }
-}
-
-/// Enough if every request and receive is of the largest size.
-size_t arena_size(const Script &script)
-{
-    return size_t{2} * (script.requests + 1) * (Actor::kMemorySize + 2 * kMostSpareRoom);
-}
 
 /// What the parcel received, which is then zeroed or freed.
 Bytes unpack(const Parcel &parcel, size_t size, rte_mbuf *returned)
@@ -44,13 +33,31 @@ Bytes unpack(const Parcel &parcel, size_t size, rte_mbuf *returned)
 
 } // namespace
 
-Actor::Actor(Host &host, rte_mempool *pool, const SideOptions &options, const Script &script,
-             Dice &dice)
-    : side(host, options), script_(script), dice_(dice), cap_(side.qp.query().cap),
-      signal_all_(options.signal_all), arena_(host.pd, pool, arena_size(script), dice),
-      own_region_(host.worker, host.pd, kMostBuffers), lent_region_(host.worker, host.pd, 2),
-      type_1_(host.worker, host.pd, RDMADEV_MW_TYPE_1),
-      type_2_(host.worker, host.pd, RDMADEV_MW_TYPE_2)
+void resize_at_random(Cq &cq, Dice &dice)
+{
+    const uint32_t size = dice.between(1, 16);
+    const bool shrinks = size < cq.size();
+    const int result = rdmadev_cq_resize(cq, size);
+    require(result == 0 || (result == -EINVAL && shrinks), rdmadev_last_error());
+}
+
+SideOptions Actor::pick_options(Dice &dice)
+{
+    return {.cap = {.max_send_wr = dice.pick({1U, 2U, 7U, 64U}),
+                    .max_recv_wr = dice.pick({1U, 3U, 64U}),
+                    .max_send_sge = dice.between(1, 8),
+                    .max_recv_sge = dice.between(1, 8),
+                    .max_inline_data = dice.between(0, 400)},
+            .signal_all = dice.chance(0.1),
+            .memory_size = kMemorySize};
+}
+
+Actor::Actor(Side &own, rte_mempool *pool, const Script &script, Dice &dice, Stock *stock)
+    : side(own), script_(script), dice_(dice), cap_(side.qp.query().cap), stock_(stock),
+      arena_(own.host.pd, pool, dice), own_region_(own.host.worker, own.host.pd, kMostBuffers),
+      lent_region_(own.host.worker, own.host.pd, 2),
+      type_1_(own.host.worker, own.host.pd, RDMADEV_MW_TYPE_1),
+      type_2_(own.host.worker, own.host.pd, RDMADEV_MW_TYPE_2)
 {
     cap_.max_send_sge = std::min(cap_.max_send_sge, kMostBuffers);
     fill_pattern(side.memory.bytes(), dice.any());
@@ -65,17 +72,22 @@ void Actor::face(Actor &peer)
     model_.assign(memory.begin(), memory.end());
 }
 
-void Actor::post_sends()
+bool Actor::post_sends()
 {
+    if (abandoned_) {
+        return false;
+    }
+    const uint64_t first_new = next_id_;
     if (posted_ == steps_.size()) {
         for (uint32_t count = dice_.between(1, 4); count > 0 && !all_planned_; --count) {
             plan();
         }
     }
+    const bool waits_for_receives =
+        script_.receives_first && !failed() && peer_->stock_ == nullptr && !peer_->draining_;
     std::vector<rdmadev_send_wr> batch;
     for (size_t index = posted_; index < steps_.size(); ++index) {
-        if (script_.receives_first && !failed() &&
-            steps_[index].message > peer_->receives_posted_) {
+        if (waits_for_receives && steps_[index].message > peer_->receives_posted_) {
             break;
         }
         batch.push_back(steps_[index].request.wr());
@@ -88,14 +100,19 @@ void Actor::post_sends()
             step.parcel.fill(Bytes(step.size));
         }
     }
+    return accepted != 0 || next_id_ != first_new;
 }
 
-void Actor::post_receives()
+bool Actor::post_receives()
 {
-    for (uint32_t count = dice_.between(1, 4); count > 0 && !draining_; --count) {
+    if (draining_ || stock_ != nullptr) {
+        return false;
+    }
+    const uint64_t before = receives_posted_;
+    for (uint32_t count = dice_.between(1, 4); count > 0; --count) {
         const size_t outstanding = receives_posted_ - receives_completed_;
         if (outstanding == arrivals_.size() || outstanding == cap_.max_recv_wr) {
-            return;
+            break;
         }
         Arrival &arrival = arrivals_[outstanding];
         const auto room = static_cast<uint32_t>(arrival.data.size()) +
@@ -105,11 +122,13 @@ void Actor::post_receives()
                              : arena_.list(room, cap_.max_recv_sge);
         side.post_recv(arrival.parcel.local, receives_posted_++);
     }
+    return receives_posted_ != before;
 }
 
 void Actor::check(const rdmadev_wc &wc)
 {
     try {
+        require(!abandoned_, "a completion outlived the reset of its QP");
         if ((wc.opcode & RDMADEV_WC_RECV) != 0) {
             check_receive(wc);
         } else {
@@ -126,7 +145,7 @@ void Actor::check_send(const rdmadev_wc &wc)
     while (posted_ > 0 && steps_.front().request.wr().wr_id < wc.wr_id) {
         const rdmadev_send_wr skipped = steps_.front().request.wr();
         const bool fills_mbuf = skipped.opcode == RDMADEV_WR_RDMA_READ && skipped.mbuf != nullptr;
-        require(!failed() && !signal_all_ && !fills_mbuf &&
+        require(!failed() && !script_.signal_all && !fills_mbuf &&
                     (skipped.flags & RDMADEV_SEND_SIGNALED) == 0,
                 "an earlier completion is missing");
         retire(RDMADEV_WC_SUCCESS, nullptr);
@@ -151,17 +170,25 @@ void Actor::check_failure(const Step &step, rdmadev_wc_status status)
         return;
     }
     send_failure_ = status;
-    // A QP that has refused a bad key is silent, so the NAK or an earlier answer is lost for good.
-    const bool peer_refused = planned_bad_key_ && peer_->side.state() == RDMADEV_QPS_ERR;
-    const bool peer_may_be_gone = peer_refused || peer_->planned_bad_key_;
-    const bool explained =
-        (status == RDMADEV_WC_REM_ACCESS_ERR && step.has_bad_key) ||
-        (status == RDMADEV_WC_WR_FLUSH_ERR && peer_->planned_bad_key_) ||
-        (status == RDMADEV_WC_RETRY_EXC_ERR &&
-         (script_.may_run_out_of_retries || (script_.loses_packets && peer_may_be_gone))) ||
-        (status == RDMADEV_WC_RNR_RETRY_EXC_ERR && step.message != 0 &&
-         side.qp.query().rnr_retry != 7);
+    const bool disconnected = script_.managed && peer_->interrupted_;
+    const bool explained = (status == RDMADEV_WC_REM_ACCESS_ERR &&
+                            (step.has_bad_key || (step.uses_loan && peer_->recalled_early_))) ||
+                           (status == RDMADEV_WC_LOC_PROT_ERR && step.has_bad_lkey) ||
+                           (status == RDMADEV_WC_WR_FLUSH_ERR &&
+                            (peer_->planned_bad_key_ || interrupted_ || disconnected)) ||
+                           (status == RDMADEV_WC_RETRY_EXC_ERR &&
+                            (script_.may_run_out_of_retries || peer_->explains_silence())) ||
+                           (status == RDMADEV_WC_RNR_RETRY_EXC_ERR && step.message != 0 &&
+                            side.qp.query().rnr_retry != 7);
     require(explained, "nothing explains this failure");
+}
+
+/// Whether its QP has stopped answering, and had cause to.
+bool Actor::explains_silence() const
+{
+    // After a bad key both QPs are silent, so a NAK or an earlier answer may be lost for good.
+    const bool refusal = script_.loses_packets && (planned_bad_key_ || peer_->planned_bad_key_);
+    return interrupted_ || ((refusal || planned_bad_lkey_) && side.state() == RDMADEV_QPS_ERR);
 }
 
 void Actor::retire(rdmadev_wc_status status, rte_mbuf *returned)
@@ -174,7 +201,7 @@ void Actor::retire(rdmadev_wc_status status, rte_mbuf *returned)
         uncertain_.push_back(step.changes);
         return;
     }
-    require(!step.has_bad_key, "a request with a bad key succeeded");
+    require(!step.has_bad_key && !step.has_bad_lkey, "a request with a bad key succeeded");
     if (!step.result.empty()) {
         require(unpack(step.parcel, step.size, returned) == step.result, "the result is wrong");
     } else if (step.parcel.local.mbuf != nullptr) {
@@ -188,16 +215,31 @@ void Actor::retire(rdmadev_wc_status status, rte_mbuf *returned)
     }
 }
 
+Parcel Actor::take_receive(uint64_t wr_id)
+{
+    if (stock_ == nullptr) {
+        require(receives_completed_ < receives_posted_ && wr_id == receives_completed_,
+                "this is not the oldest receive");
+        return arrivals_.front().parcel;
+    }
+    require(!arrivals_.empty(), "the SRQ gave a receive for no message");
+    require(wr_id >= std::exchange(next_shared_receive_, wr_id + 1),
+            "the SRQ gave receives out of order");
+    ++receives_posted_;
+    return stock_->take(wr_id);
+}
+
 void Actor::check_receive(const rdmadev_wc &wc)
 {
-    require(receives_completed_ < receives_posted_ && wc.wr_id == receives_completed_,
-            "this is not the oldest receive");
+    const Parcel parcel = take_receive(wc.wr_id);
     const Arrival arrival = std::move(arrivals_.front());
     arrivals_.pop_front();
     ++receives_completed_;
-    const Bytes data = unpack(arrival.parcel, arrival.data.size(), wc.mbuf);
+    const Bytes data = unpack(parcel, arrival.data.size(), wc.mbuf);
     if (wc.status != RDMADEV_WC_SUCCESS) {
-        require(wc.status == RDMADEV_WC_WR_FLUSH_ERR, "no receive has cause to fail");
+        require(wc.status == RDMADEV_WC_WR_FLUSH_ERR ||
+                    (wc.status == RDMADEV_WC_LOC_ACCESS_ERR && recalled_early_),
+                "no receive has cause to fail");
         return;
     }
     require(++messages_received_ == receives_completed_, "a receive succeeded after a flush");
@@ -218,31 +260,68 @@ bool Actor::sends_over() const
 
 std::string Actor::status() const
 {
+    if (abandoned_) {
+        return "a QP that was reset or destroyed";
+    }
     return fmt::format("QP {} in {}: {} of {} requests posted, from {}; {} of {} receives posted",
                        side.qp.num(), rdmadev_qp_state_name(side.state()), posted_, steps_.size(),
                        next_id_ - steps_.size(), receives_posted_ - receives_completed_,
                        arrivals_.size());
 }
 
-void Actor::drain()
+bool Actor::drain()
 {
-    if (!std::exchange(draining_, true)) {
+    if (std::exchange(draining_, true)) {
+        return false;
+    }
+    if (!abandoned_) {
         side.qp.drain();
+    }
+    final_memory_.assign(side.memory.bytes().begin(), side.memory.bytes().end());
+    return true;
+}
+
+void Actor::interrupt()
+{
+    interrupted_ = true;
+    drain();
+}
+
+void Actor::abandon()
+{
+    abandoned_ = all_planned_ = true;
+    interrupt();
+    for (size_t index = 0; index < steps_.size(); ++index) {
+        const Step &step = steps_[index];
+        uncertain_.push_back(step.changes);
+        step.parcel.forget(step.size);
+        if (index >= posted_) {
+            rte_pktmbuf_free(step.parcel.local.mbuf);
+        }
+    }
+    steps_.clear();
+    for (; receives_completed_ < receives_posted_; ++receives_completed_) {
+        arrivals_.front().parcel.forget(arrivals_.front().data.size());
+        arrivals_.pop_front();
+    }
+    if (stock_ != nullptr) {
+        stock_->allow_losses();
     }
 }
 
 bool Actor::drained() const
 {
-    return draining_ && side.qp.drained();
+    return abandoned_ || (draining_ && side.qp.drained());
 }
 
 void Actor::audit() const
 {
     require(receives_completed_ == receives_posted_, "a receive never came back");
-    require(peer_->messages_received_ >= messages_acknowledged_,
+    require(peer_->abandoned_ || peer_->messages_received_ >= messages_acknowledged_,
             "a message that succeeded was never received");
-    require(static_cast<bool>(is_zero(arena_.used())),
-            "local memory was written outside a buffer, or after its completion");
+    arena_.require_clean();
+    require(std::memcmp(final_memory_.data(), side.memory.bytes().data(), kMemorySize) == 0,
+            "memory was written after its QP had stopped");
     const auto memory = peer_->side.memory.bytes();
     Bytes expected = model_;
     for (const Range &range : uncertain_) {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
-#include "arena.hpp"
+#include "stock.hpp"
 #include "support/host.hpp"
 
 #include <deque>
@@ -15,8 +15,12 @@ namespace rdmadev::test {
 struct Script {
     uint32_t requests = 0;
     uint32_t mtu = 0;
-    bool receives_first = false; ///< No message is posted before its receive.
+    bool signal_all = false;     ///< As its QP was created.
+    bool receives_first = false; ///< No message is posted before its receive, but to an SRQ.
     bool uses_bad_key = false;   ///< One request, perhaps.
+    bool uses_bad_lkey = false;  ///< Likewise.
+    bool recalls_early = false;  ///< It may revoke a key that the peer is using.
+    bool managed = false;        ///< By the connection manager, which tells of the peer's end.
     bool loses_packets = false;
     bool may_run_out_of_retries = false;
 };
@@ -30,21 +34,31 @@ class Actor {
 public:
     static constexpr uint32_t kMemorySize = 32768;
 
-    Actor(Host &host, rte_mempool *pool, const SideOptions &options, const Script &script,
-          Dice &dice);
+    /// Those of a side for actors, but for its CQs.
+    static SideOptions pick_options(Dice &dice);
+
+    /// @param own Is the actor's for one connection.
+    /// @param stock The QP's SRQ, if it has one.
+    Actor(Side &own, rte_mempool *pool, const Script &script, Dice &dice, Stock *stock = nullptr);
     ~Actor();
 
     void face(Actor &peer);
 
-    /// Plans and posts some more, if there is room.
-    void post_sends();
-    void post_receives();
+    /// Plan and post some more, if there is room. Return whether they did either.
+    bool post_sends();
+    bool post_receives();
     void check(const rdmadev_wc &wc);
 
     /// Whether every send that there will be has completed.
     [[nodiscard]] bool sends_over() const;
-    /// Once both ends' sends are over, flushes the receives that are left.
-    void drain();
+    /// Once both ends' sends are over, flushes the receives that are left. Returns false if
+    /// the QP has been stopped before.
+    bool drain();
+    /// Drains at any moment.
+    void interrupt();
+    /// Call it once the QP has been reset or destroyed, which ends its work unseen.
+    void abandon();
+    [[nodiscard]] bool abandoned() const { return abandoned_; }
     [[nodiscard]] bool drained() const;
     /// The checks that have to wait until both ends are drained.
     void audit() const;
@@ -53,7 +67,7 @@ public:
     /// What it is waiting for.
     [[nodiscard]] std::string status() const;
 
-    Side side;
+    Side &side;
 
 private:
     struct Range {
@@ -71,6 +85,8 @@ private:
         Bytes result{};       ///< Of a READ or an atomic.
         uint64_t message = 0; ///< Counts from 1 the steps that take a receive.
         bool has_bad_key = false;
+        bool has_bad_lkey = false;
+        bool uses_loan = false;
         std::function<void()> on_success{};
     };
 
@@ -111,12 +127,14 @@ private:
     void check_send(const rdmadev_wc &wc);
     void check_receive(const rdmadev_wc &wc);
     void check_failure(const Step &step, rdmadev_wc_status status);
+    [[nodiscard]] bool explains_silence() const;
+    Parcel take_receive(uint64_t wr_id);
     void retire(rdmadev_wc_status status, rte_mbuf *returned);
 
     Script script_;
     Dice &dice_;
     rdmadev_qp_cap cap_;
-    bool signal_all_;
+    Stock *stock_;
     Actor *peer_ = nullptr;
     Arena arena_;
     FastReg own_region_;
@@ -131,7 +149,9 @@ private:
     size_t posted_ = 0;
     uint64_t next_id_ = 0;
     bool all_planned_ = false;
-    bool planned_bad_key_ = false;
+    bool planned_bad_key_ = false; ///< Or one that the peer has recalled early.
+    bool planned_bad_lkey_ = false;
+    bool recalled_early_ = false;
     std::optional<rdmadev_wc_status> send_failure_;
     uint64_t messages_planned_ = 0;
     uint64_t messages_acknowledged_ = 0;
@@ -140,7 +160,14 @@ private:
     uint64_t receives_posted_ = 0;
     uint64_t receives_completed_ = 0;
     uint64_t messages_received_ = 0;
+    uint64_t next_shared_receive_ = 0; ///< The least that the SRQ may give next.
     bool draining_ = false;
+    bool interrupted_ = false;
+    bool abandoned_ = false;
+    Bytes final_memory_; ///< Our own, as it was when the QP stopped.
 };
+
+/// Throws if the CQ refuses a size that cannot be too small.
+void resize_at_random(Cq &cq, Dice &dice);
 
 } // namespace rdmadev::test

@@ -26,7 +26,8 @@ void Actor::plan()
         add({.request = wr::write({}, {}), .opcode = RDMADEV_WC_RDMA_WRITE});
     } else if (loan_.state == Loan::State::kNone && dice_.chance(0.2)) {
         plan_loan();
-    } else if (loan_.state == Loan::State::kOpen && loan_.users == 0 && dice_.chance(0.1)) {
+    } else if (loan_.state == Loan::State::kOpen && (loan_.users == 0 || script_.recalls_early) &&
+               dice_.chance(0.1)) {
         plan_recall();
     } else {
         (this->*dice_.pick({&Actor::plan_send, &Actor::plan_write, &Actor::plan_read,
@@ -44,7 +45,9 @@ uint32_t Actor::pick_size()
 
 void Actor::plan_send()
 {
-    Step step{.request = wr::send({}), .opcode = RDMADEV_WC_SEND, .size = pick_size()};
+    const uint32_t room = peer_->stock_ != nullptr ? peer_->stock_->room() : kMemorySize;
+    Step step{
+        .request = wr::send({}), .opcode = RDMADEV_WC_SEND, .size = std::min(pick_size(), room)};
     const Bytes payload = pattern(step.size, dice_.any());
     rdmadev_wc expected{.opcode = RDMADEV_WC_RECV, .byte_len = step.size};
     std::function<void()> on_arrival;
@@ -167,6 +170,9 @@ void Actor::plan_loan()
 
 void Actor::plan_recall()
 {
+    if (loan_.users != 0) {
+        recalled_early_ = peer_->planned_bad_key_ = true;
+    }
     loan_.state = Loan::State::kChanging;
     Step step{.request = wr::local_inv(loan_.start.rkey),
               .opcode = RDMADEV_WC_LOCAL_INV,
@@ -190,6 +196,7 @@ Remote Actor::pick_target(Step &step, Range &range)
         reachable = loan.range;
         start = loan.start;
         ++loan.users;
+        step.uses_loan = true;
         step.on_success = [&loan] { --loan.users; };
     }
     step.size = std::min(pick_size(), reachable.size);
@@ -228,8 +235,14 @@ void Actor::add_transfer(Step step, const Bytes &payload, const std::function<Re
         add({.request = wr::local_inv(whole.lkey).fenced(), .opcode = RDMADEV_WC_LOCAL_INV});
         return;
     }
+    const bool has_list = step.parcel.local.mbuf == nullptr;
+    if (script_.uses_bad_lkey && !planned_bad_lkey_ && has_list && step.size > 0 &&
+        dice_.chance(0.2)) {
+        step.has_bad_lkey = planned_bad_lkey_ = true;
+        step.parcel.local.list.back().lkey ^= 1U;
+    }
     step.request = make(step.parcel.local);
-    if (step.opcode != RDMADEV_WC_RDMA_READ && step.parcel.local.mbuf == nullptr &&
+    if (step.opcode != RDMADEV_WC_RDMA_READ && has_list && !step.has_bad_lkey &&
         step.size <= cap_.max_inline_data && dice_.chance(0.6)) {
         step.request.inlined();
     }

@@ -1,17 +1,18 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "arena.hpp"
 
+#include "support/pattern.hpp"
 #include "support/pools.hpp"
 
 #include <rte_mbuf.h>
 
 #include <algorithm>
-#include <stdexcept>
 
 namespace rdmadev::test {
 namespace {
 
 constexpr uint32_t kWidestGap = 9;
+constexpr size_t kLeastBuffer = 32768;
 
 } // namespace
 
@@ -34,9 +35,14 @@ Bytes Parcel::contents(size_t size) const
     return bytes;
 }
 
-Arena::Arena(rdmadev_pd *pd, rte_mempool *pool, size_t size, Dice &dice)
-    : buffer_(pd, size, RDMADEV_ACCESS_LOCAL_WRITE), pool_(pool), dice_(dice)
-{}
+void Parcel::forget(size_t size) const
+{
+    if (local.mbuf == nullptr) {
+        fill(Bytes(size));
+    }
+}
+
+Arena::Arena(rdmadev_pd *pd, rte_mempool *pool, Dice &dice) : pd_(pd), pool_(pool), dice_(dice) {}
 
 std::vector<uint32_t> Arena::cut(uint32_t size, uint32_t max_pieces)
 {
@@ -55,12 +61,14 @@ Parcel Arena::list(uint32_t size, uint32_t max_pieces)
 {
     Parcel parcel;
     for (const uint32_t length : cut(size, max_pieces)) {
-        used_ += dice_.between(1, kWidestGap);
-        if (used_ + length + kWidestGap > buffer_.size()) {
-            throw std::length_error("the arena is used up");
+        const size_t room = size_t{length} + 2 * kWidestGap;
+        if (buffers_.empty() || used_ + room > buffers_.back().size()) {
+            buffers_.emplace_back(pd_, std::max(room, kLeastBuffer), RDMADEV_ACCESS_LOCAL_WRITE);
+            used_ = 0;
         }
-        parcel.pieces.push_back(buffer_.bytes(used_, length));
-        parcel.local.list.push_back(buffer_.sge(used_, length));
+        used_ += dice_.between(1, kWidestGap);
+        parcel.pieces.push_back(buffers_.back().bytes(used_, length));
+        parcel.local.list.push_back(buffers_.back().sge(used_, length));
         used_ += length;
     }
     return parcel;
@@ -88,9 +96,12 @@ Parcel Arena::chain(uint32_t size, uint32_t max_pieces)
     return parcel;
 }
 
-std::span<const std::byte> Arena::used() const
+void Arena::require_clean() const
 {
-    return buffer_.bytes(0, used_ + kWidestGap);
+    for (const Buffer &buffer : buffers_) {
+        require(static_cast<bool>(is_zero(buffer.bytes())),
+                "local memory was written outside a buffer, or after its completion");
+    }
 }
 
 } // namespace rdmadev::test

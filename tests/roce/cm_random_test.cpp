@@ -20,13 +20,6 @@ constexpr size_t kEndsPerWorker = 6;
 /// Longer than every timeout and delay, and than what each may set off.
 constexpr Nanos kAftermath = 30s;
 
-void require(bool holds, const std::string &what)
-{
-    if (!holds) {
-        throw std::runtime_error(what);
-    }
-}
-
 Bytes as_data(uint64_t attempt)
 {
     Writer write;

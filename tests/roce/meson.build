@@ -31,12 +31,19 @@ test('roce',
     timeout: 300,
 )
 
+# The reference model of the random tests, here and in the simulator.
+roce_model = static_library('roce_model',
+    'actor.cpp', 'actor_plan.cpp', 'arena.cpp', 'seeds.cpp', 'stock.cpp',
+    cpp_pch: test_pch,
+    link_with: roce_network,
+    dependencies: roce_test_needs,
+    override_options: ['optimization=1'],
+)
+
 test('roce_random',
     executable('roce_random_test',
-        'actor.cpp', 'actor_plan.cpp', 'arena.cpp', 'cm_random_test.cpp', 'random_test.cpp',
-        'seeds.cpp',
-        cpp_pch: test_pch,
-        link_with: roce_network,
+        'cm_random_test.cpp', 'random_test.cpp',
+        link_with: roce_model,
         dependencies: roce_test_needs,
         override_options: ['optimization=1'],
     ),

@@ -35,18 +35,13 @@ struct Party {
         node.station.rx_segment = dice.chance(0.2) ? dice.between(600, 2048) : Station::kUnlimited;
     }
 
-    Actor &add_actor(const Script &script, Dice &dice)
+    Actor &add_actor(Script script, Dice &dice)
     {
-        const SideOptions options{.cap = {.max_send_wr = dice.pick({1U, 2U, 7U, 64U}),
-                                          .max_recv_wr = dice.pick({1U, 3U, 64U}),
-                                          .max_send_sge = dice.between(1, 8),
-                                          .max_recv_sge = dice.between(1, 8),
-                                          .max_inline_data = dice.between(0, 400)},
-                                  .signal_all = dice.chance(0.1),
-                                  .memory_size = Actor::kMemorySize,
-                                  .send_cq = cqs.at(dice.between(0, 1)),
-                                  .recv_cq = cqs.at(dice.between(0, 1))};
-        return actors.emplace_back(node.host, pool, options, script, dice);
+        SideOptions options = Actor::pick_options(dice);
+        options.send_cq = cqs.at(dice.between(0, 1));
+        options.recv_cq = cqs.at(dice.between(0, 1));
+        script.signal_all = options.signal_all;
+        return actors.emplace_back(sides.emplace_back(node.host, options), pool, script, dice);
     }
 
     /// Returns whether anything completed.
@@ -55,10 +50,7 @@ struct Party {
         bool completed = false;
         for (Cq &cq : cqs) {
             if (dice.chance(0.03)) {
-                const uint32_t size = dice.between(1, 16);
-                const bool shrinks = size < cq.size();
-                const int result = rdmadev_cq_resize(cq, size);
-                EXPECT_TRUE(result == 0 || (result == -EINVAL && shrinks)) << rdmadev_last_error();
+                resize_at_random(cq, dice);
             }
             std::array<rdmadev_wc, 8> room{};
             for (const rdmadev_wc &wc : cq.poll(std::span(room).first(dice.between(0, 8)))) {
@@ -76,6 +68,7 @@ struct Party {
     Node node;
     PoolRegistration registration;
     std::array<Cq, 2> cqs;
+    std::deque<Side> sides;
     std::deque<Actor> actors;
 };
 

@@ -5,9 +5,19 @@
 #include <functional>
 #include <initializer_list>
 #include <map>
+#include <stdexcept>
 #include <string>
+#include <string_view>
 
 namespace rdmadev::test {
+
+/// Ends a trial as failed, unless the condition holds.
+inline void require(bool holds, std::string_view what)
+{
+    if (!holds) {
+        throw std::runtime_error(std::string(what));
+    }
+}
 
 /// Has an entry for each symptom, to which a trial adds.
 using Totals = std::map<std::string, uint64_t>;
