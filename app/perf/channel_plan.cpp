@@ -49,6 +49,11 @@ std::string channel_obstacle(const Test &test, const Options &options)
                 test.name);
         }
     }
+    if (!options.selective_recovery.value_or(true)) {
+        return fmt::format("{} recovers as its device does: give recovery=go_back_n in a SPEC in "
+                           "place of --recovery",
+                           test.name);
+    }
     if (options.echo && options.bidirectional) {
         return "--echo sends both ways already: leave out --bidirectional";
     }

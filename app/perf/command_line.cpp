@@ -206,6 +206,11 @@ private:
         add("--acks", "WHEN",
             "eager, or lazy: RC holds them back, at both ends. Default: lazy for a ping-pong",
             [this](Text text) { options_.lazy_acks = parse_choice(text, {"eager", "lazy"}) == 1; });
+        add("--recovery", "KIND",
+            "selective, or go-back-n as in standard RoCE (selective if possible)",
+            [this](Text text) {
+                options_.selective_recovery = parse_choice(text, {"selective", "go-back-n"}) == 0;
+            });
         app_.add_flag("-b,--bidirectional", options_.bidirectional, "Send both ways at once");
         app_.add_flag("--srq,--use-srq", options_.srq,
                       "Receive through a shared queue on each lcore");

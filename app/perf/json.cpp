@@ -45,6 +45,7 @@ Json result_object(const Result &result, Role role)
     }
     if (!c.is_bare() && c.is_reliable()) {
         object["acks"] = c.lazy_acks ? "lazy" : "eager";
+        object["recovery"] = c.recovery();
     }
     object["bidirectional"] = c.bidirectional;
     object["srq"] = c.srq;

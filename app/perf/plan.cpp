@@ -135,6 +135,12 @@ void check_options(const Options &options, const Terms &terms)
     if (options.loss > 0) {
         refuse(lack("--loss", RDMADEV_CAP_LOSS_INJECTION, terms));
     }
+    if (options.selective_recovery && options.transport != RDMADEV_QPT_RC) {
+        refuse("--recovery is for RC, since UC and UD resend nothing");
+    }
+    if (options.selective_recovery.value_or(false)) {
+        refuse(lack("--recovery selective", RDMADEV_CAP_SELECTIVE_RECOVERY, terms));
+    }
     if (options.lazy_acks.value_or(false) && options.transport != RDMADEV_QPT_RC) {
         refuse("--acks lazy is for RC, since UC and UD have no ACKs");
     }
@@ -229,6 +235,9 @@ void choose_pacing(Case &c, const Options &options, const Terms &terms)
 {
     c.lazy_acks = c.is_reliable() && !c.is_bare() &&
                   options.lazy_acks.value_or(c.is_ping_pong() && !c.on_nic);
+    c.selective_recovery =
+        c.is_reliable() && !c.is_bare() &&
+        options.selective_recovery.value_or(terms.has(RDMADEV_CAP_SELECTIVE_RECOVERY));
     c.needs_credits = c.is_reliable() && !c.test.latency && !terms.has(RDMADEV_CAP_RNR_RETRY) &&
                       (c.test.verb == Verb::kSend || c.test.verb == Verb::kWrite);
     if (c.test.latency) {

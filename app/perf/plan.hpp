@@ -93,6 +93,7 @@ struct Options {
     bool echo = false;
     std::optional<uint32_t> window;
     std::optional<bool> lazy_acks;
+    std::optional<bool> selective_recovery;
     std::optional<uint32_t> depth;
     std::optional<uint32_t> burst;
     std::optional<uint32_t> signal_every;
@@ -148,6 +149,7 @@ struct Case {
     bool srq;
     bool bidirectional;
     bool lazy_acks;
+    bool selective_recovery;
     uint32_t qps;
     /// The first so many carry the traffic.
     uint32_t busy_qps;
@@ -188,6 +190,10 @@ struct Case {
                (test.verb == Verb::kWrite || test.verb == Verb::kSend || is_channel());
     }
     [[nodiscard]] bool is_reliable() const { return transport == RDMADEV_QPT_RC; }
+    [[nodiscard]] const char *recovery() const
+    {
+        return selective_recovery ? "selective" : "go-back-n";
+    }
     [[nodiscard]] bool is_symmetric() const { return bidirectional || is_ping_pong(); }
     [[nodiscard]] bool initiates(Role role) const
     {

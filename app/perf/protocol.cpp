@@ -14,8 +14,8 @@
 namespace rdmadev::perf::message {
 namespace {
 
-/// "rdmaprf3". Change it with any message, and with how make_case() lays out QPs and buffers.
-constexpr uint64_t kSignature = 0x3366'7270'616d'6472;
+/// "rdmaprf4". Change it with any message, and with how make_case() lays out QPs and buffers.
+constexpr uint64_t kSignature = 0x3466'7270'616d'6472;
 /// Its top half lies where Wireshark would take zeros for the type of an RPC.
 constexpr uint64_t kFirstKind = uint64_t{0x646e'696b} << 32U;
 constexpr size_t kMaxText = 960;
@@ -169,6 +169,7 @@ void fields(auto &io, Options &m)
     io.number(m.echo);
     maybe(io, m.window, [&](uint32_t &bytes) { io.number(bytes, kMinWindow, kMaxWindow); });
     maybe(io, m.lazy_acks, [&](bool &lazy) { io.number(lazy); });
+    maybe(io, m.selective_recovery, [&](bool &selective) { io.number(selective); });
     maybe_count(io, m.depth, kMaxDepth);
     maybe_count(io, m.burst, kMaxDepth);
     maybe_count(io, m.signal_every, kMaxDepth);

@@ -23,6 +23,7 @@ QpEnd::QpEnd(Station &station, Crew &crew, const Case &c, Role role, uint32_t mt
 {
     conn_.timeout = c.timeout;
     conn_.lazy_acks = c.lazy_acks;
+    conn_.go_back_n = !c.selective_recovery;
     if (c.needs_credits) {
         credits_.emplace(station.pd(), c);
     }
@@ -135,6 +136,10 @@ void QpEnd::accept(const rdmadev_cm_event &request, const message::Lane &lane)
 void QpEnd::on_event(const rdmadev_cm_event &event, uint32_t lane)
 {
     if (event.type == RDMADEV_CM_ESTABLISHED || event.type == RDMADEV_CM_RESOLVED) {
+        if (links_[lane].qp.query().selective_recovery != case_.selective_recovery) {
+            throw Symptom(
+                fmt::format("QP {} of the test: the peer declined selective recovery", lane));
+        }
         links_[lane].peer_qp_num = event.qp_num;
         ++established_;
     } else if (!is_letting_go()) {

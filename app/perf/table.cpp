@@ -169,6 +169,9 @@ std::string Table::row(const Result &result)
         const char *otherwise = c.is_reliable() ? "eager" : "-";
         columns.add("ACKs", 5, c.lazy_acks ? "lazy" : otherwise);
     }
+    if (c.is_reliable() && !c.is_bare() && !c.on_nic && (c.loss.tx > 0 || !c.selective_recovery)) {
+        columns.add("recovery", 9, c.recovery());
+    }
     if (c.loss.tx > 0) {
         columns.add("dropped", 8, result.packets.dropped);
         columns.add("resent", 8, result.packets.resent);

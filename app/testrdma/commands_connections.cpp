@@ -13,6 +13,11 @@ Type number24()
     return types::number(0, 0xffffff);
 }
 
+bool asks_for_selective(const Arguments &arguments)
+{
+    return arguments.number("recovery") != 0;
+}
+
 rdmadev_endpoint chosen_endpoint(const Qp &qp, const Arguments &arguments)
 {
     rdmadev_endpoint endpoint = qp.endpoint;
@@ -49,6 +54,10 @@ void connect_remote(Session & /*session*/, const Arguments &arguments)
 {
     auto &qp = arguments.object<Qp>("QP");
     require_connectable(qp);
+    if (asks_for_selective(arguments)) {
+        fail("'connect remote' is for standard RoCE: use 'connect address', or 'modify' at both "
+             "ends");
+    }
     const rdmadev_endpoint local = chosen_endpoint(qp, arguments);
     rdmadev_endpoint remote = local;
     remote.gid = arguments.get<rdmadev_gid>("ADDRESS");
@@ -76,6 +85,7 @@ uint32_t modify_mask(const Arguments &arguments)
         {"retries", RDMADEV_QP_RETRY_CNT},
         {"rnr-retries", RDMADEV_QP_RNR_RETRY},
         {"rnr-timer", RDMADEV_QP_MIN_RNR_TIMER},
+        {"recovery", RDMADEV_QP_SELECTIVE_RECOVERY},
         {"psn", RDMADEV_QP_SQ_PSN},
         {"reads", RDMADEV_QP_MAX_RD_ATOMIC},
         {"peer-qpn", RDMADEV_QP_DEST_QP_NUM},
@@ -109,7 +119,8 @@ void modify(Session &session, const Arguments &arguments)
                                .retry_cnt = param.retry_cnt,
                                .rnr_retry = param.rnr_retry,
                                .min_rnr_timer = param.min_rnr_timer,
-                               .qkey = arguments.number("qkey")};
+                               .qkey = arguments.number("qkey"),
+                               .selective_recovery = asks_for_selective(arguments)};
     if (attr.state != RDMADEV_QPS_RESET) {
         qp.handle.modify(attr, modify_mask(arguments));
         return;
@@ -144,6 +155,8 @@ Parameters connection_options()
                "resends to a peer with no receive; 7 is endless"),
         option("rnr-timer", types::number(0, 31), "the code for how long the peer then waits"),
         option("reads", types::number(), "READs and atomics in flight"),
+        option("recovery", types::choice("KIND", {{"go-back-n", 0}, {"selective", 1}}),
+               "what is resent after a loss"),
     };
 }
 
@@ -154,7 +167,8 @@ rdmadev_conn_param connection_param(const Arguments &arguments)
             .timeout = arguments.number<uint8_t>("ack-timeout", usual.timeout),
             .retry_cnt = arguments.number<uint8_t>("retries", usual.retry_cnt),
             .rnr_retry = arguments.number<uint8_t>("rnr-retries", usual.rnr_retry),
-            .min_rnr_timer = arguments.number<uint8_t>("rnr-timer", usual.min_rnr_timer)};
+            .min_rnr_timer = arguments.number<uint8_t>("rnr-timer", usual.min_rnr_timer),
+            .go_back_n = arguments.has("recovery") && !asks_for_selective(arguments)};
 }
 
 Parameter mtu_option()

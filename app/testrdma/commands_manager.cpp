@@ -21,7 +21,7 @@ public:
         // A server that sets nothing follows its client.
         const bool tuned = arguments.has("access") || arguments.has("ack-timeout") ||
                            arguments.has("retries") || arguments.has("rnr-retries") ||
-                           arguments.has("rnr-timer");
+                           arguments.has("rnr-timer") || arguments.has("recovery");
         param = {.private_data = data_.data(),
                  .private_data_len = static_cast<uint32_t>(data_.size()),
                  .timeout_ms = static_cast<uint32_t>(timeout / 1ms),

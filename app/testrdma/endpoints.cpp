@@ -140,9 +140,10 @@ std::string Qp::describe() const
                         format_access(attr.access), format_marks(attr.path));
     if (type == RDMADEV_QPT_RC) {
         text += fmt::format(
-            "\nack-timeout {}, retries {}, rnr-retries {}, rnr-timer {}, reads {}, peer-reads {}",
+            "\nack-timeout {}, retries {}, rnr-retries {}, rnr-timer {}, reads {}, peer-reads {}"
+            "\nrecovery {}",
             attr.timeout, attr.retry_cnt, attr.rnr_retry, attr.min_rnr_timer, attr.max_rd_atomic,
-            attr.max_dest_rd_atomic);
+            attr.max_dest_rd_atomic, attr.selective_recovery ? "selective" : "go-back-n");
     }
     return text;
 }

@@ -14,8 +14,9 @@ test_tests() {
     each '.messages == 80'
     verified "$verbs" "${client[@]}" -s 3001 -m 1024 -n 60 --loss 3% -u 13 -A cmp_and_swap
     holds '([.results[].dropped_packets] | add) > 0 and .mtu == 1024'
-    verified "bare,$bandwidth" "${client[@]}" -b -s 70000 -n 10
-    each '.messages == 20'
+    each '.recovery == "selective"'
+    verified "bare,$bandwidth" "${client[@]}" -b -s 70000 -n 10 --recovery go-back-n
+    each '.messages == 20 and (.test == "bare" or .recovery == "go-back-n")'
     verified write_bw,send_bw,send_lat "${client[@]}" -c UC --srq -s 5000 -q 3 -n 20
     each '.messages == 60'
     verified send_bw,send_lat "${client[@]}" -c UD -s 4096 -q 3 -n 50 --loss 5% -u 10

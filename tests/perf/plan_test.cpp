@@ -88,6 +88,7 @@ TEST(PerfPlan, WhatADeviceLacksIsRefusedByName)
         {{.transport = RDMADEV_QPT_UC}, "capability UC"},
         {{.transport = RDMADEV_QPT_UD}, "capability UD"},
         {{.lazy_acks = true}, "--acks lazy"},
+        {{.selective_recovery = true}, "SELECTIVE_RECOVERY"},
         {{.tests = parse_tests("channel_bw"), .depth = 4}, "--depth without --echo"},
         {{.loss = 0.01}, "LOSS_INJECTION"},
     };
@@ -111,7 +112,7 @@ TEST(PerfPlan, TheTourSaysWhatItLeavesOut)
     for (const Case &c : make_plan({}, kIwarp)) {
         EXPECT_EQ(std::ranges::count(left_out, c.test.name), 0);
         EXPECT_EQ(c.needs_credits, c.test.name == "write_bw" || c.test.name == "send_bw");
-        EXPECT_FALSE(c.beside_bare || c.lazy_acks);
+        EXPECT_FALSE(c.beside_bare || c.lazy_acks || c.selective_recovery);
     }
     EXPECT_TRUE(omissions({}, {}).empty());
 }

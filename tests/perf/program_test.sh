@@ -135,9 +135,13 @@ test_plot() {
 test_loss() {
     for atomic in fetch_and_add cmp_and_swap; do
         verified "$verbs" --size 7,3001 --mtu 1024 --loss 2% --qps 2 --iters 400 -A $atomic
-        each '.dropped_packets > 0 and .loss == 0.02'
+        each '.dropped_packets > 0 and .loss == 0.02 and .recovery == "selective"'
         holds 'any(.results[]; .resent_packets > 0)'
     done
+    verified "$bandwidth" --size 3001 --mtu 1024 --loss 2% --iters 400 --recovery Go-Back-N
+    each '.dropped_packets > 0 and .recovery == "go-back-n"'
+    exits 0 "$perf" write_bw --iters 10 --recovery go-back-n
+    says out '^write_bw .* go-back-n$'
     run "$bandwidth" --size 8 --loss 0.01 --iters 2000
     each '.bare_ratio > 0 and .messages == 2000'
 }
@@ -327,6 +331,8 @@ test_arguments() {
     refuses 2 '--qps times --depth' write_bw --qps 4k --depth 4k
     refuses 2 'read_bw cannot run over UC' read_bw -c UC
     refuses 2 'write_lat cannot run over UD' write_lat -c UD
+    refuses 2 '--recovery is for RC' send_bw -c UD --recovery selective
+    refuses 2 'give recovery=go_back_n' channel_bw --recovery go-back-n
     refuses 2 '--acks lazy is for RC' send_bw -c UC --acks lazy
     refuses 2 'not one of: rc, uc, ud' -c XRC
     refuses 2 'more than the MTU, 4096' send_bw -c UD -s 4097

@@ -85,6 +85,22 @@ show again
 END
 has out "rx-queue 2, tx-queue 2" "worker0-1 has rx-queue 1" "no tx-queue 3" "rx-queue 1, tx-queue 1"
 
+# recovers KIND LINE...: after these commands, that is what qp0 has.
+recovers() {
+    between ip=192.0.2.1 ip=192.0.2.2 < <(printf '%s\n' "${@:2}" 'show qp0' 'dump qp0')
+    has out "recovery $1"
+    grep -qiE "recovery +$1, timeout" out || die "the dump shows another recovery:" "$(<out)"
+}
+recovers selective 'connect qp0 qp1'
+recovers go-back-n 'connect qp0 qp1 recovery go-back-n'
+asking=('listen l worker1' 'connect address qp0 192.0.2.2 nowait')
+recovers selective "${asking[@]}" 'accept l qp1' 'poll cm qp0 established'
+recovers go-back-n "${asking[@]}" 'accept l qp1 recovery go-back-n' 'poll cm qp0 established'
+recovers go-back-n 'expect failure connect remote qp0 192.0.2.2 17 0 recovery selective' \
+    'connect remote qp0 192.0.2.2 17 0'
+recovers selective 'modify qp0 init access none' \
+    'modify qp0 rtr peer 192.0.2.2 mtu 1k peer-qpn 17 peer-psn 0 peer-reads 1 rnr-timer 1 recovery selective'
+
 # With no tick to help, a timer and the link wake the sleeper, and little else does.
 between ip=192.0.2.1,tick_us=1000000 ip=192.0.2.2,tick_us=1000000 <<'END'
 connect qp0 qp1 ack-timeout 14 retries 1
