@@ -4,8 +4,11 @@
 #include "ports.hpp"
 
 #include <fmt/core.h>
+#include <malloc.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
+#include <rte_lcore.h>
+#include <rte_malloc.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -73,6 +76,18 @@ std::vector<std::string> Eal::standalone_options(Needs needs)
         options.push_back(lcores);
     }
     return options;
+}
+
+uint64_t heap_bytes()
+{
+    const struct mallinfo2 c_heap = mallinfo2();
+    uint64_t bytes = c_heap.uordblks + c_heap.hblkhd;
+    for (unsigned index = 0; index < rte_socket_count(); ++index) {
+        rte_malloc_socket_stats stats{};
+        rte_malloc_get_socket_stats(rte_socket_id_by_idx(index), &stats);
+        bytes += stats.heap_allocsz_bytes;
+    }
+    return bytes;
 }
 
 } // namespace rdmadev::app

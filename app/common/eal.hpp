@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -30,5 +31,8 @@ public:
 private:
     std::vector<std::string> arguments_; // EAL keeps pointers into these.
 };
+
+/// What DPDK's heap and the C library's have handed out.
+uint64_t heap_bytes();
 
 } // namespace rdmadev::app

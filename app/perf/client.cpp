@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "client.hpp"
 
+#include "eal.hpp"
 #include <fmt/core.h>
 #include <rte_random.h>
 
@@ -157,7 +158,7 @@ void Client::set_up(const Case &c)
         side_.terms().lockable};
     end.meet(side_.peer(), ask<message::Prepared>(order).directions);
 
-    const uint64_t heap_before = heap_bytes();
+    const uint64_t heap_before = app::heap_bytes();
     const uint64_t start = rte_rdtsc();
     wait_until([&] { return end.connect_more(token); });
     ask<message::Ready>(message::Connected{});

@@ -1,9 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "end.hpp"
 
-#include <malloc.h>
-#include <rte_lcore.h>
-#include <rte_malloc.h>
+#include "eal.hpp"
 
 #include <algorithm>
 
@@ -188,21 +186,9 @@ void End::drain(Ending &ending)
     take_back(ending);
 }
 
-uint64_t heap_bytes()
-{
-    const struct mallinfo2 c_heap = mallinfo2();
-    uint64_t bytes = c_heap.uordblks + c_heap.hblkhd;
-    for (unsigned index = 0; index < rte_socket_count(); ++index) {
-        rte_malloc_socket_stats stats{};
-        rte_malloc_get_socket_stats(rte_socket_id_by_idx(index), &stats);
-        bytes += stats.heap_allocsz_bytes;
-    }
-    return bytes;
-}
-
 uint64_t growth_per_qp(uint64_t heap_before, uint32_t qps)
 {
-    return qps == 0 ? 0 : (std::max(heap_bytes(), heap_before) - heap_before) / qps;
+    return qps == 0 ? 0 : (std::max(app::heap_bytes(), heap_before) - heap_before) / qps;
 }
 
 } // namespace rdmadev::perf

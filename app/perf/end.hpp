@@ -139,9 +139,6 @@ private:
 /// For what needs nothing more from the peer.
 inline constexpr double kPatienceSeconds = 10;
 
-/// What DPDK's heap and the C library's have handed out.
-uint64_t heap_bytes();
-
 /// How much that has grown, for each of @p qps.
 uint64_t growth_per_qp(uint64_t heap_before, uint32_t qps);
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "server.hpp"
 
+#include "eal.hpp"
 #include <algorithm>
 
 namespace rdmadev::perf {
@@ -169,7 +170,7 @@ void Server::prepare(const message::Prepare &order)
     side_.open_case(result_.settings);
     side_.end->meet(side_.peer(), order.directions);
     side_.control.send(message::Prepared{side_.end->directions()});
-    heap_before_ = heap_bytes();
+    heap_before_ = app::heap_bytes();
     state_ = State::kConnecting;
 }
 

@@ -113,6 +113,18 @@ TEST_P(Cm, ConnectsRcAndTheClientDisconnects)
     disconnect_from(requester());
 }
 
+/// Linux names our vendor id in its reply, and that must not turn selective recovery on.
+TEST_P(Cm, ConnectsAsStandardRoceWhichSurvivesLoss)
+{
+    open(here());
+    lose_one_percent();
+    establish();
+    for (const auto opcode : {RDMADEV_WR_SEND, RDMADEV_WR_RDMA_WRITE, RDMADEV_WR_RDMA_READ}) {
+        transfer_until_some_are_lost(opcode);
+    }
+    disconnect_from(requester());
+}
+
 TEST_P(Cm, ConnectsUcAndTheServerDisconnects)
 {
     open(here({.type = RDMADEV_QPT_UC}));

@@ -119,6 +119,7 @@ void Interop::TearDown()
     }
     rxe_.reset();
     host_.reset();
+    EXPECT_EQ(rig->sent.take().proprietary, 0U) << "rxe was sent what is not standard RoCE";
     EXPECT_EQ(rig->pool.in_use(), 0U) << "mbufs have leaked";
 }
 
@@ -294,6 +295,23 @@ void Interop::transfer(uint32_t opcode, const Extents &local, const Extents &rem
 void Interop::transfer(uint32_t opcode, uint32_t size)
 {
     transfer(opcode, {{101, size}}, {{4099, size}});
+}
+
+void Interop::lose_one_percent()
+{
+    host().inject_loss({.tx = 0.01, .rx = 0.01, .seed = 1});
+}
+
+void Interop::transfer_until_some_are_lost(uint32_t opcode)
+{
+    const auto drops = [this] { return host().counter("injected_drops"); };
+    const uint64_t wanted = drops() + 2;
+    for (int round = 0; round < 30 && drops() < wanted; ++round) {
+        transfer(opcode, 150'001);
+    }
+    EXPECT_GE(drops(), wanted);
+    EXPECT_FALSE(host().recovers_selectively());
+    EXPECT_GT(rig->sent.so_far().standard, 0U);
 }
 
 Bytes Interop::datagram(uint32_t opcode, uint32_t size)

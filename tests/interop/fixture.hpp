@@ -103,6 +103,9 @@ protected:
     void transfer(uint32_t opcode, const Extents &local, const Extents &remote, uint32_t flags = 0);
     /// The same between two odd addresses.
     void transfer(uint32_t opcode, uint32_t size);
+    /// Drops packets in both directions from here on.
+    void lose_one_percent();
+    void transfer_until_some_are_lost(uint32_t opcode);
     /// transfer() for UD. Returns the header that the responder received.
     Bytes datagram(uint32_t opcode, uint32_t size);
 

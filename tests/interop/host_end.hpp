@@ -36,6 +36,7 @@ public:
     void post_through(const Request &request, uint32_t lkey);
     void inject_loss(const rdmadev_loss &loss) { worker_.inject_loss(loss); }
     uint64_t counter(std::string_view name);
+    bool recovers_selectively() { return qp_.query().selective_recovery; }
     void arm_srq(uint32_t limit) { srq_.arm(limit); }
     std::optional<rdmadev_event_type> poll_event();
     /// Why the latest attempt or connection ended.

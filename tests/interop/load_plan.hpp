@@ -33,6 +33,19 @@ struct Step {
         return opcode == RDMADEV_WR_SEND_WITH_IMM || opcode == RDMADEV_WR_RDMA_WRITE_WITH_IMM;
     }
     [[nodiscard]] bool takes_receive() const { return sends() || immediate(); }
+    [[nodiscard]] rdmadev_wc_opcode completion() const
+    {
+        switch (opcode) {
+        case RDMADEV_WR_RDMA_READ:
+            return RDMADEV_WC_RDMA_READ;
+        case RDMADEV_WR_ATOMIC_FETCH_AND_ADD:
+            return RDMADEV_WC_FETCH_ADD;
+        case RDMADEV_WR_ATOMIC_CMP_AND_SWP:
+            return RDMADEV_WC_COMP_SWAP;
+        default:
+            return sends() ? RDMADEV_WC_SEND : RDMADEV_WC_RDMA_WRITE;
+        }
+    }
 };
 
 /// What one end does on one QP. The word that its atomics act on comes first in the memory, and a
@@ -99,6 +112,25 @@ private:
             step.operands = {~final_value, operand};
         }
     }
+};
+
+/// How one connection of a load differs from the others. Both ends work it out from its number.
+struct Variation {
+    Variation() = default;
+    Variation(uint32_t number, uint32_t plan_length)
+    {
+        std::mt19937_64 random(number);
+        mtu = 256U << random() % 5;
+        go_back_n = random() % 4 == 0;
+        by_client = random() % 2 == 0;
+        // So early that the end which cuts it has not posted its last request.
+        cut_after = random() % 3 == 0 ? static_cast<uint32_t>(1 + random() % (plan_length / 2)) : 0;
+    }
+
+    uint32_t mtu = 0;
+    bool go_back_n = false;
+    uint32_t cut_after = 0; ///< If not 0, an end disconnects once so many requests have completed.
+    bool by_client = false; ///< Which end declines selective recovery, and cuts.
 };
 
 } // namespace rdmadev::interop

@@ -3,6 +3,7 @@
 // guest that runs it again.
 #include "mixed_load.hpp"
 #include "rig.hpp"
+#include "support/counters.hpp"
 #include "vm/command.hpp"
 
 #include <gtest/gtest.h>
@@ -24,6 +25,7 @@ struct Scene {
     uint32_t guest_link_mtu = 9000;
     uint32_t asked_mtu = 0;
     uint32_t path_mtu = 4096; ///< What the two must agree on.
+    double loss = 0;          ///< In each direction.
 };
 
 constexpr const char *kHostIpv6 = "2001:db8::1";
@@ -38,6 +40,7 @@ constexpr std::array kScenes{
     Scene{.name = "RcRoceHasTheSmallerMtu", .host_keys = "mtu=1024", .path_mtu = 1024},
     Scene{.name = "RcVerbsHasTheSmallerMtu", .guest_link_mtu = 1500, .path_mtu = 1024},
     Scene{.name = "RcClientAsksForASmallerMtu", .asked_mtu = 2048, .path_mtu = 2048},
+    Scene{.name = "RcWithLoss", .asked_mtu = 1024, .path_mtu = 1024, .loss = 0.01},
     Scene{"UcIpv4", RDMADEV_QPT_UC},
     Scene{"UcIpv6", RDMADEV_QPT_UC, kHostIpv6, kGuestIpv6},
     Scene{.name = "UdIpv4", .type = RDMADEV_QPT_UD, .path_mtu = 0},
@@ -110,6 +113,7 @@ TEST_P(RoceAndVerbs, PassAMixedLoadWhileBothResizeTheirCqs)
     rig->guest.call(message(Code::kRenew, encode(Casting{number, verbs_listens})), [] {});
     MixedLoad host(fmt::format("roce,port=0,ip={},{}", scene.host_ip, scene.host_keys), rig->pool,
                    options_for(scene, verbs_listens ? scene.guest_ip : nullptr));
+    host.worker().inject_loss({.tx = scene.loss, .rx = scene.loss, .seed = 1});
     if (verbs_listens) {
         host.connect();
     }
@@ -128,6 +132,10 @@ TEST_P(RoceAndVerbs, PassAMixedLoadWhileBothResizeTheirCqs)
     ASSERT_FALSE(failed);
     expect_complete(verbs, scene, scene.host_ip);
     expect_complete(host.finish(), scene, scene.guest_ip);
+    EXPECT_EQ(test::counter(host.worker(), "injected_drops") > 20, scene.loss > 0);
+    const OpcodeWatch::Tally sent = rig->sent.take();
+    EXPECT_GE(sent.standard, verbs.sent / 3);
+    EXPECT_EQ(sent.proprietary, 0U);
 }
 
 std::string name_of(const testing::TestParamInfo<RoceAndVerbs::ParamType> &test)

@@ -21,10 +21,25 @@ test('interop', vm_with_tap,
     timeout: 900,
 )
 
+mixed_load = static_library('mixed_load', 'mixed_load.cpp',
+    dependencies: [test_support_dep, rdmadev_dep],
+    override_options: ['optimization=0'],
+)
+test('soak',
+    executable('soak', 'soak.cpp',
+        link_with: mixed_load,
+        dependencies: [test_support_dep, rdmadev_dep],
+        override_options: ['optimization=0'],
+    ),
+    args: '3',
+    timeout: 120,
+)
+
 if have_verbs
     test('roce and verbs', vm_with_tap,
         args: [
-            executable('load_test', 'guest.cpp', 'load_test.cpp', 'mixed_load.cpp',
+            executable('load_test', 'guest.cpp', 'load_test.cpp',
+                link_with: mixed_load,
                 dependencies: [test_support_dep, rdmadev_dep],
                 override_options: ['optimization=0'],
             ),

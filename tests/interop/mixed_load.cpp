@@ -8,8 +8,8 @@
 #include <rte_mbuf.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
-#include <numeric>
 
 namespace rdmadev::interop {
 namespace {
@@ -40,20 +40,6 @@ Greeting greeting_in(const rdmadev_cm_event &event)
     return greeting;
 }
 
-rdmadev_wc_opcode completion_of(const Step &step)
-{
-    switch (step.opcode) {
-    case RDMADEV_WR_RDMA_READ:
-        return RDMADEV_WC_RDMA_READ;
-    case RDMADEV_WR_ATOMIC_FETCH_AND_ADD:
-        return RDMADEV_WC_FETCH_ADD;
-    case RDMADEV_WR_ATOMIC_CMP_AND_SWP:
-        return RDMADEV_WC_COMP_SWAP;
-    default:
-        return step.sends() ? RDMADEV_WC_SEND : RDMADEV_WC_RDMA_WRITE;
-    }
-}
-
 /// Registered memory that is laid out by a plan.
 struct Arena {
     Arena(rdmadev_pd *pd, const LoadPlan &plan, uint32_t access)
@@ -81,6 +67,7 @@ class MixedLoad::Lane {
 public:
     Lane(MixedLoad &load, uint32_t number)
         : load_(load), number_(number), type_(load.options_.type),
+          variation_(load.options_.varied ? Variation(number, kRequestsPerLane) : Variation()),
           ours_(type_, kRequestsPerLane, 2 * number + (client() ? 1 : 2)),
           theirs_(type_, kRequestsPerLane, 2 * number + (client() ? 2 : 1)),
           own_(load.pd_, ours_, 0),
@@ -122,12 +109,17 @@ public:
             aim({.gid = event.peer.gid}, event.qp_num);
         } else if (event.type == RDMADEV_CM_ESTABLISHED) {
             peer_ = client() ? greeting_in(event) : peer_;
-            load_.outcome_.path_mtu = qp_.query().path_mtu;
+            const rdmadev_qp_attr attr = qp_.query();
+            load_.outcome_.path_mtu = attr.path_mtu;
+            require(attr.selective_recovery == (load_.options_.varied && !variation_.go_back_n),
+                    "the ends have agreed on another recovery");
             state_ = State::kRunning;
         } else {
-            const auto cause = client() ? RDMADEV_CM_CAUSE_LOCAL : RDMADEV_CM_CAUSE_PEER;
+            const bool ours = is_cut() ? varies_here() : client();
+            const auto cause = ours ? RDMADEV_CM_CAUSE_LOCAL : RDMADEV_CM_CAUSE_PEER;
+            const auto due = is_cut() && !ours ? State::kRunning : State::kParting;
             std::array<char, RDMADEV_CM_EVENT_STRLEN> text{};
-            if (state_ != State::kParting || event.cause != cause) {
+            if (state_ != due || event.cause != cause) {
                 fail(rdmadev_cm_event_format(&event, text.data()));
             }
             state_ = State::kEnded;
@@ -137,7 +129,10 @@ public:
     void complete(const rdmadev_wc &wc, bool receive)
     {
         const test::Mbuf mbuf(wc.mbuf);
-        if (wc.wr_id == kFarewell) {
+        last_completion_ = Clock::now();
+        if (is_cut() && wc.status == RDMADEV_WC_WR_FLUSH_ERR) {
+            check_flush(wc, receive);
+        } else if (wc.wr_id == kFarewell) {
             // The client's disconnection may overtake the ACK.
             require(wc.status == RDMADEV_WC_SUCCESS ||
                         (!client() && wc.status == RDMADEV_WC_WR_FLUSH_ERR),
@@ -156,6 +151,17 @@ public:
     /// Says whether it posted anything.
     bool advance()
     {
+        if (Clock::now() - last_completion_ > kPatience) {
+            fail(fmt::format(
+                "it has stalled in {}, having posted {}, completed {} and received {} of {}",
+                rdmadev_qp_state_name(qp_.query().state), posted_, completed_, received_,
+                messages_.size()));
+        }
+        if (state_ == State::kRunning && is_cut() && varies_here() &&
+            completed_ >= variation_.cut_after) {
+            state_ = State::kParting;
+            qp_.disconnect();
+        }
         if (state_ == State::kRunning && completed_ == ours_.steps.size() &&
             received_ == messages_.size() && (!client() || datagrams() || farewell_heard_)) {
             part();
@@ -168,11 +174,19 @@ public:
         return state_ == State::kEnded && (datagrams() || qp_.drained());
     }
 
-    [[nodiscard]] std::string progress() const
+    /// The last checks of one that has ended.
+    void conclude()
     {
-        return fmt::format("; lane {} in {} has posted {}, completed {} and received {} of {}",
-                           number_, rdmadev_qp_state_name(qp_.query().state), posted_, completed_,
-                           received_, messages_.size());
+        if (is_cut()) {
+            require(received_ + flushed_receives_ == receives_posted_,
+                    "a receive has not come back");
+            skip_unsignalled(flushed_sends_ == 0 ? posted_ : completed_);
+            require(completed_ + flushed_sends_ == posted_, "a send has not come back");
+            check_memory(received_ != 0 ? messages_[received_ - 1] - theirs_.steps.data() : 0);
+            ++load_.outcome_.cut;
+        }
+        load_.outcome_.sent += completed_;
+        ++load_.outcome_.connections;
     }
 
 private:
@@ -180,6 +194,8 @@ private:
 
     [[nodiscard]] bool client() const { return load_.options_.server != nullptr; }
     [[nodiscard]] bool datagrams() const { return type_ == RDMADEV_QPT_UD; }
+    [[nodiscard]] bool is_cut() const { return variation_.cut_after != 0; }
+    [[nodiscard]] bool varies_here() const { return variation_.by_client == client(); }
 
     [[noreturn]] void fail(std::string_view what) const
     {
@@ -210,11 +226,12 @@ private:
         rdmadev_conn_param conn = rdmadev_conn_param_default();
         conn.timeout = 17;
         conn.min_rnr_timer = 14;
+        conn.go_back_n = variation_.go_back_n && varies_here();
         const rdmadev_cm_param param{.private_data = &greeting,
                                      .private_data_len = sizeof greeting,
-                                     .timeout_ms = 30'000,
+                                     .timeout_ms = load_.options_.varied ? 10'000U : 30'000U,
                                      .conn = &conn,
-                                     .mtu = load_.options_.mtu,
+                                     .mtu = std::max(load_.options_.mtu, variation_.mtu),
                                      .context = this};
         if (datagrams()) {
             post_receives(); // The answer to a lookup leaves at once.
@@ -306,14 +323,34 @@ private:
         return count != 0;
     }
 
-    void check_send(const rdmadev_wc &wc)
+    /// Those have succeeded without a completion.
+    void skip_unsignalled(uint64_t limit)
     {
-        while (completed_ < posted_ && !ours_.steps[completed_].signalled) {
+        while (completed_ < limit && !ours_.steps.at(completed_).signalled) {
             ++completed_;
         }
+    }
+
+    /// From the first that is flushed, every request of its queue must be, in order.
+    void check_flush(const rdmadev_wc &wc, bool receive)
+    {
+        if (receive) {
+            const uint32_t next = received_ + flushed_receives_++;
+            require(wc.wr_id == (next < messages_.size() ? next : kFarewell),
+                    "a receive was flushed out of turn");
+        } else {
+            skip_unsignalled(flushed_sends_ == 0 ? wc.wr_id : 0);
+            require(wc.wr_id == completed_ + flushed_sends_++, "a send was flushed out of turn");
+        }
+    }
+
+    void check_send(const rdmadev_wc &wc)
+    {
+        skip_unsignalled(posted_);
+        require(flushed_sends_ == 0, "a send succeeded after one was flushed");
         require(wc.wr_id == completed_ && completed_ < posted_, "a send completed out of turn");
         const Step &step = ours_.steps[completed_++];
-        require(wc.opcode == completion_of(step), "a send completed with another opcode");
+        require(wc.opcode == step.completion(), "a send completed with another opcode");
         require((wc.mbuf != nullptr) == (step.reads() && step.local_mbuf),
                 "just the mbufs that were read into must come back");
         if (step.reads()) {
@@ -328,7 +365,7 @@ private:
 
     void check_receive(const rdmadev_wc &wc)
     {
-        require(wc.wr_id == received_, "a receive completed out of turn");
+        require(wc.wr_id == received_ && flushed_receives_ == 0, "a receive completed out of turn");
         const Step &step = *messages_.at(received_++);
         const uint32_t header = datagrams() ? RDMADEV_GRH_SIZE : 0;
         require(wc.opcode == (step.sends() ? RDMADEV_WC_RECV : RDMADEV_WC_RECV_RDMA_WITH_IMM),
@@ -354,21 +391,27 @@ private:
         post_receives();
     }
 
-    /// Checks all that the peer has left in our memory, and starts to end the connection.
-    void part()
+    /// Checks what the peer's first @p landed steps have left in our memory, and all the gaps.
+    void check_memory(size_t landed)
     {
-        for (const Step &step : theirs_.steps) {
+        for (const Step &step : std::span(theirs_.steps).first(landed)) {
             require(step.atomic() ? test::is_zero(exposed_.at(step))
                                   : test::has_pattern(exposed_.at(step), step.seed),
                     step);
+        }
+        for (const Step &step : theirs_.steps) {
             require(test::is_zero(exposed_.after(step)), step);
         }
         for (const Step &step : ours_.steps) {
             require(test::is_zero(own_.after(step)), step);
         }
-        require(exposed_.word(0) == theirs_.final_value, "the atomics have left another value");
-        load_.outcome_.sent += completed_;
+    }
 
+    /// Starts to end a connection whose plans are both done.
+    void part()
+    {
+        check_memory(theirs_.steps.size());
+        require(exposed_.word(0) == theirs_.final_value, "the atomics have left another value");
         state_ = datagrams() ? State::kEnded : State::kParting;
         if (datagrams()) {
             return;
@@ -384,6 +427,7 @@ private:
     MixedLoad &load_;
     uint32_t number_;
     rdmadev_qp_type type_;
+    Variation variation_;
     LoadPlan ours_;
     LoadPlan theirs_;
     std::vector<const Step *> messages_; ///< Those of the peer's steps that take a receive.
@@ -400,7 +444,10 @@ private:
     uint32_t completed_ = 0;
     uint32_t receives_posted_ = 0;
     uint32_t received_ = 0;
+    uint32_t flushed_sends_ = 0;
+    uint32_t flushed_receives_ = 0;
     bool farewell_heard_ = false;
+    Clock::time_point last_completion_ = Clock::now();
 };
 
 MixedLoad::MixedLoad(const std::string &device, rte_mempool *packets, const LoadOptions &options)
@@ -409,9 +456,6 @@ MixedLoad::MixedLoad(const std::string &device, rte_mempool *packets, const Load
       worker_(device_, {.packet_pool = packets, .socket_id = SOCKET_ID_ANY}),
       sends_{Cq(worker_, kCqSizes[0])}, receives_{Cq(worker_, kCqSizes[0])}
 {
-    for (uint32_t number = 0; number < kLanes; ++number) {
-        lanes_.push_back(std::make_unique<Lane>(*this, number));
-    }
     if (options.server == nullptr) {
         listener_ = Listener(worker_, {kPort, options.type});
     }
@@ -423,15 +467,24 @@ void MixedLoad::connect()
 {
     rdmadev_address server{};
     check(rdmadev_address_parse(options_.server, kPort, &server));
-    for (const auto &lane : lanes_) {
-        lane->connect(server);
+    while (lanes_.size() < kLanes) {
+        lane_numbered(next_lane_++).connect(server);
     }
+}
+
+MixedLoad::Lane &MixedLoad::lane_numbered(uint32_t number)
+{
+    std::unique_ptr<Lane> &lane = lanes_[number];
+    if (!lane) { // A lookup may be repeated.
+        lane = std::make_unique<Lane>(*this, number);
+    }
+    return *lane;
 }
 
 void MixedLoad::handle(const rdmadev_cm_event &event)
 {
     outcome_.peer = event.peer.gid;
-    Lane *lane = event.type == RDMADEV_CM_REQUEST ? lanes_.at(greeting_in(event).lane).get()
+    Lane *lane = event.type == RDMADEV_CM_REQUEST ? &lane_numbered(greeting_in(event).lane)
                                                   : static_cast<Lane *>(event.context);
     lane->handle(event);
 }
@@ -443,7 +496,6 @@ bool MixedLoad::take_completions(RestlessCq &queue)
     const auto completions = queue.cq.poll(room);
     for (const rdmadev_wc &wc : completions) {
         static_cast<Lane *>(rdmadev_qp_context(wc.qp))->complete(wc, &queue == &receives_);
-        last_completion_ = Clock::now();
         ++queue.taken;
     }
     return !completions.empty();
@@ -476,30 +528,30 @@ bool MixedLoad::step()
         }
         busy |= take_completions(*queue);
     }
-    for (const auto &lane : lanes_) {
-        busy |= lane->advance();
-    }
-    if (Clock::now() - last_completion_ > kPatience) {
-        std::string text = fmt::format("{} has stalled", device_.info().driver);
-        for (const auto &lane : lanes_) {
-            text += lane->progress();
+    for (auto each = lanes_.begin(); each != lanes_.end();) {
+        Lane &lane = *each->second;
+        busy |= lane.advance();
+        if (lane.ended()) {
+            lane.conclude();
+            each = lanes_.erase(each);
+        } else {
+            ++each;
         }
-        throw std::runtime_error(text);
     }
     return busy;
 }
 
 LoadOutcome MixedLoad::finish()
 {
-    for (;;) {
-        if (step()) {
-            continue;
+    for (const auto start = Clock::now(); outcome_.connections < kLanes;) {
+        if (is_idle() && Clock::now() - start > kPatience) {
+            throw std::runtime_error("no request has come for a lane");
         }
-        if (std::ranges::all_of(lanes_, &Lane::ended)) {
-            return outcome_;
+        if (!step() && outcome_.connections < kLanes) {
+            worker_.wait(1000);
         }
-        worker_.wait(1000);
     }
+    return outcome_;
 }
 
 } // namespace rdmadev::interop

@@ -5,10 +5,9 @@
 
 #include <rdmadev.hpp>
 
-#include <chrono>
+#include <map>
 #include <memory>
 #include <string>
-#include <vector>
 
 namespace rdmadev::interop {
 
@@ -16,16 +15,20 @@ struct LoadOptions {
     rdmadev_qp_type type = RDMADEV_QPT_RC;
     const char *server = nullptr; ///< The address to connect to. Without one, this end listens.
     uint32_t mtu = 0;             ///< The most that a client asks for.
+    /// For two roce devices: connections differ in path MTU and recovery, and some are cut short.
+    bool varied = false;
 };
 
 /// What one end saw. It travels between guest and host as it is.
 struct LoadOutcome {
     rdmadev_gid peer;
     uint32_t path_mtu; ///< 0 for datagrams.
-    uint32_t sent;     ///< Requests that have completed.
-    uint32_t received;
-    uint32_t grown; ///< Resizes of the CQs.
-    uint32_t shrunk;
+    uint64_t sent;     ///< Requests that have succeeded.
+    uint64_t received;
+    uint64_t grown; ///< Resizes of the CQs.
+    uint64_t shrunk;
+    uint64_t connections; ///< Those that have ended.
+    uint64_t cut;         ///< Those that did so in the middle of their plans.
 };
 
 /// Either end of a load, on any device, through the public API alone. Several QPs, which share two
@@ -43,7 +46,7 @@ public:
     MixedLoad &operator=(const MixedLoad &) = delete;
     ~MixedLoad();
 
-    /// A client calls this once its server listens.
+    /// A client calls this once its server listens, and again to replace the QPs that have ended.
     void connect();
     /// Does what can be done without waiting, and says whether there was anything. Throws, naming
     /// the request, if something is wrong or nothing has completed for too long.
@@ -51,31 +54,38 @@ public:
     /// Steps, and sleeps in between, until all is checked and the connections have ended.
     LoadOutcome finish();
 
+    /// Whether no QP is left.
+    [[nodiscard]] bool is_idle() const { return lanes_.empty(); }
+    [[nodiscard]] const LoadOutcome &outcome() const { return outcome_; }
+    [[nodiscard]] unsigned mbufs_in_use() const { return mbufs_.in_use(); }
+    [[nodiscard]] Worker &worker() { return worker_; }
+
 private:
     class Lane;
     /// A CQ that takes a new size after every few completions.
     struct RestlessCq {
         Cq cq;
-        uint32_t resizes = 0;
-        uint32_t taken = 0;
+        uint64_t resizes = 0;
+        uint64_t taken = 0;
     };
 
+    Lane &lane_numbered(uint32_t number);
     void handle(const rdmadev_cm_event &event);
     bool take_completions(RestlessCq &queue);
     void resize(RestlessCq &queue);
 
     LoadOptions options_;
-    test::GuardedPool mbufs_{511, 4096};
+    test::GuardedPool mbufs_{1023, 4096};
     Device device_;
     Pd pd_;
     PoolRegistration registration_;
     Worker worker_;
     RestlessCq sends_;
     RestlessCq receives_;
-    std::vector<std::unique_ptr<Lane>> lanes_;
+    std::map<uint32_t, std::unique_ptr<Lane>> lanes_; ///< By number, which decides their plans.
+    uint32_t next_lane_ = 0;
     Listener listener_;
     LoadOutcome outcome_{};
-    std::chrono::steady_clock::time_point last_completion_ = std::chrono::steady_clock::now();
 };
 
 } // namespace rdmadev::interop

@@ -321,13 +321,9 @@ TEST_P(BothWays, RnrRetriesRunOut)
 TEST_P(BothWays, MessagesSurviveLoss)
 {
     start();
-    host().inject_loss({.tx = 0.02, .rx = 0.02, .seed = 1});
+    lose_one_percent();
     for (const auto opcode : kDataOpcodes) {
-        const uint64_t drops = host().counter("injected_drops");
-        for (int round = 0; round < 10 && host().counter("injected_drops") < drops + 2; ++round) {
-            transfer(opcode, 150'001);
-        }
-        EXPECT_GT(host().counter("injected_drops"), drops);
+        transfer_until_some_are_lost(opcode);
     }
 }
 

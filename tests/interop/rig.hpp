@@ -3,6 +3,7 @@
 
 #include "eal.hpp"
 #include "guest.hpp"
+#include "opcode_watch.hpp"
 #include "support/pools.hpp"
 
 #include <fmt/core.h>
@@ -36,6 +37,7 @@ public:
     app::Eal eal{"interop", eal_options()};
     test::GuardedPool pool{2047, kSlotSize};
     app::StartedPort port{0, pool.get()};
+    OpcodeWatch sent{port.id()};
 };
 
 } // namespace rdmadev::interop
