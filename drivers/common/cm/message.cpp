@@ -6,7 +6,6 @@
 #include <rte_byteorder.h>
 
 #include <algorithm>
-#include <utility>
 
 namespace rdmadev::soft::cm {
 namespace {
@@ -170,9 +169,9 @@ void Message::set_private_data(core::PrivateData data) noexcept
 
 void Message::offer_selective_recovery(const Offer &offer, bool offered) noexcept
 {
-    uint32_t vendor_id = offered ? ece::kOurVendorId : 0;
-    for (auto offset = offer.vendor_id.rbegin(); offset != offer.vendor_id.rend(); ++offset) {
-        set(Field{*offset, 8}, std::exchange(vendor_id, vendor_id >> 8U));
+    for (unsigned shift = 24; const int offset : offer.vendor_id) {
+        shift -= 8;
+        set(Field{offset, 8}, offered ? ece::kOurVendorId >> shift : 0);
     }
     set(ece::kOptions, offered ? offer.selective_options : 0);
 }
