@@ -61,6 +61,19 @@ public:
     void push_back(ListHook<T> &hook) noexcept { hook.link_before(ends_); }
     void push_front(ListHook<T> &hook) noexcept { hook.link_before(*ends_.next_); }
 
+    /// Moves all of @p other to the back.
+    void splice(List &other) noexcept
+    {
+        if (!other.empty()) {
+            ListHook<T> &theirs = other.ends_;
+            theirs.next_->previous_ = ends_.previous_;
+            ends_.previous_->next_ = theirs.next_;
+            theirs.previous_->next_ = &ends_;
+            ends_.previous_ = theirs.previous_;
+            theirs.previous_ = theirs.next_ = &theirs;
+        }
+    }
+
     T *pop_front() noexcept
     {
         T *first = front();

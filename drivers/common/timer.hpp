@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "list.hpp"
+
+#include <array>
 #include <chrono>
-#include <map>
 
 namespace rdmadev::soft {
 
@@ -12,27 +14,38 @@ inline constexpr Time kNever = Time::max();
 
 class Timer;
 
-/// An engine's timers, by the earliest moment at which each may be due.
+/// An engine's timers, as a radix heap: each is in the bucket of the highest bit in which its
+/// moment differs from the last expire(). So starting one takes constant time, however many there
+/// are.
 class TimerQueue {
 public:
-    [[nodiscard]] Time next() const noexcept
-    {
-        return entries_.empty() ? kNever : entries_.begin()->first;
-    }
+    /// No timer is due before this.
+    [[nodiscard]] Time next() const noexcept { return next_; }
     /// Fires the timers that are due, up to a bounded number.
     void expire(Time now) noexcept;
 
 private:
     friend Timer;
-    using Entries = std::multimap<Time, Timer *>;
-    Entries entries_;
+
+    struct Bucket {
+        List<Timer> timers;
+        Time earliest{}; ///< If it has any.
+    };
+
+    /// 0 for what is not after base_.
+    [[nodiscard]] size_t bucket_of(Time moment) const noexcept;
+    void find_next() noexcept;
+
+    Time next_ = kNever;
+    Time base_{};
+    std::array<Bucket, 64> buckets_;
 };
 
 /// Traffic pushes a timer back all the time, so that costs one store: the timer keeps its place in
-/// the queue, and finds out when it gets to the front. Only construction allocates.
+/// the queue, and finds out when it gets to the front.
 class Timer {
 public:
-    explicit Timer(TimerQueue &queue);
+    explicit Timer(TimerQueue &queue) noexcept : queue_(&queue) {}
     Timer(const Timer &) = delete;
     Timer &operator=(const Timer &) = delete;
     virtual ~Timer() { cancel(); }
@@ -52,18 +65,17 @@ public:
     void cancel() noexcept;
 
 protected:
+    /// It may destroy the timer.
     virtual void on_timer() noexcept = 0;
 
 private:
     friend TimerQueue;
     void enqueue() noexcept;
-    void dequeue() noexcept;
 
     Time due_ = kNever;
     Time queued_for_ = kNever;
     TimerQueue *queue_;
-    TimerQueue::Entries::iterator place_;
-    TimerQueue::Entries::node_type node_; ///< Its entry, while that is not in the queue.
+    ListHook<Timer> hook_{this};
 };
 
 } // namespace rdmadev::soft

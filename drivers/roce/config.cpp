@@ -8,7 +8,7 @@
 namespace rdmadev::roce {
 namespace {
 
-constexpr uint32_t kDefaultWindow = 256;
+constexpr uint32_t kDefaultWindow = 1024;
 constexpr uint32_t kLargestWindow = 1U << 20U;
 constexpr uint32_t kDefaultWorkers = 64;
 constexpr uint32_t kMostWorkers = 256;
@@ -54,7 +54,8 @@ Config::Config(const core::Options &options, const Port::Properties &port)
       service_engine(options.chooses("engine", "inline", "service")),
       loop_through_port(options.chooses("loopback", "internal", "port")),
       ip_shared(options.flag("ip_shared")),
-      offers_selective_recovery(!options.chooses("recovery", "selective", "go_back_n"))
+      offers_selective_recovery(!options.chooses("recovery", "selective", "go_back_n")),
+      controls_congestion(!options.chooses("congestion", "on", "off"))
 {
     read_address(options);
     read_neighbours(options);

@@ -51,6 +51,7 @@ struct Config {
     bool loop_through_port;
     bool ip_shared;
     bool offers_selective_recovery;
+    bool controls_congestion;
 
 private:
     void read_address(const core::Options &options);

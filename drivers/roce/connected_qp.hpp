@@ -30,6 +30,11 @@ public:
         return is_response ? requester_.receive(packets) : responder_.receive(packets);
     }
 
+    /// False if it is not one that this QP takes.
+    bool receive_signal(const Packet &packet) noexcept;
+    /// DCQCN's notification point, for a packet that it has taken.
+    void on_congestion_mark(const Packet &packet) noexcept;
+
     /// Joins the QPs that have something to say once the burst has been read, or later.
     void join_if_owing(soft::List<ConnectedQp> &now, soft::List<ConnectedQp> &later) noexcept
     {
@@ -49,6 +54,9 @@ private:
     ConnectedQp(Worker &worker, const rdmadev_qp_init_attr &attr, soft::Arena arena);
 
     soft::Turn take_turn() noexcept override;
+    soft::Turn take_throttled_turn() noexcept;
+    soft::Turn share_turn(uint32_t quantum) noexcept;
+    bool slow_down() noexcept;
     void configure(const rdmadev_qp_attr &attr, uint32_t mask) override;
     void disconnect() noexcept override;
     void examine_transport(core::Diagnosis &diagnosis) override;
@@ -60,6 +68,8 @@ private:
     Responder responder_;
     [[no_unique_address]] Requester requester_;
     bool requester_first_ = false;
+    uint32_t last_notice_ = 0; ///< The low bits of when it sent one.
+    Loan<Throttle> throttle_;
 };
 
 } // namespace rdmadev::roce

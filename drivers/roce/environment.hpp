@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "clock.hpp"
 #include "config.hpp"
+#include "early_packets.hpp"
 #include "outbox.hpp"
-#include "timer.hpp"
+#include "scoreboard.hpp"
+#include "throttle.hpp"
 
 namespace rdmadev::roce {
 
@@ -17,37 +20,23 @@ protected:
     ~Express() = default;
 };
 
-/// What the parts of one engine share: its clock, its timers and its ways out.
-class Environment {
+/// What a requester has while it recovers selectively.
+struct Recovery {
+    Recovery(Psn unacked, uint16_t last_probe) noexcept : board(unacked, last_probe) {}
+
+    Scoreboard board;
+    Loan<EarlyPackets> responses;
+};
+
+/// What the parts of one engine share: its clock, its timers, its ways out and its stocks.
+class Environment : public Clock {
 public:
     Environment(const Config &device_config, Link &link, Express &express, rte_mempool &pool,
                 soft::TimerQueue &timer_queue, core::WorkerCounters &worker_counters) noexcept
-        : config(device_config), timers(timer_queue), counters(worker_counters),
+        : Clock(link), config(device_config), timers(timer_queue), counters(worker_counters),
           to_port(config.self, pool, link, counters), to_self(config.self, pool, link, counters),
-          link_(link), express_(express)
+          express_(express)
     {}
-
-    /// Reads the clock at most once in a step.
-    soft::Time now() noexcept
-    {
-        if (now_ == soft::kNever) {
-            now_ = link_.now();
-        }
-        return now_;
-    }
-    /// These two read the exact time only for a moment that is near.
-    bool has_come(soft::Time moment) noexcept
-    {
-        return moment != soft::kNever && link_.has_come(moment);
-    }
-    soft::Time no_sooner_than(soft::Time delay) noexcept
-    {
-        constexpr soft::Time kLongDelay = std::chrono::milliseconds{50};
-        return (delay >= kLongDelay && now_ == soft::kNever ? link_.latest() : now()) + delay;
-    }
-
-    /// Each step and each command starts with this.
-    void forget_time() noexcept { now_ = soft::kNever; }
 
     /// For a QP that has built all that it has to send.
     void hurry() noexcept
@@ -64,6 +53,23 @@ public:
         }
     }
 
+    /// Keeps a packet from beyond @p expected in @p held, which it starts if need be.
+    EarlyPackets::Outcome hold(Loan<EarlyPackets> &held, Psn expected, const Packet &packet,
+                               uint32_t psns) noexcept
+    {
+        using Outcome = EarlyPackets::Outcome;
+        if (!held) {
+            held = early.sets.lend(early, timers, held, expected, recent());
+        }
+        const Outcome outcome = held ? held->hold(packet, psns) : Outcome::dropped;
+        if (held && held->empty()) {
+            held.reset();
+        }
+        counters.held_packets.add(outcome == Outcome::held ? 1 : 0);
+        counters.held_drops.add(outcome == Outcome::dropped ? 1 : 0);
+        return outcome;
+    }
+
     Outbox &outbox_for(const IpAddress &peer) noexcept
     {
         return config.is_internal(peer) ? to_self : to_port;
@@ -77,10 +83,13 @@ public:
     Outbox to_port;
     Outbox to_self; ///< For the device's own address: a switch does not send a frame back.
 
+    // What QPs borrow while the network is losing packets or is congested.
+    EarlyPackets::Store early;
+    Stock<Recovery> recoveries{kMaxRecovering};
+    Stock<Throttle> throttles{config.max_qps()};
+
 private:
-    Link &link_;
     Express &express_;
-    soft::Time now_ = soft::kNever;
 };
 
 } // namespace rdmadev::roce

@@ -194,22 +194,11 @@ public:
         if (coarse.tv_nsec != coarse_.tv_nsec || coarse.tv_sec != coarse_.tv_sec) [[unlikely]] {
             coarse_ = coarse;
             next_tick_ = now() + tick_;
-            asked_this_tick_ = 0;
         }
         return next_tick_;
     }
 
-    bool has_come(std::chrono::nanoseconds moment) noexcept override
-    {
-        constexpr uint32_t kBusyLoop = 256;
-        constexpr uint32_t kAsksPerLook = 8;
-        if (++asked_this_tick_ > kBusyLoop && asked_this_tick_ % kAsksPerLook != 0 &&
-            moment > next_tick_) {
-            return false;
-        }
-        return moment <= latest() && moment <= now();
-    }
-
+    [[nodiscard]] bool has_dear_clock() const noexcept override { return true; }
     [[nodiscard]] bool takes_one_pool() const noexcept override { return fast_free_; }
     [[nodiscard]] int interrupt_fd() const noexcept override { return interrupt_fd_; }
 
@@ -236,7 +225,6 @@ private:
     uint16_t tx_queue_;
     uint64_t ns_per_cycle_;
     timespec coarse_{};
-    uint32_t asked_this_tick_ = 0;
     std::chrono::nanoseconds tick_ = kernel_tick();
     std::chrono::nanoseconds next_tick_{};
     int interrupt_fd_ = -1;

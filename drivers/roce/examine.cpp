@@ -62,6 +62,11 @@ void NeighbourUser::blame_next_hop(Diagnosis &diagnosis) const
 bool Requester::examine(Diagnosis &diagnosis) const
 {
     diagnosis.fact("next_psn", "{:#x}", cursor_.psn.value());
+    if (round_trip_.is_known()) {
+        using Microseconds = std::chrono::duration<double, std::micro>;
+        diagnosis.fact("round_trip", "{:.1f} us, with a window of {:.4g} packets",
+                       Microseconds{round_trip_.smoothed()}.count(), window_.size());
+    }
     if (left_.after_rnr) {
         diagnosis.wait(Wait::rnr, "the peer has no receive posted for PSN {:#x}; retries left: {}",
                        unacked_.value(),
@@ -87,8 +92,8 @@ bool Requester::examine(Diagnosis &diagnosis) const
                        max_fetches_);
         return false;
     }
-    if (unacked_ + window_ <= cursor_.psn) {
-        diagnosis.wait(Wait::window, "its window of {} packets is full", window_);
+    if (in_flight() >= window_.packets() || (window_.paces() && running())) {
+        diagnosis.wait(Wait::window, "its window of {:.4g} packets is full", window_.size());
         return false;
     }
     return qp_.is_scheduled() || path_.outbox == nullptr;
@@ -125,6 +130,10 @@ void ConnectedQp::examine_transport(Diagnosis &diagnosis)
         if (is_scheduled()) {
             engine.examine_way_out(outbox != nullptr ? *outbox : environment.to_port, diagnosis);
         }
+    }
+    if (throttle_ && throttle_->holds_back()) {
+        diagnosis.wait(Wait::window, "congestion notifications have slowed it to {:.3g} Gb/s",
+                       throttle_->gigabits_per_second());
     }
     requester_.examine_outstanding(diagnosis);
     diagnosis.fact("expected_psn", "{:#x}", responder_.expected().value());

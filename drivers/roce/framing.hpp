@@ -63,6 +63,13 @@ struct Frame {
     uint16_t type;
     std::span<const std::byte> network;
 
+    /// For one with an IP header.
+    [[nodiscard]] bool has_congestion_mark() const noexcept
+    {
+        const auto second = std::to_integer<unsigned>(network[1]);
+        return ((type == RTE_ETHER_TYPE_IPV4 ? second : second >> 4U) & kEcnMask) == kEcnMarked;
+    }
+
     /// @p stripped is the tag that the port took off, if it did.
     static std::optional<Frame> parse(std::span<const std::byte> bytes,
                                       std::optional<uint16_t> stripped, uint16_t vlan) noexcept;

@@ -36,9 +36,8 @@ public:
     /// The same or up to 10 ms later, if that is quicker to tell.
     virtual std::chrono::nanoseconds latest() noexcept { return now(); }
 
-    /// Whether the time has come. For a caller that asks all the time, it may say so a few calls
-    /// late.
-    virtual bool has_come(std::chrono::nanoseconds moment) noexcept { return moment <= now(); }
+    /// Whether now() costs so much that quick steps should share one reading.
+    [[nodiscard]] virtual bool has_dear_clock() const noexcept { return false; }
 
     /// Whether all that it transmits must come from one pool, as with fast free.
     [[nodiscard]] virtual bool takes_one_pool() const noexcept { return false; }

@@ -70,7 +70,7 @@ std::unique_ptr<core::Device> open(const core::Options &options)
 {
     options.allow_only({"port", "ip", "gateway", "neighbour", "neighbor", "vlan", "priority",
                         "dscp", "mtu", "workers", "engine", "ip_shared", "tick_us", "window",
-                        "loopback", "recovery"});
+                        "loopback", "recovery", "congestion"});
     const auto port = options.text("port");
     if (!port) {
         core::fail(EINVAL, "a roce device needs a port's id or name, as in port=0");

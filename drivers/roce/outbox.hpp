@@ -120,6 +120,16 @@ public:
             }
         }
 
+        void describe(Signal signal, Psn psn, uint32_t size) noexcept
+        {
+            describe(Opcode{}, psn, size);
+            ip_[kBthOffset] = static_cast<std::byte>(signal);
+            if (signal == Signal::congestion) {
+                ip_[kBthOffset + 1] = std::byte{};
+                ip_[kBthOffset + 4] = std::byte{kBecnBit};
+            }
+        }
+
         /// Copies a whole payload, after describe(). A long one gets its ICRC in the same pass.
         struct PayloadCopy {
             Batch &batch;
@@ -242,6 +252,13 @@ public:
 
     /// Goes up by one for each packet that is built, until the step ends.
     [[nodiscard]] uint32_t built() const noexcept { return built_; }
+
+    /// The size of all the packets that the worker has ever built. No batch may be open.
+    uint64_t bytes_built() noexcept
+    {
+        add_icrcs();
+        return 4 * counters_->port_xmit_data.value();
+    }
 
     /// Adds a copy of a complete frame. False if there is no room, or an mbuf cannot hold it.
     bool add(std::span<const std::byte> frame) noexcept;

@@ -57,7 +57,9 @@ FrameFilter::FrameFilter(const Station &self) noexcept
     expect(at.udp + kUdpSize + 1, uint8_t{0}, 0x0f);                         // The version.
     expect(at.udp + kUdpSize + 2, RTE_BE16(kDefaultPkey), RTE_BE16(0x7fff)); // Any membership.
     expected_ = Pattern{expected};
-    compared_ = Pattern{compared};
+    Bytes usual = compared;
+    usual[kPatternLead + 1] = ipv4 ? std::byte{0x01} : std::byte{0x10}; // The low bit of ECN.
+    compared_ = Pattern{usual};
     std::fill_n(compared.begin(), kPatternLead, std::byte{});
     compared_from_ip_ = Pattern{compared};
 }

@@ -29,8 +29,9 @@ public:
 
     explicit FrameFilter(const Station &self) noexcept;
 
-    /// Whether it is a sound RoCE packet whose link header is as the station's own are. It then
-    /// fills in @p packet but for its ICRC, and the headers up to the BTH can be trusted.
+    /// Whether it is a sound RoCE packet with no congestion mark, whose link header is as the
+    /// station's own are. It then fills in @p packet but for its ICRC, and the headers up to the
+    /// BTH can be trusted.
     template <bool kIpv6>
     [[gnu::always_inline]] bool passes(std::span<const std::byte> frame,
                                        rdmadev_roce_packet &packet) const noexcept
@@ -136,6 +137,13 @@ public:
         : ip_(static_cast<const std::byte *>(packet.ip)), length_(packet.length)
     {}
 
+    /// Up to the ICRC.
+    [[nodiscard]] std::span<const std::byte> bytes() const noexcept { return {ip_, length_}; }
+    /// All that follows the BTH.
+    [[nodiscard]] std::span<const std::byte> body() const noexcept
+    {
+        return bytes().subspan(kExtensionOffset);
+    }
     [[nodiscard]] uint32_t icrc() const noexcept
     {
         return rte_le_to_cpu_32(soft::load<uint32_t>(ip_ + length_));
@@ -159,6 +167,7 @@ public:
     {
         return static_cast<Transport>(ip_[kBthOffset] & ~std::byte{kOpcodes - 1});
     }
+    [[nodiscard]] Signal signal() const noexcept { return static_cast<Signal>(ip_[kBthOffset]); }
     [[nodiscard]] Opcode opcode() const noexcept
     {
         return static_cast<Opcode>(ip_[kBthOffset] & std::byte{kOpcodes - 1});

@@ -19,7 +19,12 @@ public:
     {
         const Config &config = environment.config;
         const auto mac = follow(neighbours, config.route(path), ends.type == RDMADEV_QPT_RC);
-        headers = HeaderTemplate{config.self, config.with_defaults(path), ends};
+        rdmadev_path whole = config.with_defaults(path);
+        if (config.controls_congestion && ends.type != RDMADEV_QPT_UD &&
+            (whole.traffic_class & kEcnMask) == 0) {
+            whole.traffic_class |= kEcnCapable;
+        }
+        headers = HeaderTemplate{config.self, whole, ends};
         outbox = nullptr;
         if (mac) {
             headers.set_destination(*mac);

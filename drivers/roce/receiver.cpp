@@ -164,6 +164,14 @@ rdmadev_roce_packet *Receiver::take_unusual(rte_mbuf *&mbuf, rdmadev_roce_packet
         take_management(*frame, raw);
         return next;
     }
+    if (frame->has_congestion_mark()) {
+        const rdmadev_roce_packet raw = *next;
+        *dispatch(next) = raw;
+        marked_ = true;
+        next = dispatch(packets_.data() + 1);
+        marked_ = false;
+        return next;
+    }
     return mbuf->nb_segs != 1 || next->length >= kLongPacket ? dispatch(next + 1) : next + 1;
 }
 
@@ -277,8 +285,7 @@ void Receiver::dispatch_by_sender(std::span<rdmadev_roce_packet> packets) noexce
     if (packet.icrc() != raw.icrc) [[unlikely]] {
         counters_.rx_icrc_errors.add();
     } else if (transport > Transport::uc && transport != Transport::ud) [[unlikely]] {
-        counters_.rx_not_for_us.add();
-        counters_.rp_cnp_ignored.add(transport == Transport::cnp ? 1 : 0);
+        take_signal(qp, packet);
     } else if (packet.is_too_short() ||
                (transport != Transport::rc && packet.opcode() > Opcode::write_only_immediate))
         [[unlikely]] {
@@ -307,10 +314,34 @@ void Receiver::dispatch_by_sender(std::span<rdmadev_roce_packet> packets) noexce
                 connected.receive(packets, describe(first.opcode()).is_response()) - packets.data();
             qp->counters().rx_packets.add(taken);
             connected.join_if_owing(owing_, holding_);
+            if (marked_) [[unlikely]] {
+                connected.on_congestion_mark(first);
+            }
         } else if (qp != nullptr) {
             take_datagram(*qp, first);
         }
         packets = packets.subspan(taken);
+    }
+}
+
+void Receiver::take_signal(Qp *qp, const Packet &packet) noexcept
+{
+    const Signal signal = packet.signal();
+    const bool is_notice = signal == Signal::congestion;
+    auto *connected = qp != nullptr && qp->receives_from() <= Transport::uc
+                          ? static_cast<ConnectedQp *>(qp)
+                          : nullptr;
+    if (!is_notice && (signal < Signal::report || signal > Signal::repair)) {
+        counters_.rx_not_for_us.add();
+    } else if (connected == nullptr) {
+        (is_notice ? counters_.rp_cnp_ignored : counters_.rx_no_qp).add();
+    } else if (!connected->is_peer_of(packet)) {
+        counters_.rx_wrong_peer.add();
+    } else if (connected->receive_signal(packet)) {
+        qp->counters().rx_packets.add();
+        connected->join_if_owing(owing_, holding_);
+    } else {
+        (is_notice ? counters_.rp_cnp_ignored : counters_.rx_malformed).add();
     }
 }
 

@@ -71,8 +71,9 @@ private:
     /// For IPv6, whose senders a run does not compare.
     [[gnu::noinline]] void dispatch_by_sender(std::span<rdmadev_roce_packet> packets) noexcept;
     void dispatch_runs(Packets packets) noexcept;
-    /// The QP that a packet is for. Null, with the reason counted, if it must be dropped.
+    /// The QP that a packet is for. Null if it has been dealt with, or dropped and counted.
     Qp *admit(const rdmadev_roce_packet &raw) noexcept;
+    [[gnu::noinline]] void take_signal(Qp *qp, const Packet &packet) noexcept;
     void take_datagram(Qp &qp, const Packet &packet) noexcept;
 
     FrameFilter filter_;
@@ -87,6 +88,7 @@ private:
 
     // For the burst that is being read.
     bool has_gaps_ = false;
+    bool marked_ = false; ///< The one packet that is being dispatched has met congestion.
     uint32_t misplaced_count_ = 0;
     rte_mbuf ***others_ = nullptr;
     soft::List<ConnectedQp> owing_;

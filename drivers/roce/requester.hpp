@@ -4,24 +4,27 @@
 #include "path.hpp"
 #include "payload.hpp"
 #include "queue_pair.hpp"
+#include "window.hpp"
 
 namespace rdmadev::roce {
 
-/// The half of a QP that sends requests and takes their responses, with go-back-N recovery.
+/// The half of a QP that sends requests and takes their responses.
 ///
 ///     oldest_psn_     unacked_          cursor_.psn            unsent_
 ///         | the oldest  | sent, or resent | sent before, and     | never sent
 ///         | request     | since a rewind  | to be sent again     |
 ///
 /// It stores nothing for each request: a PSN follows from the lengths of the requests before it.
-/// For UC, all that a turn has sent counts as acknowledged.
+/// It recovers by a rewind, which is go-back-N, or selectively with a Scoreboard. A rewind is
+/// always right, so it is also the way out of whatever the other cannot do. For UC, all that a turn
+/// has sent counts as acknowledged.
 class Requester final : soft::Timer {
 public:
-    /// A longer READ is asked for in parts of this many packets, so that the window paces its
-    /// responses as it does any other data.
-    static constexpr uint32_t kReadPart = 64;
+    /// A longer READ is asked for in parts of at most this many packets, so that the window
+    /// paces its responses as it does any other data.
+    static constexpr uint32_t kLongestReadPart = 64;
 
-    Requester(soft::QueuePair &qp, Path &path, uint32_t window);
+    Requester(soft::QueuePair &qp, Path &path);
 
     void configure(const rdmadev_qp_attr &attr, uint32_t mask) noexcept;
     void disconnect() noexcept;
@@ -29,10 +32,24 @@ public:
     void on_resolved() noexcept;
 
     /// Sends up to @p quantum packets.
-    soft::Turn transmit(uint32_t quantum) noexcept;
+    soft::Turn transmit(uint32_t quantum) noexcept
+    {
+        return recovery_ || probe_due_ || window_.paces() ? transmit_with_care(quantum)
+                                                          : send_on(quantum, window_.packets());
+    }
 
     /// Takes a run of responses, and returns the first packet after it.
-    const rdmadev_roce_packet *receive(Packets packets) noexcept;
+    const rdmadev_roce_packet *receive(Packets packets) noexcept
+    {
+        const rdmadev_roce_packet *next = take_run(packets);
+        if (recovery_) [[unlikely]] {
+            take_stock();
+        }
+        return next;
+    }
+
+    /// False if it is malformed, or was not agreed on.
+    bool on_report(const Packet &packet) noexcept;
 
     /// Says what it waits for. Returns whether it would build a packet if it had room.
     bool examine(core::Diagnosis &diagnosis) const;
@@ -51,12 +68,24 @@ public:
 
 private:
     static constexpr uint8_t kUnlimitedRnrRetries = 7;
+    /// How far beyond unacked_ a request may start, with selective recovery.
+    static constexpr uint32_t kReach = PsnSet::kReach - kLongestReadPart;
+    /// By how many packets one may be overtaken. Needless repairs raise it.
+    static constexpr uint8_t kLeastTolerance = 2;
+    static constexpr uint8_t kMostTolerance = 128;
 
     /// The next packet to send.
     struct Cursor {
         uint32_t position; ///< Of its request, in the send ring.
         uint32_t offset;   ///< Within its message.
         Psn psn;
+    };
+
+    /// A request that has been started, with its PSNs.
+    struct Extent {
+        soft::Request request;
+        Psn first;
+        Psn end;
     };
 
     /// What came of trying to send.
@@ -75,12 +104,19 @@ private:
 
     // In requester_send.cpp. Like requests are sent in a run, by a loop compiled for their opcode,
     // of at most `room` packets. With `alone`, the run ends with its first request.
+    /// Sends from the cursor, until @p window PSNs are outstanding.
+    soft::Turn send_on(uint32_t quantum, uint32_t window) noexcept;
     Attempt send_run(const soft::Request &request, uint32_t room, bool alone) noexcept;
     template <rdmadev_wr_opcode kOpcode> Attempt push_short(uint32_t room, bool alone) noexcept;
     Attempt push_long(uint32_t room) noexcept;
     bool push_packet(const soft::Request &request, rdmadev_wr_opcode opcode, Psn psn, Piece piece,
-                     Outbox::Batch &batch) noexcept;
+                     soft::SegmentCursor &gathered, Outbox::Batch &batch) noexcept;
+    /// Builds one packet again: that of @p from, or for a READ the request for that much of it.
+    /// False if a buffer has gone bad.
+    bool resend(const Extent &extent, Psn from, Psn to, bool as_repair) noexcept;
     template <rdmadev_wr_opcode kOpcode> Attempt fetch(uint32_t room, bool alone) noexcept;
+    /// Fits read_part_ to the window. False if the READs that are under way must finish first.
+    bool settle_read_part(Psn next) noexcept;
     Attempt change_key(const soft::Request &request) noexcept;
     /// Carries out one and moves past it, unless @p ordinal says that the turn has had its share.
     Attempt pass_key_change(const soft::Request &request, uint32_t ordinal) noexcept;
@@ -99,16 +135,65 @@ private:
                                     soft::LastRegion &region) noexcept;
     void on_acknowledge(const Packet &packet) noexcept;
     void on_rnr(uint8_t timer_code) noexcept;
-    void on_timer() noexcept override;
     /// Takes everything before @p end as acknowledged, as far as the first unanswered READ or
     /// atomic. Returns whether it got there.
     bool acknowledge(Psn end) noexcept;
-    void on_gap(Psn arrived) noexcept;
+    /// The peer has got to @p end, and a response before that is missing.
+    void on_gap(const Packet &packet, Psn end) noexcept;
+    const rdmadev_roce_packet *take_run(Packets packets) noexcept;
     void on_progress() noexcept;
     void resend_soon() noexcept;
     void rewind() noexcept;
-    void restart_timer() noexcept;
 
+    // In requester_repair.cpp.
+    [[gnu::noinline]] soft::Turn transmit_with_care(uint32_t quantum) noexcept;
+    /// Returns how many packets it sent.
+    uint32_t repair(uint32_t quantum) noexcept;
+    uint32_t probe() noexcept;
+    /// False if it must go back instead.
+    bool start_recovery() noexcept;
+    void hold(const Packet &response) noexcept;
+    void note_executed(Psn end) noexcept;
+    /// Takes the held responses that are next, and finds what has been lost.
+    [[gnu::noinline]] void take_stock() noexcept;
+    void note_duplicate() noexcept;
+    /// The request that has @p psn, from @p extent on.
+    [[nodiscard]] Extent find(Psn psn, Extent extent) const noexcept;
+    [[nodiscard]] Extent extent_of(soft::Request request, Psn first) const noexcept;
+    [[nodiscard]] Extent oldest() const noexcept
+    {
+        return extent_of({qp_.sends().ring(), qp_.sends().finished()}, oldest_psn_);
+    }
+    /// Where the READ request ends that asks for @p psn, or else the PSN after it.
+    [[nodiscard]] Psn end_of_part(const Extent &extent, Psn psn) const noexcept;
+
+    // In requester_timer.cpp.
+    void on_timer() noexcept override;
+    void on_timeout() noexcept;
+    /// After progress, or the first packet since there was none outstanding.
+    void restart_timer() noexcept;
+    /// Sets it for the next probe or the timeout, whichever comes first.
+    void arm() noexcept;
+    /// The timeout runs from now, unless it is running.
+    void start_timeout() noexcept;
+    [[nodiscard]] soft::Time probe_delay() const noexcept;
+    void start_round(Psn psn) noexcept;
+    void abandon_round() noexcept;
+    [[gnu::noinline]] void end_round() noexcept;
+    void note_loss(uint32_t packets, uint32_t in_flight) noexcept;
+    void note_cut(bool cut) noexcept;
+
+    [[nodiscard]] uint32_t window_limit() const noexcept
+    {
+        return std::min(path_.environment.config.window, selective_ ? kReach : UINT32_MAX);
+    }
+    [[nodiscard]] uint32_t in_flight() const noexcept
+    {
+        // Between an ACK and take_stock(), the scoreboard may still count what has been
+        // acknowledged.
+        const uint32_t sent = cursor_.psn - unacked_;
+        return sent - std::min(sent, recovery_ ? recovery_->board.out_of_flight() : 0);
+    }
     /// Whether it has something to send and does not know the peer's MAC address.
     [[nodiscard]] bool awaits_address() const noexcept
     {
@@ -126,7 +211,6 @@ private:
     Psn oldest_psn_;
     Psn unacked_;
     Psn unsent_;
-    uint32_t window_;
     /// READ requests and atomics: those before the cursor, and those that are wholly answered.
     uint32_t fetches_sent_ = 0;
     uint32_t fetches_done_ = 0;
@@ -147,6 +231,27 @@ private:
     const bool reliable_;
     bool rnr_pause_ = false;
     bool waiting_ = false; ///< Its last turn ended for something that a response may bring.
+    /// Parts end at its multiples, so that a repeated request lies within the original. It changes
+    /// only while none is outstanding.
+    uint8_t read_part_ = kLongestReadPart;
+
+    bool selective_ = false;
+    bool timing_ = false;       ///< The round trip of timed_.
+    bool doubts_round_ = false; ///< It has had to probe meanwhile.
+    bool probe_due_ = false;
+    bool probe_out_ = false;    ///< The last has not been answered.
+    bool has_repaired_ = false; ///< Since it last heard of a duplicate.
+    uint8_t probes_ = 0;        ///< Since there was news.
+    uint8_t tolerance_ = kLeastTolerance;
+    uint16_t last_probe_ = 0;
+    uint16_t timed_behind_ = 0; ///< How many were in flight with timed_.
+    Psn probed_;                ///< The last probe asked about all before this.
+    Psn timed_;
+    RoundTrip round_trip_;
+    Window window_;
+    soft::Time round_start_{};
+    soft::Time timeout_at_ = soft::kNever;
+    Loan<Recovery> recovery_;
 };
 
 } // namespace rdmadev::roce

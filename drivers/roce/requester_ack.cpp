@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// The requester's listening half: responses, timeouts and recovery.
+// The requester's listening half: responses, and going back.
 
 #include "requester.hpp"
 
@@ -16,9 +16,9 @@ rdmadev_wc_status status_of(Syndrome nak) noexcept
 
 } // namespace
 
-Requester::Requester(soft::QueuePair &qp, Path &path, uint32_t window)
-    : Timer(path.environment.timers), qp_(qp), path_(path), window_(window),
-      reliable_(qp.type() == RDMADEV_QPT_RC)
+Requester::Requester(soft::QueuePair &qp, Path &path)
+    : Timer(path.environment.timers), qp_(qp), path_(path), reliable_(qp.type() == RDMADEV_QPT_RC),
+      window_(1, false)
 {}
 
 void Requester::configure(const rdmadev_qp_attr &attr, uint32_t mask) noexcept
@@ -26,6 +26,11 @@ void Requester::configure(const rdmadev_qp_attr &attr, uint32_t mask) noexcept
     if (attr.state == RDMADEV_QPS_INIT || (mask & RDMADEV_QP_SQ_PSN) != 0) {
         oldest_psn_ = unacked_ = unsent_ = Psn{attr.sq_psn};
         gap_ = GapWatch{unacked_};
+        selective_ = attr.selective_recovery;
+        window_ = Window{window_limit(), reliable_ && path_.environment.config.controls_congestion};
+        round_trip_ = {};
+        last_probe_ = 0;
+        tolerance_ = kLeastTolerance;
         rewind();
     } else if (attr.cur_state == RDMADEV_QPS_SQE) {
         oldest_psn_ = unacked_; // The message that failed is gone.
@@ -43,7 +48,8 @@ void Requester::disconnect() noexcept
 {
     cancel();
     unsent_ = unacked_; // Now no response is for anything outstanding.
-    rnr_pause_ = waiting_ = false;
+    rnr_pause_ = waiting_ = timing_ = probe_due_ = false;
+    recovery_.reset();
 }
 
 void Requester::on_resolved() noexcept
@@ -54,17 +60,14 @@ void Requester::on_resolved() noexcept
     }
 }
 
-void Requester::restart_timer() noexcept
-{
-    start(timeout_code_ == 0 ? soft::kNever
-                             : path_.environment.no_sooner_than(ack_timeout(timeout_code_)));
-}
-
 void Requester::rewind() noexcept
 {
     cursor_ = {qp_.sends().finished(), (unacked_ - oldest_psn_) * path_.mtu.bytes(), unacked_};
     fetches_sent_ = fetches_done_;
     gathered_ = {};
+    recovery_.reset();
+    probe_due_ = probe_out_ = has_repaired_ = false;
+    abandon_round();
 }
 
 bool Requester::acknowledge(Psn end) noexcept
@@ -115,13 +118,19 @@ bool Requester::acknowledge(Psn end) noexcept
 void Requester::on_progress() noexcept
 {
     left_ = allowed_;
+    window_.note_progress(path_.environment.steps());
+    if (timing_ && timed_ < unacked_) [[unlikely]] {
+        end_round();
+    }
     // After a rewind, responses to the first attempt can still overtake the cursor.
     if (cursor_.psn < unacked_ ||
         static_cast<int32_t>(cursor_.position - qp_.sends().finished()) < 0) {
         rewind();
     }
+    probe_due_ = false;
     if (unacked_ == unsent_) {
         stop();
+        probe_out_ = false;
     } else {
         restart_timer();
     }
@@ -135,14 +144,25 @@ void Requester::resend_soon() noexcept
 {
     if (left_.naks != 0 && !rnr_pause_) {
         --left_.naks;
+        const uint32_t wasted = in_flight();
         rewind();
+        note_loss(wasted, wasted);
         qp_.schedule();
     }
 }
 
-void Requester::on_gap(Psn arrived) noexcept
+void Requester::on_gap(const Packet &packet, Psn end) noexcept
 {
-    if (gap_.is_news(unacked_, arrived)) {
+    if (selective_ && cursor_.psn < end) {
+        return; // It is from before a rewind.
+    }
+    if (start_recovery()) {
+        qp_.counters().implied_nak_seq_err.add(recovery_->board.executed() < packet.psn() ? 1 : 0);
+        note_executed(end);
+        if (packet.opcode() != Opcode::acknowledge) {
+            hold(packet);
+        }
+    } else if (gap_.is_news(unacked_, packet.psn())) {
         qp_.counters().implied_nak_seq_err.add();
         resend_soon();
     }
@@ -164,26 +184,6 @@ void Requester::on_rnr(uint8_t timer_code) noexcept
     start(path_.environment.now() + rnr_delay(timer_code));
 }
 
-void Requester::on_timer() noexcept
-{
-    if (!std::exchange(rnr_pause_, false)) {
-        if (unacked_ == unsent_ && !awaits_address()) {
-            return; // It ran for an address that has come since, or for work that is now on hold.
-        }
-        qp_.counters().local_ack_timeout_err.add();
-        if (left_.timeouts-- == 0) {
-            qp_.fail_send(RDMADEV_WC_RETRY_EXC_ERR);
-            return;
-        }
-        left_.naks = allowed_.naks;
-        left_.after_rnr = false;
-        path_.doubt();
-        rewind();
-    }
-    // The timer restarts when the packets have been built, so an empty pool uses up no retry.
-    qp_.schedule();
-}
-
 void Requester::on_acknowledge(const Packet &packet) noexcept
 {
     const Psn psn = packet.psn();
@@ -200,7 +200,7 @@ void Requester::on_acknowledge(const Packet &packet) noexcept
         on_progress();
     }
     if (!in_order) {
-        on_gap(psn);
+        on_gap(packet, is_ack ? psn + 1 : psn);
     } else if (kind == static_cast<uint8_t>(Syndrome::rnr)) {
         on_rnr(packet.syndrome() & kSyndromeValue);
     } else if (nak == Syndrome::sequence_error) {
@@ -237,7 +237,7 @@ Requester::place_fetched(const Packet &packet, uint32_t payload_size,
         return RDMADEV_WC_LOC_PROT_ERR;
     }
     ++unacked_;
-    fetches_done_ += size == left || (index + 1) % kReadPart == 0 ? 1 : 0;
+    fetches_done_ += size == left || ((index + 1) & (read_part_ - 1U)) == 0 ? 1 : 0;
     if (size == left) {
         oldest_psn_ = unacked_;
         sends.finish_up_to(request.end());
@@ -267,6 +267,8 @@ const rdmadev_roce_packet *Requester::receive_fetched(Packets packets) noexcept
         if (outstanding(packet.psn())) [[likely]] {
             taken = !is_nak(packet) && (packet.psn() == unacked_ || acknowledge(packet.psn()));
             status = taken ? place_fetched<kOpcode>(packet, run.payload_size(), region) : status;
+        } else {
+            note_duplicate();
         }
     } while (taken && status == RDMADEV_WC_SUCCESS && run.next());
 
@@ -280,12 +282,12 @@ const rdmadev_roce_packet *Requester::receive_fetched(Packets packets) noexcept
     } else if (is_nak(run.packet())) {
         on_acknowledge(run.packet());
     } else {
-        on_gap(run.packet().psn());
+        on_gap(run.packet(), run.packet().psn() + 1);
     }
     return run.position() + 1;
 }
 
-const rdmadev_roce_packet *Requester::receive(Packets packets) noexcept
+const rdmadev_roce_packet *Requester::take_run(Packets packets) noexcept
 {
     const Packet first{packets.front()};
     switch (first.opcode()) {

@@ -19,6 +19,12 @@ constexpr auto kPushOpcodes = [] {
     return opcodes;
 }();
 
+/// So that the window moves on smoothly, and a lost ACK is made up for.
+constexpr uint32_t kAcksPerWindow = 4;
+
+/// Timing a round trip takes two exact readings of the clock.
+constexpr soft::Time kShortestRound = std::chrono::microseconds{16};
+
 constexpr core::Opcodes kWrites{RDMADEV_WR_RDMA_WRITE, RDMADEV_WR_RDMA_WRITE_WITH_IMM};
 constexpr core::Opcodes kWithTrailer{RDMADEV_WR_RDMA_WRITE_WITH_IMM, RDMADEV_WR_SEND_WITH_IMM,
                                      RDMADEV_WR_SEND_WITH_INV};
@@ -33,14 +39,15 @@ constexpr core::Opcodes kWithTrailer{RDMADEV_WR_RDMA_WRITE_WITH_IMM, RDMADEV_WR_
 
 template <rdmadev_wr_opcode kOpcode>
 [[gnu::always_inline]] inline void write_fetch(const Request &request, uint32_t offset,
-                                               uint32_t size, Psn psn,
-                                               Outbox::Batch &batch) noexcept
+                                               uint32_t size, Psn psn, Outbox::Batch &batch,
+                                               bool as_repair = false) noexcept
 {
     std::byte *const at = batch.start();
     write_target(at, request.header(), offset);
     if constexpr (kOpcode == RDMADEV_WR_RDMA_READ) {
         store32(at + 12, size);
-        batch.describe(Opcode::read_request, psn, kRethSize, true);
+        as_repair ? batch.describe(Signal::repair, psn, kRethSize)
+                  : batch.describe(Opcode::read_request, psn, kRethSize, true);
     } else {
         constexpr bool kSwaps = kOpcode == RDMADEV_WR_ATOMIC_CMP_AND_SWP;
         const soft::Operands &operands = request.operands();
@@ -68,10 +75,9 @@ bool buffers_are_readable(const soft::MemoryAccess &memory, Request request) noe
 
 } // namespace
 
-[[gnu::always_inline]] inline bool Requester::push_packet(const Request &request,
-                                                          rdmadev_wr_opcode opcode, Psn psn,
-                                                          Piece piece,
-                                                          Outbox::Batch &batch) noexcept
+[[gnu::always_inline]] inline bool
+Requester::push_packet(const Request &request, rdmadev_wr_opcode opcode, Psn psn, Piece piece,
+                       soft::SegmentCursor &gathered, Outbox::Batch &batch) noexcept
 {
     const soft::Header &header = request.header();
     const bool first = piece.offset == 0;
@@ -94,7 +100,7 @@ bool buffers_are_readable(const soft::MemoryAccess &memory, Request request) noe
                        static_cast<uint32_t>(at - start) + piece.size,
                        piece.last || batch.at_last(), solicited ? kSolicitedBit : 0);
     };
-    return finish_with_payload(batch, request, piece, at, qp_.memory(), gathered_, describe);
+    return finish_with_payload(batch, request, piece, at, qp_.memory(), gathered, describe);
 }
 
 template <rdmadev_wr_opcode kOpcode>
@@ -104,8 +110,8 @@ template <rdmadev_wr_opcode kOpcode>
     Request request{qp_.sends().ring(), cursor_.position};
     Attempt attempt = Attempt::sent;
     do {
-        if (!push_packet(request, kOpcode, cursor_.psn, {0, request.header().length, true}, batch))
-            [[unlikely]] {
+        if (!push_packet(request, kOpcode, cursor_.psn, {0, request.header().length, true},
+                         gathered_, batch)) [[unlikely]] {
             attempt = Attempt::bad_buffer;
             break;
         }
@@ -128,7 +134,8 @@ template <rdmadev_wr_opcode kOpcode>
     for (Outbox::Batch batch = path_.open_batch(room); !batch.full();) {
         const uint32_t left = request.header().length - cursor_.offset;
         const Piece piece{cursor_.offset, std::min(left, mtu), left <= mtu};
-        if (!push_packet(request, request.opcode(), cursor_.psn, piece, batch)) [[unlikely]] {
+        if (!push_packet(request, request.opcode(), cursor_.psn, piece, gathered_, batch))
+            [[unlikely]] {
             return Attempt::bad_buffer;
         }
         ++cursor_.psn;
@@ -141,11 +148,23 @@ template <rdmadev_wr_opcode kOpcode>
     return Attempt::sent;
 }
 
+bool Requester::settle_read_part(Psn next) noexcept
+{
+    const uint32_t share = window_.packets() / std::min(max_fetches_, 2U);
+    const uint32_t best = std::bit_ceil(std::clamp(share, 1U, kLongestReadPart));
+    if (fetches_sent_ == fetches_done_ && unsent_ <= next) {
+        read_part_ = static_cast<uint8_t>(best);
+    }
+    // Waiting for that costs a round trip, so it is worth it only for a large change.
+    return next < unsent_ || (best < 4U * read_part_ && read_part_ < 4 * best);
+}
+
 template <rdmadev_wr_opcode kOpcode>
 [[gnu::noinline]] Requester::Attempt Requester::fetch(uint32_t room, bool alone) noexcept
 {
     constexpr bool kRead = kOpcode == RDMADEV_WR_RDMA_READ;
 
+    const Psn first = cursor_.psn;
     Request request{qp_.sends().ring(), cursor_.position};
     Outbox::Batch batch = path_.open_batch(alone ? 1 : room);
     do {
@@ -162,13 +181,12 @@ template <rdmadev_wr_opcode kOpcode>
         uint32_t size = left;
         uint32_t packets = 1;
         if (kRead && header.length > path_.mtu.bytes()) {
-            // Parts end at fixed offsets, so that a repeated request lies within the original.
-            const uint32_t part = kReadPart * path_.mtu.bytes();
+            if (!settle_read_part(psn)) {
+                return Attempt::waiting;
+            }
+            const uint32_t part = read_part_ * path_.mtu.bytes();
             size = std::min(left, part - (offset & (part - 1)));
             packets = path_.mtu.packets_for(size);
-        }
-        if (psn + packets - unacked_ > window_ && psn != unacked_) {
-            return Attempt::waiting;
         }
 
         write_fetch<kOpcode>(request, offset, size, psn, batch);
@@ -179,8 +197,33 @@ template <rdmadev_wr_opcode kOpcode>
         }
         cursor_ = {request.end(), 0, psn + packets};
         request = request.next();
-    } while (!batch.full() && request.control.is_unfenced(kOpcode));
+    } while (!batch.full() && request.control.is_unfenced(kOpcode) &&
+             (!kRead || cursor_.psn - first < room));
     return Attempt::sent;
+}
+
+bool Requester::resend(const Extent &extent, Psn from, Psn to, bool as_repair) noexcept
+{
+    const Request &request = extent.request;
+    const uint32_t mtu = path_.mtu.bytes();
+    const uint32_t offset = (from - extent.first) * mtu;
+    const uint32_t size = std::min(request.header().length - offset, (to - from) * mtu);
+    Outbox::Batch batch = path_.open_batch(1);
+    switch (request.opcode()) {
+    case RDMADEV_WR_RDMA_READ:
+        write_fetch<RDMADEV_WR_RDMA_READ>(request, offset, size, from, batch, as_repair);
+        return true;
+    case RDMADEV_WR_ATOMIC_CMP_AND_SWP:
+        write_fetch<RDMADEV_WR_ATOMIC_CMP_AND_SWP>(request, 0, size, from, batch);
+        return true;
+    case RDMADEV_WR_ATOMIC_FETCH_AND_ADD:
+        write_fetch<RDMADEV_WR_ATOMIC_FETCH_AND_ADD>(request, 0, size, from, batch);
+        return true;
+    default:
+        soft::SegmentCursor gathered;
+        return push_packet(request, request.opcode(), from, {offset, size, to == extent.end},
+                           gathered, batch);
+    }
 }
 
 inline Requester::Attempt Requester::send_run(const Request &request, uint32_t room,
@@ -286,6 +329,11 @@ inline void Requester::note_sent(Psn from) noexcept
     const bool reaches_new = unsent_ < cursor_.psn;
     qp_.counters().retransmitted_packets.add((reaches_new ? unsent_ : cursor_.psn) - from);
     unsent_ = reaches_new ? cursor_.psn : unsent_;
+    // After a timeout, an answer may be to either attempt.
+    if (reliable_ && !timing_ && from != cursor_.psn && left_.timeouts == allowed_.timeouts &&
+        (path_.environment.recent() - round_start_ >= kShortestRound || window_.paces())) {
+        start_round(from);
+    }
     // The timer also runs while the peer's address is unknown, so that its absence ends the same
     // way.
     if (!running() && (unacked_ != cursor_.psn || awaits_address())) {
@@ -313,7 +361,7 @@ Requester::Attempt Requester::pass_key_change(const Request &request, uint32_t o
     return attempt;
 }
 
-soft::Turn Requester::transmit(uint32_t quantum) noexcept
+soft::Turn Requester::send_on(uint32_t quantum, uint32_t window) noexcept
 {
     const soft::SendRing ring = qp_.sends().ring();
     const Request first{ring, cursor_.position};
@@ -324,7 +372,8 @@ soft::Turn Requester::transmit(uint32_t quantum) noexcept
     if (rnr_pause_) {
         return {Ending::waiting, 0};
     }
-    const Psn window_end = unacked_ + window_;
+    const Psn window_end = unacked_ + window;
+    const uint32_t longest_run = std::max(window_.packets() / kAcksPerWindow, 1U);
     const bool draining = qp_.state() == RDMADEV_QPS_SQD;
     const Psn first_psn = cursor_.psn;
     // Taking a quantum of mbufs and giving them back would add to the latency of a lone packet.
@@ -342,12 +391,14 @@ soft::Turn Requester::transmit(uint32_t quantum) noexcept
         } else if (core::kKeyChanges.has(request.opcode())) {
             attempt = pass_key_change(request, ++key_changes);
         } else if (window_end <= cursor_.psn || path_.outbox == nullptr) {
+            window_.note_full();
             attempt = !reliable_ && path_.is_silent() ? Attempt::no_peer : Attempt::waiting;
         } else if (sent == room) {
             attempt = Attempt::no_room;
         } else {
             const uint32_t before = path_.outbox->built();
-            attempt = send_run(request, std::min(room - sent, window_end - cursor_.psn), draining);
+            attempt = send_run(
+                request, std::min({room - sent, window_end - cursor_.psn, longest_run}), draining);
             sent += path_.outbox->built() - before;
             if (lone) {
                 path_.environment.hurry();

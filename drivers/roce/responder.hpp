@@ -22,7 +22,18 @@ public:
     void disconnect() noexcept;
 
     /// Takes a run of requests, and returns the first packet after it.
-    const rdmadev_roce_packet *receive(Packets packets) noexcept;
+    const rdmadev_roce_packet *receive(Packets packets) noexcept
+    {
+        const rdmadev_roce_packet *next = take_run(packets);
+        if (early_) [[unlikely]] {
+            catch_up();
+        }
+        return next;
+    }
+
+    // These are false for a packet that is malformed, or that was not agreed on.
+    bool on_probe(const Packet &packet) noexcept;
+    bool on_repair(const Packet &packet) noexcept;
 
     [[nodiscard]] bool owes_responses() const noexcept { return answered_ != accepted_; }
     [[nodiscard]] bool owes_anything() const noexcept
@@ -63,9 +74,10 @@ private:
     static_assert(sizeof(Fetch) == 32);
 
     /// By precedence.
-    enum class Reply : uint8_t { none, ack, sequence_nak, rnr_nak, fatal_nak };
+    enum class Reply : uint8_t { none, ack, report, sequence_nak, rnr_nak, fatal_nak };
 
     // In responder_receive.cpp.
+    const rdmadev_roce_packet *take_run(Packets packets) noexcept;
     template <Opcode kOpcode> const rdmadev_roce_packet *receive_run(Packets packets) noexcept;
     template <Opcode kOpcode>
     soft::Fault execute(const Packet &packet, uint32_t size, soft::LastRegion &region) noexcept;
@@ -88,13 +100,26 @@ private:
     void discard(soft::Fault fault) noexcept;
     void owe(Reply reply) noexcept { reply_ = std::max(reply_, reply); }
 
+    // In responder_repair.cpp: selective recovery.
+    /// False if the gap must be treated as the standard has it.
+    bool hold(const Packet &packet) noexcept;
+    void catch_up() noexcept;
+    void report(Outbox::Batch &batch) noexcept;
+
     // In responder_reply.cpp.
+    /// Sends as much as there is room for at once.
+    void answer_again(Fetch fetch) noexcept;
     /// Sends the next response. False if its key has gone.
     bool answer(Fetch &fetch, Outbox::Batch &batch) noexcept;
     void abandon(Fetch &fetch, Outbox::Batch &batch) noexcept;
     void reply(Outbox::Batch &batch) noexcept;
     void acknowledge(Outbox::Batch &batch, Psn psn, Syndrome syndrome) const noexcept;
 
+    /// No key is 0, so a READ that the QP has since forbidden is refused when it is answered.
+    [[nodiscard]] uint32_t key_for_repeat(const Packet &packet) const noexcept
+    {
+        return qp_.permits(RDMADEV_ACCESS_REMOTE_READ) ? packet.remote_key() : 0;
+    }
     Fetch &fetch_at(uint32_t count) noexcept { return fetches_[count & fetch_mask_]; }
 
     soft::QueuePair &qp_;
@@ -126,6 +151,11 @@ private:
     bool fault_uses_receive_ = false;
     uint8_t held_ = 0; ///< Packets that wait for a lazy ACK.
     uint8_t max_held_ = 0;
+
+    bool selective_ = false;
+    bool saw_duplicate_ = false; ///< Since the last report.
+    uint16_t last_probe_ = 0;
+    Loan<EarlyPackets> early_;
 };
 
 } // namespace rdmadev::roce

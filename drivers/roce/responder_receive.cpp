@@ -238,7 +238,7 @@ const rdmadev_roce_packet *Responder::receive_run(Packets packets) noexcept
     return run.position();
 }
 
-const rdmadev_roce_packet *Responder::receive(Packets packets) noexcept
+const rdmadev_roce_packet *Responder::take_run(Packets packets) noexcept
 {
     using Handler = const rdmadev_roce_packet *(Responder::*)(Packets) noexcept;
     static constexpr auto kHandlers = []<size_t... kValues>(std::index_sequence<kValues...>) {
@@ -254,7 +254,8 @@ const rdmadev_roce_packet *Responder::receive(Packets packets) noexcept
 
     const Opcode opcode = Packet{packets.front()}.opcode();
     // RC lets a later request overtake a READ, but users expect less to. Answer what we can first.
-    if (owes_responses() && opcode != Opcode::read_request) [[unlikely]] {
+    if (owes_responses() && opcode != Opcode::read_request &&
+        Packet{packets.front()}.psn() == expected_) [[unlikely]] {
         transmit(kQuantum);
     }
     if (reply_ == Reply::fatal_nak || qp_.state() == RDMADEV_QPS_ERR) [[unlikely]] {
@@ -300,6 +301,7 @@ void Responder::refuse(Fault fault, OpcodeInfo info) noexcept
         return;
     }
     refused_ = expected_;
+    early_.reset();
     if (fault == Fault::no_receive) {
         qp_.counters().out_of_buffer.add();
         gap_.is_news(expected_, expected_); // The packets behind it need no NAK of their own.
@@ -316,10 +318,13 @@ void Responder::on_out_of_order(Packet packet) noexcept
 {
     if (expected_ < packet.psn()) {
         qp_.counters().out_of_sequence.add();
-        owe(gap_.is_news(expected_, packet.psn()) ? Reply::sequence_nak : Reply::none);
+        if (!hold(packet) && gap_.is_news(expected_, packet.psn())) {
+            owe(Reply::sequence_nak);
+        }
         return;
     }
     qp_.counters().duplicate_request.add();
+    saw_duplicate_ = selective_;
     const Operation operation = describe(packet.opcode()).operation;
     if (operation == Operation::read || operation == Operation::atomic) {
         on_repeated_fetch(packet);
@@ -346,9 +351,7 @@ void Responder::on_repeated_fetch(const Packet &packet) noexcept
         }
         if (is_read) {
             fetch.address_or_original = packet.remote_address();
-            // No key is 0, so a READ that the QP has since forbidden is refused when it is
-            // answered.
-            fetch.key = qp_.permits(RDMADEV_ACCESS_REMOTE_READ) ? packet.remote_key() : 0;
+            fetch.key = key_for_repeat(packet);
             fetch.length = packet.dma_length();
         }
         fetch.psn = psn;

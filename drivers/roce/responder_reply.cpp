@@ -60,7 +60,8 @@ void Responder::configure(const rdmadev_qp_attr &attr, uint32_t mask) noexcept
         expected_ = Psn{attr.rq_psn};
         acknowledged_ = refused_ = expected_ - 1;
         gap_ = GapWatch{expected_};
-        msn_ = 0;
+        msn_ = last_probe_ = 0;
+        selective_ = attr.selective_recovery;
         open_operation_ = Operation::unknown;
         std::fill_n(fetches_, fetch_mask_ + 1, Fetch{});
     }
@@ -76,6 +77,8 @@ void Responder::disconnect() noexcept
     answered_ = accepted_;
     reply_ = Reply::none;
     held_ = 0;
+    saw_duplicate_ = false;
+    early_.reset();
 }
 
 [[gnu::always_inline]] inline void Responder::acknowledge(Outbox::Batch &batch, Psn psn,
@@ -148,8 +151,24 @@ void Responder::disconnect() noexcept
                     static_cast<Syndrome>(static_cast<uint8_t>(Syndrome::rnr) | rnr_timer_));
     } else if (reply >= Reply::sequence_nak && expected_ <= gap_.latest()) {
         acknowledge(batch, expected_, Syndrome::sequence_error);
+    } else if (selective_ && (reply != Reply::ack || early_ || saw_duplicate_)) [[unlikely]] {
+        report(batch);
     } else {
         acknowledge(batch, acknowledged_, Syndrome::ack);
+    }
+}
+
+void Responder::answer_again(Fetch fetch) noexcept
+{
+    const uint32_t room = path_.reserve(path_.mtu.packets_for(fetch.length));
+    if (room == 0) {
+        return;
+    }
+    for (Outbox::Batch batch = path_.open_batch(room); fetch.owed && !batch.full();) {
+        if (!answer(fetch, batch)) {
+            abandon(fetch, batch);
+        }
+        qp_.counters().tx_packets.add();
     }
 }
 

@@ -16,7 +16,6 @@ constexpr soft::Time kStallLimit = std::chrono::milliseconds{100};
 /// The first QP numbers are for management, and 0xffffff is for multicast.
 constexpr uint32_t kReservedNumbers = 0x10;
 constexpr uint32_t kStepsPerLazyAck = 1000;
-constexpr uint32_t kHurriedSteps = 8;
 constexpr uint32_t kMaxHandles = 1U << 20U;
 
 rte_mempool *checked_pool(rte_mempool *pool, uint32_t mtu, const Link &link)
@@ -121,7 +120,7 @@ void Worker::spread(const IpHost::Sighting &sighting) noexcept
 
 void Worker::start_command() noexcept
 {
-    environment_.forget_time();
+    environment_.tick();
     if (receiver_.holds_acks()) {
         const InsideStep inside{*this};
         release_acks(); // The command may take their QPs away.
@@ -168,6 +167,7 @@ soft::Time Worker::prepare_to_sleep() noexcept
     const bool interrupts = link_->set_interrupts(true); // Then the step finds what came before.
     asleep_ = true;
     steps_holding_acks_ = kStepsPerLazyAck;
+    environment_.expect_pause();
     if (step(nullptr) != 0 || (busy() && !held_up())) {
         return {};
     }
@@ -180,6 +180,7 @@ soft::Time Worker::prepare_to_sleep() noexcept
 void Worker::wake_up() noexcept
 {
     asleep_ = false;
+    environment_.expect_pause();
     disarm();
     link_->set_interrupts(false);
 }
@@ -188,7 +189,7 @@ uint32_t Worker::step(Fed *fed) noexcept
 {
     // First, since its fence would otherwise wait for the port's stores to shared memory.
     const InsideStep inside{*this};
-    environment_.forget_time();
+    environment_.tick();
     uint32_t budget = kTransmitBudget;
     if (take_urgent()) { // It is probably a reply, so it leaves before anything else is looked at.
         environment_.hurried = true;
@@ -210,10 +211,8 @@ uint32_t Worker::step(Fed *fed) noexcept
         receiver_.read(frames, fed != nullptr ? fed->others : none);
         work += static_cast<uint32_t>(frames.size());
     }
-    // After the burst, which may hold the ACK that a timer was waiting for. Someone may be waiting
-    // for a lone packet, so that mostly leaves the clock to the next step.
-    if ((frames.size() != 1 || ++hurried_steps_ % kHurriedSteps == 0) &&
-        environment_.has_come(timers().next())) [[unlikely]] {
+    // After the burst, which may hold the ACK that a timer was waiting for.
+    if (timers().next() != soft::kNever && timers().next() <= environment_.recent()) [[unlikely]] {
         timers().expire(environment_.now());
     }
     if (connections_.has_output()) [[unlikely]] {

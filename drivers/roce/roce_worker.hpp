@@ -103,7 +103,6 @@ private:
 
     soft::Time refusing_since_ = soft::kNever; ///< The port has taken nothing since then.
     uint32_t steps_holding_acks_ = 0;
-    uint32_t hurried_steps_ = 0;
     uint32_t flushed_ = 0; ///< The work of this step that has gone out early.
     bool asleep_ = false;
     bool relayed_first_ = false;

@@ -53,10 +53,7 @@ public:
 
     std::chrono::nanoseconds now() noexcept override { return port_->now(); }
     std::chrono::nanoseconds latest() noexcept override { return port_->latest(); }
-    bool has_come(std::chrono::nanoseconds moment) noexcept override
-    {
-        return port_->has_come(moment);
-    }
+    [[nodiscard]] bool has_dear_clock() const noexcept override { return port_->has_dear_clock(); }
     [[nodiscard]] bool takes_one_pool() const noexcept override
     {
         return transmits_ && port_->takes_one_pool();

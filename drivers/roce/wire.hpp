@@ -63,7 +63,24 @@ inline constexpr unsigned kPadShift = 4;
 inline constexpr uint32_t kAckRequestBit = 0x80000000;
 
 /// The top three bits of the BTH's first byte.
-enum class Transport : uint8_t { rc = 0x00, uc = 0x20, ud = 0x60, cnp = 0x80, none = 0xe0 };
+enum class Transport : uint8_t { rc = 0x00, uc = 0x20, ud = 0x60, none = 0xe0 };
+
+/// The BTH's whole first byte, for packets that steer a connection and are no part of its sequence.
+/// The last three lie in the range that is left to manufacturers, and pass only between two ends
+/// that have agreed on selective recovery. doc/loss.md has their formats.
+enum class Signal : uint8_t { congestion = 0x81, report = 0xc0, probe = 0xc1, repair = 0xc2 };
+
+inline constexpr uint32_t kNoticeSize = 16; ///< All reserved.
+inline constexpr uint8_t kBecnBit = 0x40;   ///< In the BTH's fifth byte.
+/// The word that starts a report or a probe: flags, and below them a probe's number.
+inline constexpr uint32_t kProbeSize = 4;
+inline constexpr uint32_t kSawDuplicateBit = 0x80000000;
+inline constexpr uint32_t kLongestRepair = 16; ///< In responses.
+
+// The low bits of the traffic class.
+inline constexpr uint8_t kEcnMask = 3;
+inline constexpr uint8_t kEcnCapable = 2;
+inline constexpr uint8_t kEcnMarked = 3;
 
 constexpr Transport transport_of(rdmadev_qp_type type) noexcept
 {

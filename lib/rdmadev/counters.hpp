@@ -36,6 +36,9 @@
     X(implied_nak_seq_err, "gaps found in READ and atomic responses")                              \
     X(rnr_nak_retry_err, "RNR NAKs from the peer")                                                 \
     X(local_ack_timeout_err, "times that the ACK timer ran out")                                   \
+    X(tail_probes, "times that it asked the peer about packets whose answer was overdue")          \
+    X(window_cuts, "times that delay or loss made its congestion window smaller")                  \
+    X(rp_cnp_handled, "congestion notifications that made it slow down")                           \
     X(req_cqe_error, "sends that failed or were flushed")                                          \
     X(resp_cqe_error, "receives that failed or were flushed")                                      \
     X(cq_full_waits, "times that completions had to wait for room in a CQ")
@@ -54,7 +57,11 @@
     X(resp_cqe_flush_error, "receives that were flushed")                                          \
     X(resp_local_length_error, "messages that did not fit their receive")                          \
     X(resp_remote_access_errors, "requests refused for a key, its rights or bounds")               \
-    X(rp_cnp_ignored, "congestion notifications, which change nothing")                            \
+    X(np_ecn_marked_roce_packets, "packets that a switch had marked for congestion")               \
+    X(np_cnp_sent, "congestion notifications sent for those")                                      \
+    X(rp_cnp_ignored, "those received for no connected QP, or with congestion control off")        \
+    X(held_packets, "packets from beyond a gap that were kept until their turn")                   \
+    X(held_drops, "those dropped for want of room to keep them")                                   \
     X(rx_not_for_us, "frames for another address or protocol")                                     \
     X(rx_malformed, "RoCE packets with a bad header or length")                                    \
     X(rx_icrc_errors, "packets with a wrong ICRC")                                                 \

@@ -1,0 +1,298 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// The requester's part in selective recovery, and its probes.
+
+#include "requester.hpp"
+
+namespace rdmadev::roce {
+
+using Ending = soft::Turn::Ending;
+
+Requester::Extent Requester::extent_of(soft::Request request, Psn first) const noexcept
+{
+    const bool is_sent = !core::kKeyChanges.has(request.opcode());
+    return {request, first, first + (is_sent ? path_.mtu.packets_for(request.header().length) : 0)};
+}
+
+Requester::Extent Requester::find(Psn psn, Extent extent) const noexcept
+{
+    while (extent.end <= psn) {
+        extent = extent_of(extent.request.next(), extent.end);
+    }
+    return extent;
+}
+
+Psn Requester::end_of_part(const Extent &extent, Psn psn) const noexcept
+{
+    const uint32_t part = extent.request.opcode() == RDMADEV_WR_RDMA_READ ? read_part_ : 1;
+    return std::min(psn + (part - (psn - extent.first) % part), extent.end);
+}
+
+bool Requester::start_recovery() noexcept
+{
+    if (selective_ && !recovery_) {
+        recovery_ = path_.environment.recoveries.lend(unacked_, last_probe_);
+    }
+    return recovery_ != nullptr;
+}
+
+void Requester::note_executed(Psn end) noexcept
+{
+    Scoreboard &board = recovery_->board;
+    board.move_to(unacked_);
+    if (end <= board.executed()) {
+        return;
+    }
+    for (Extent extent = oldest(); board.executed() != end;) {
+        extent = find(board.executed(), extent);
+        board.note_executed(std::min(extent.end, end), core::kFetches.has(extent.request.opcode()));
+    }
+}
+
+void Requester::hold(const Packet &response) noexcept
+{
+    const Psn psn = response.psn();
+    switch (path_.environment.hold(recovery_->responses, unacked_, response, 1)) {
+    case EarlyPackets::Outcome::held:
+        recovery_->board.note_held(PsnSet::word_start(psn), PsnSet::bit(psn));
+        break;
+    case EarlyPackets::Outcome::duplicate:
+        note_duplicate();
+        break;
+    case EarlyPackets::Outcome::dropped:
+        break;
+    }
+}
+
+void Requester::note_duplicate() noexcept
+{
+    if (std::exchange(has_repaired_, false)) {
+        tolerance_ = static_cast<uint8_t>(std::min<unsigned>(2U * tolerance_, kMostTolerance));
+    }
+}
+
+bool Requester::on_report(const Packet &packet) noexcept
+{
+    const std::span<const std::byte> body = packet.body();
+    if (!selective_ || body.size() % sizeof(PsnSet::Word) != kProbeSize) {
+        return false;
+    }
+    const Psn expected = packet.psn();
+    const uint32_t flags = load32(body.data());
+    if ((flags & kSawDuplicateBit) != 0) {
+        note_duplicate();
+    }
+    if (unacked_ == unsent_ || expected - unacked_ > unsent_ - unacked_) {
+        return true;
+    }
+    if (doubts_round_ && static_cast<uint16_t>(flags) == last_probe_) {
+        abandon_round(); // The first answer has been lost.
+    }
+    const Psn before = unacked_;
+    const bool in_order = acknowledge(expected);
+    if (unacked_ != before) {
+        on_progress();
+    }
+    const auto probe = static_cast<uint16_t>(flags);
+    const bool answers = probe == last_probe_ && std::exchange(probe_out_, false);
+    auto words = body.subspan(kProbeSize);
+    if (cursor_.psn <= expected && (in_order || cursor_.psn != expected) && !recovery_) {
+        return true;
+    }
+    if (!recovery_ && in_order && words.empty() && !(answers && unacked_ < probed_)) {
+        return true;
+    }
+    if (!start_recovery()) {
+        if (answers || gap_.is_news(unacked_, cursor_.psn)) {
+            resend_soon();
+        }
+        return true;
+    }
+    Scoreboard &board = recovery_->board;
+    if (board.executed() <= expected && expected <= cursor_.psn) { // Or it has been overtaken.
+        note_executed(expected);
+        if (expected != cursor_.psn && board.has_arrived(expected)) {
+            resend_soon(); // The peer has let go of what it held.
+            return true;
+        }
+        PsnSet::for_each_word(expected, cursor_.psn, [&](Psn first, PsnSet::Word mask) {
+            if (!words.empty()) {
+                board.note_held(first, load64(words.data()) & mask);
+                words = words.subspan(sizeof mask);
+            }
+        });
+        board.note_answer(probe, answers ? probed_ : expected);
+    }
+    take_stock();
+    return true;
+}
+
+void Requester::take_stock() noexcept
+{
+    const soft::Time now = path_.environment.recent();
+    // Each of these calls may end the recovery.
+    for (Psn before = unacked_; recovery_ && unacked_ < recovery_->board.executed();
+         before = unacked_) {
+        acknowledge(recovery_->board.executed());
+        if (unacked_ != before) {
+            on_progress();
+            continue;
+        }
+        const auto next =
+            recovery_->responses ? recovery_->responses->take(unacked_, now) : nullptr;
+        if (next) {
+            take_run(next->packets());
+        }
+        if (recovery_ && unacked_ == before) {
+            if (recovery_->board.has_arrived(unacked_)) {
+                resend_soon(); // We have let go of it.
+            }
+            break;
+        }
+    }
+    if (!recovery_) {
+        return;
+    }
+    Scoreboard &board = recovery_->board;
+    if (recovery_->responses && recovery_->responses->empty()) {
+        recovery_->responses.reset();
+    }
+    const uint32_t flight = in_flight();
+    Extent extent = oldest();
+    Psn counted = unacked_;
+    board.update(unacked_, tolerance_, [&](Psn psn) {
+        if (counted <= psn) { // A lost READ request is one packet, however many PSNs it has.
+            extent = find(psn, extent);
+            counted = psn < board.executed() ? psn + 1 : end_of_part(extent, psn);
+            note_loss(1, flight);
+        }
+    });
+    window_.note_progress(path_.environment.steps());
+    if (timing_ && timed_ < cursor_.psn && board.has_arrived(timed_)) {
+        end_round();
+    }
+    if (board.is_settled()) {
+        if (board.has_repaired() && tolerance_ > kLeastTolerance) {
+            --tolerance_;
+        }
+        recovery_.reset();
+    }
+    qp_.schedule();
+}
+
+uint32_t Requester::repair(uint32_t quantum) noexcept
+{
+    Scoreboard &board = recovery_->board;
+    uint32_t sent = 0;
+    Extent extent = oldest();
+    for (auto psn = board.first_lost(); psn && sent != quantum; psn = board.first_lost()) {
+        if (in_flight() >= window_.packets()) {
+            window_.note_full();
+            break;
+        }
+        if (path_.reserve(1) == 0) {
+            break;
+        }
+        extent = find(*psn, extent);
+        const bool lacks_response = *psn < board.executed();
+        Psn end = end_of_part(extent, *psn);
+        if (lacks_response) {
+            const uint32_t most = std::min(kLongestRepair, window_.packets() - in_flight());
+            end = board.end_of_loss(*psn, std::min({end, *psn + most, board.executed()}));
+        }
+        if (!resend(extent, *psn, end, lacks_response)) {
+            rewind(); // The requests before it finish first, and then it fails.
+            return sent;
+        }
+        board.note_repaired(*psn, end, cursor_.psn, last_probe_);
+        qp_.counters().retransmitted_packets.add(end - *psn);
+        ++sent;
+        if (timing_ && timed_ - *psn < end - *psn) {
+            abandon_round();
+        }
+        if (!timing_) {
+            start_round(*psn);
+        }
+    }
+    if (sent != 0) {
+        has_repaired_ = true;
+        probes_ = 0;
+        start_timeout();
+        arm();
+    }
+    return sent;
+}
+
+uint32_t Requester::probe() noexcept
+{
+    if (path_.reserve(1) == 0) {
+        return 0;
+    }
+    if (std::exchange(probe_due_, false)) {
+        qp_.counters().tail_probes.add();
+        doubts_round_ = timing_;
+    }
+    if (selective_) {
+        Outbox::Batch batch = path_.open_batch(1);
+        store32(batch.start(), ++last_probe_);
+        batch.describe(Signal::probe, cursor_.psn, kProbeSize);
+        batch.finish();
+        probed_ = cursor_.psn;
+        probe_out_ = true;
+        return 1;
+    }
+    // Any other peer gets the oldest packet again. If that one alone is then acknowledged, and
+    // silence follows, the peer has none of the rest.
+    const Extent extent = find(unacked_, oldest());
+    const Psn end = end_of_part(extent, unacked_);
+    if ((probe_out_ && probed_ == unacked_) || !resend(extent, unacked_, end, false)) {
+        resend_soon();
+        return 0;
+    }
+    probed_ = end;
+    probe_out_ = true;
+    return 1;
+}
+
+soft::Turn Requester::transmit_with_care(uint32_t quantum) noexcept
+{
+    const auto has_lost = [this] { return recovery_ && recovery_->board.first_lost(); };
+    uint32_t own = 0;
+    soft::Turn turn{Ending::waiting, 0};
+    const soft::Time due = window_.paces() && in_flight() == 0 && !rnr_pause_
+                               ? round_start_ + window_.spacing(round_trip_)
+                               : soft::Time{};
+    if (due != soft::Time{} && path_.environment.now() < due) {
+        window_.note_full();
+        start(unacked_ == unsent_ ? due : std::min(due, Timer::due()));
+    } else {
+        if (unacked_ == unsent_) {
+            stop();
+        }
+        own = recovery_ ? repair(quantum) : 0;
+        if (!has_lost()) {
+            const uint32_t gone = recovery_ ? recovery_->board.out_of_flight() : 0;
+            turn = send_on(quantum - own, recovery_ ? std::min(window_.packets() + gone, kReach)
+                                                    : window_.packets());
+        } else if (in_flight() < window_.packets()) {
+            turn.ending = Ending::no_room;
+        }
+    }
+    // If no later packets are going to show what has become of these, a probe must.
+    const bool is_stuck = recovery_ && turn.ending != Ending::no_room &&
+                          (turn.ending == Ending::empty || in_flight() < window_.packets());
+    if (in_flight() != 0 && !qp_.flushes_sends() &&
+        (probe_due_ || (is_stuck && (own + turn.sent != 0 || !probe_out_)))) {
+        const Psn cursor = cursor_.psn;
+        own += probe();
+        turn.ending = probe_due_              ? Ending::no_room
+                      : cursor != cursor_.psn ? Ending::again
+                                              : turn.ending;
+    } else {
+        probe_due_ = false;
+    }
+    qp_.counters().tx_packets.add(own);
+    waiting_ = turn.ending == Ending::waiting;
+    return {turn.ending, turn.sent + own};
+}
+
+} // namespace rdmadev::roce
