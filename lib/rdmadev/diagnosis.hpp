@@ -11,11 +11,11 @@
 namespace rdmadev::core {
 
 /// What a QP can be waiting for. doc/monitoring.md explains each.
+// clang-format off
 #define RDMADEV_WAITS(X)                                                                           \
-    X(connection)                                                                                  \
-    X(reset)                                                                                       \
-    X(rts) X(cq) X(receive) X(link) X(arp) X(tx_queue) X(mbufs) X(rnr) X(fence) X(read_limit)      \
-        X(window) X(ack) X(nic) X(poll)
+    X(connection) X(reset) X(rts) X(cq) X(receive) X(link) X(arp) X(tx_queue) X(mbufs) X(rnr)      \
+    X(fence) X(read_limit) X(window) X(ack) X(nic) X(poll)
+// clang-format on
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define RDMADEV_DECLARE_WAIT(name) name,

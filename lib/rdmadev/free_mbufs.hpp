@@ -3,16 +3,21 @@
 
 #include <rte_mbuf.h>
 
-#include <algorithm>
 #include <span>
 
 namespace rdmadev::core {
 
-/// Whether freeing it is no more than putting it back into @p pool.
+/// Zero if freeing it is no more than putting it back into @p pool. It has no branch.
+inline uint64_t oddities(const rte_mbuf &mbuf, const rte_mempool *pool) noexcept
+{
+    return (reinterpret_cast<uintptr_t>(mbuf.pool) ^ reinterpret_cast<uintptr_t>(pool)) |
+           (mbuf.ol_flags & (RTE_MBUF_F_INDIRECT | RTE_MBUF_F_EXTERNAL)) | (mbuf.nb_segs ^ 1U) |
+           (rte_mbuf_refcnt_read(&mbuf) ^ 1U);
+}
+
 inline bool is_plain(const rte_mbuf &mbuf, const rte_mempool *pool) noexcept
 {
-    return mbuf.pool == pool && mbuf.nb_segs == 1 && rte_mbuf_refcnt_read(&mbuf) == 1 &&
-           RTE_MBUF_DIRECT(&mbuf);
+    return oddities(mbuf, pool) == 0;
 }
 
 /// rte_pktmbuf_free_bulk(), at a third of the cost when all are plain mbufs of one pool.
@@ -22,8 +27,11 @@ inline void free_mbufs(std::span<rte_mbuf *> mbufs) noexcept
         return;
     }
     rte_mempool *pool = mbufs.front()->pool;
-    if (std::ranges::all_of(mbufs,
-                            [pool](const rte_mbuf *mbuf) { return is_plain(*mbuf, pool); })) {
+    uint64_t odd = 0;
+    for (const rte_mbuf *mbuf : mbufs) {
+        odd |= oddities(*mbuf, pool);
+    }
+    if (odd == 0) {
         rte_mempool_put_bulk(pool, reinterpret_cast<void **>(mbufs.data()),
                              static_cast<unsigned>(mbufs.size()));
     } else {

@@ -32,9 +32,9 @@ struct Station {
 };
 
 /// One direction of a channel, with what is still to be sent and to arrive.
-class Stream {
+class Flow {
 public:
-    Stream(Channel &from, Channel &to) : from_(from), to_(to) {}
+    Flow(Channel &from, Channel &to) : from_(from), to_(to) {}
 
     void add(Mbuf message)
     {
@@ -172,7 +172,7 @@ protected:
     }
 
     /// Sends until the channel takes no more, and returns how many it took.
-    size_t fill(Stream &stream, uint32_t length)
+    size_t fill(Flow &stream, uint32_t length)
     {
         size_t total = 0;
         for (int idle = 0; idle < 2;) {
@@ -201,8 +201,8 @@ protected:
     bool server_runs = true;
     Channel client;
     Channel server;
-    Stream out{client, server};
-    Stream back{server, client};
+    Flow out{client, server};
+    Flow back{server, client};
 
 private:
     uint64_t seed_ = 0;
@@ -405,7 +405,7 @@ TEST_P(Channels, OnlyThoseWithNewsAreReported)
     EXPECT_EQ(room[0].news, RDMADEV_CHANNEL_WRITABLE);
     here.hub.poll(room);
 
-    Stream stream{clients[7], servers[7]};
+    Flow stream{clients[7], servers[7]};
     fill(stream, 400);
     expect_news(there, servers[7], RDMADEV_CHANNEL_READABLE);
     stream.receive(1);
@@ -551,7 +551,7 @@ TEST_P(Channels, RandomTrafficArrivesOverALossyLink)
     std::mt19937 random{1};
     const auto below = [&](uint32_t limit) { return static_cast<uint32_t>(random() % limit); };
     unsigned left = scaled(4000);
-    const auto act = [&](Stream &stream, rte_mempool *own) {
+    const auto act = [&](Flow &stream, rte_mempool *own) {
         for (uint32_t count = below(12); count != 0 && left != 0 && stream.queued() < 12;
              --count, --left) {
             const uint32_t length =

@@ -220,6 +220,7 @@ public:
     ScatteredPool()
     {
         std::vector<rte_pktmbuf_extmem> areas;
+        areas.reserve(3);
         for (int i = 0; i < 3; ++i) {
             areas.push_back({memory_.emplace_back(4096).bytes().data(), RTE_BAD_IOVA, 4096, 1024});
         }
@@ -270,6 +271,7 @@ TEST_P(Failure, OfSendsPostedInPartTheRestAreStillTheCallers)
         Side side(host, {.cap = {6}});
         provider::Qp &qp = rig.start(side);
         std::vector<Request> requests;
+        requests.reserve(6);
         for (uint64_t id = 0; id < 6; ++id) {
             requests.push_back(wr::send(rig.mbuf()).id(id));
         }
@@ -327,6 +329,7 @@ void post_receives_in_part(Rig &rig, bool shared, uint32_t place)
     provider::Qp &qp = rig.start(side);
     std::vector<rte_mbuf *> mbufs;
     std::vector<rdmadev_recv_wr> requests;
+    requests.reserve(6);
     for (uint64_t id = 0; id < 6; ++id) {
         requests.push_back({.wr_id = id, .mbuf = mbufs.emplace_back(rig.mbuf(0))});
     }

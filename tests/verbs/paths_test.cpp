@@ -147,6 +147,7 @@ void expect_passed_through(Rig &rig, Side &side, std::vector<Case> cases)
 {
     provider::Qp &qp = rig.behind(side);
     std::vector<Request> requests;
+    requests.reserve(cases.size());
     for (Case &next : cases) {
         requests.push_back(next.request.id(requests.size()));
     }

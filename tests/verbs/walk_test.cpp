@@ -8,6 +8,7 @@
 #include <rte_errno.h>
 #include <rte_mbuf.h>
 
+#include <algorithm>
 #include <array>
 #include <deque>
 #include <optional>

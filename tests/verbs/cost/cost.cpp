@@ -158,7 +158,7 @@ public:
     explicit ThroughRdmadev(Bench &bench) : Loop<W>(bench)
     {
         for (uint32_t i = 0; i < kBurst; ++i) {
-            if constexpr (!this->kMbufs) {
+            if constexpr (!Loop<W>::kMbufs) {
                 sges_[i].lkey = this->lkey_;
                 wrs_[i].num_sge = 1;
                 wrs_[i].sg_list = &sges_[i];
@@ -180,7 +180,7 @@ public:
         Bench &bench = this->bench_;
         this->take_mbufs();
         for (uint32_t i = 0; i < kBurst; ++i) {
-            if constexpr (this->kMbufs) {
+            if constexpr (Loop<W>::kMbufs) {
                 wrs_[i].mbuf = this->filled(i);
             } else {
                 wrs_[i].wr_id = i;
@@ -202,12 +202,12 @@ public:
         uint64_t sum = 0;
         for (uint32_t i = 0; i < W.completions(); ++i) {
             expect(wcs_[i].status == RDMADEV_WC_SUCCESS, "a request failed");
-            sum += (this->kMbufs ? 0 : wcs_[i].wr_id) + (W.receives() ? wcs_[i].byte_len : 0);
-            if constexpr (this->kMbufs && W.receives()) {
+            sum += (Loop<W>::kMbufs ? 0 : wcs_[i].wr_id) + (W.receives() ? wcs_[i].byte_len : 0);
+            if constexpr (Loop<W>::kMbufs && W.receives()) {
                 this->mbufs_[i] = wcs_[i].mbuf;
             }
         }
-        if constexpr (this->kMbufs && W.receives()) {
+        if constexpr (Loop<W>::kMbufs && W.receives()) {
             rte_pktmbuf_free_bulk(this->mbufs_.data(), kBurst);
         }
         return sum;
@@ -248,7 +248,7 @@ public:
             post_list();
         }
         const uint64_t sum = Extended ? poll_by_calls() : poll_array();
-        if constexpr (this->kMbufs) {
+        if constexpr (Loop<W>::kMbufs) {
             rte_pktmbuf_free_bulk(this->mbufs_.data(), kBurst);
         }
         return sum;
@@ -265,7 +265,7 @@ private:
 
     Item item(uint32_t place)
     {
-        if constexpr (this->kMbufs) {
+        if constexpr (Loop<W>::kMbufs) {
             const rte_mbuf *mbuf = this->filled(place);
             return {reinterpret_cast<uintptr_t>(mbuf), rte_pktmbuf_mtod(mbuf, uintptr_t),
                     W.receives() ? rte_pktmbuf_tailroom(mbuf) : mbuf->data_len};
@@ -325,14 +325,14 @@ private:
     uint64_t use(uint32_t place, ibv_wc_status status, uint64_t cookie, uint32_t received)
     {
         expect(status == IBV_WC_SUCCESS, "a request failed");
-        if constexpr (this->kMbufs && W.signal == Signal::each) {
+        if constexpr (Loop<W>::kMbufs && W.signal == Signal::each) {
             this->mbufs_[place] = reinterpret_cast<rte_mbuf *>(cookie);
         }
-        if constexpr (this->kMbufs && W.receives()) {
+        if constexpr (Loop<W>::kMbufs && W.receives()) {
             rte_mbuf *mbuf = this->mbufs_[place];
             mbuf->pkt_len = mbuf->data_len = static_cast<uint16_t>(received);
         }
-        return (this->kMbufs ? 0 : cookie) + received;
+        return (Loop<W>::kMbufs ? 0 : cookie) + received;
     }
 
     uint64_t poll_array()

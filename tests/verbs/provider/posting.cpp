@@ -161,8 +161,9 @@ int post_srq_recv(ibv_srq *srq, ibv_recv_wr *first, ibv_recv_wr **bad)
 Qp::Batch &batch_of(ibv_qp_ex *handle)
 {
     auto &batch = static_cast<Qp *>(handle)->batch;
-    return require(batch.has_value(), "an ibv_wr_* call without ibv_wr_start()") ? *batch
-                                                                                 : batch.emplace();
+    return require(batch.has_value(), "an ibv_wr_* call without ibv_wr_start()")
+               ? *batch
+               : batch.emplace(Qp::Batch{});
 }
 
 /// mlx5 finishes a request only in its last setter.
@@ -295,7 +296,7 @@ void install_posting(Provider &provider)
     ops.wr_start = [](ibv_qp_ex *handle) {
         auto &qp = *static_cast<Qp *>(handle);
         require(qp.send_ops_flags && !qp.batch, "ibv_wr_start() twice, or on a classic QP");
-        qp.batch.emplace();
+        qp.batch.emplace(Qp::Batch{});
     };
     ops.wr_complete = complete;
     ops.wr_abort = [](ibv_qp_ex *handle) {
