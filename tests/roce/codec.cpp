@@ -122,7 +122,7 @@ void extended_headers(auto &field, auto &packet)
         field(packet.qkey);
         field(packet.source_qp);
     }
-    if (one_of({Op::kWriteFirst, Op::kWriteOnly, Op::kWriteOnlyImm, Op::kRead})) {
+    if (one_of({Op::kWriteFirst, Op::kWriteOnly, Op::kWriteOnlyImm, Op::kRead, Op::kRepair})) {
         field(packet.va);
         field(packet.rkey);
         field(packet.length);
@@ -133,7 +133,7 @@ void extended_headers(auto &field, auto &packet)
         field(packet.swap_add);
         field(packet.compare);
     }
-    if (packet.is_response() && packet.op != Op::kResponseMiddle) {
+    if (packet.is_response() && !one_of({Op::kResponseMiddle, Op::kReport})) {
         field(packet.syndrome);
         field(packet.msn, 3);
     }
@@ -165,7 +165,14 @@ std::string name(const Packet &packet)
         "ResponseLast", "ResponseOnly", "Ack",         "AtomicAck",     "CompareSwap",
         "FetchAdd",     "Reserved",     "SendLastInv", "SendOnlyInv"};
     static constexpr std::array kNaks{"NakSequence", "NakInvalid", "NakAccess", "NakOperational"};
+    static constexpr std::array kAgreed{"Report", "Probe", "Repair"};
     const auto op = static_cast<size_t>(packet.op);
+    if (packet.op == Op::kCnp) {
+        return "Cnp";
+    }
+    if (packet.op >= Op::kReport && packet.op <= Op::kRepair) {
+        return kAgreed.at(op - static_cast<size_t>(Op::kReport));
+    }
     std::string plain = op < kOps.size() ? kOps.at(op) : fmt::format("Opcode{:#x}", op);
     if (packet.syndrome <= kAckNoCredits) {
         return plain;
@@ -355,8 +362,8 @@ std::optional<Packet> decode_packet(std::span<const std::byte> frame)
     read.skip(4);
     read(packet.udp_checksum);
     const uint64_t opcode = read.number(1);
-    packet.transport = static_cast<Transport>(opcode & 0xe0U);
-    packet.op = static_cast<Op>(opcode & 0x1fU);
+    packet.transport = static_cast<Transport>(opcode >= 0x80 ? 0 : opcode & 0xe0U);
+    packet.op = static_cast<Op>(opcode >= 0x80 ? opcode : opcode & 0x1fU);
     read(flags);
     read(packet.pkey);
     read(packet.congestion);

@@ -82,6 +82,11 @@ enum class Op : uint8_t {
     kFetchAdd = 0x14,
     kSendLastInv = 0x16,
     kSendOnlyInv = 0x17,
+    // These are the whole byte, and have Transport::kRc.
+    kCnp = 0x81,
+    kReport = 0xc0,
+    kProbe = 0xc1,
+    kRepair = 0xc2,
 };
 
 // AETH syndromes.
@@ -134,7 +139,7 @@ struct Packet {
 
     [[nodiscard]] bool is_response() const
     {
-        return op >= Op::kResponseFirst && op <= Op::kAtomicAck;
+        return (op >= Op::kResponseFirst && op <= Op::kAtomicAck) || op == Op::kReport;
     }
 };
 

@@ -163,7 +163,7 @@ TEST_F(Reception, DropsFragmentsOptionsAndOtherTransports)
     const std::vector frames{with(kIpOffset, 1, 0x46),       with(kIpOffset, 1, 0x65),
                              with(kIpOffset + 6, 2, 0x2000), with(kIpOffset + 6, 2, 0x0001),
                              with(kBthOffset, 1, 0x2a),      with(kBthOffset, 1, 0x64),
-                             with(kBthOffset, 1, 0x81),      with(kBthOffset, 1, 0xff)};
+                             with(kBthOffset, 1, 0x82),      with(kBthOffset, 1, 0xff)};
     for (const Bytes &bytes : frames) {
         d.deliver(bytes);
     }

@@ -154,13 +154,13 @@ TEST(Requester, GapInReadResponsesAsksOnceForTheRest)
     }
 }
 
-TEST(Requester, LostLastReadResponseIsAskedForAfterTheTimeout)
+TEST(Requester, LostLastReadResponseIsAskedForAgain)
 {
     for (const Op restart : {Op::kResponseOnly, Op::kResponseLast}) {
         Dialogue d;
         d.side.post(d.read(kMtu + 5));
         d.say(pkt::data(Op::kResponseFirst, 0, kMtu));
-        EXPECT_GE(d.wait_for_frame(), kTimeout);
+        EXPECT_LT(d.wait_for_frame(), kTimeout);
         EXPECT_EQ(d.hear(), Packets{pkt::read(1, {kPeerMemory.addr + kMtu, kPeerMemory.rkey}, 5)});
         d.say(pkt::data(restart, 1, 5, kMtu));
         EXPECT_EQ(d.sends(), "0 SUCCESS");
@@ -174,7 +174,8 @@ TEST(Requester, RepeatedPartOfALongReadEndsWhereItFirstDid)
     Dialogue d;
     d.side.post(d.read(100 * kMtu));
     d.say(pkt::data(Op::kResponseFirst, 0, kMtu));
-    d.wait_for_frame();
+    d.hear();
+    d.say(pkt::data(Op::kResponseMiddle, 2, kMtu, 2 * kMtu));
     const Packets again = d.hear();
     ASSERT_EQ(again.size(), 2U);
     EXPECT_EQ(again[0].length, 63 * kMtu);

@@ -38,6 +38,15 @@ Ip to_ip(const rdmadev_gid &gid)
     return {read.number(8), read.number(8)};
 }
 
+std::string device_options(const Settings &settings)
+{
+    if (settings.congestion_control) {
+        return settings.device;
+    }
+    const bool has_window = settings.device.find("window=") != std::string::npos;
+    return settings.device + (has_window ? ",congestion=off" : ",congestion=off,window=256");
+}
+
 rdmadev_path path_to(const Address &peer, const Settings &settings)
 {
     rdmadev_path path{.gid = to_gid(peer.ip),
@@ -72,7 +81,8 @@ void connect_to(Side &side, const Address &peer, uint32_t peer_qp, const Setting
                          .rnr_retry = settings.rnr_retry,
                          .min_rnr_timer = settings.min_rnr_timer,
                          .lazy_acks = settings.lazy_acks,
-                         .qkey = RDMADEV_DEFAULT_QKEY};
+                         .qkey = RDMADEV_DEFAULT_QKEY,
+                         .selective_recovery = settings.selective_recovery};
     const Transport transport = transport_of(side);
     const auto move = [&](rdmadev_qp_state state, uint32_t ud, uint32_t uc, uint32_t rc_too) {
         const uint32_t connected = transport == Transport::kRc ? uc | rc_too : uc;
@@ -82,7 +92,8 @@ void connect_to(Side &side, const Address &peer, uint32_t peer_qp, const Setting
     move(RDMADEV_QPS_INIT, RDMADEV_QP_QKEY, RDMADEV_QP_ACCESS, 0);
     move(RDMADEV_QPS_RTR, 0,
          RDMADEV_QP_PATH | RDMADEV_QP_PATH_MTU | RDMADEV_QP_DEST_QP_NUM | RDMADEV_QP_RQ_PSN,
-         RDMADEV_QP_MAX_DEST_RD_ATOMIC | RDMADEV_QP_MIN_RNR_TIMER | RDMADEV_QP_LAZY_ACKS);
+         RDMADEV_QP_MAX_DEST_RD_ATOMIC | RDMADEV_QP_MIN_RNR_TIMER | RDMADEV_QP_LAZY_ACKS |
+             RDMADEV_QP_SELECTIVE_RECOVERY);
     if (goal == RDMADEV_QPS_RTR) {
         return;
     }
@@ -139,7 +150,7 @@ std::vector<Mbuf> take_all(rte_mempool *pool)
 }
 
 Dialogue::Dialogue(const Settings &chosen)
-    : settings(chosen), node(net, chosen.subnet.own, chosen.device), side(node.host, chosen.side)
+    : settings(chosen), node(net, chosen.subnet.own, device_options(chosen)), side(node.host, chosen.side)
 {
     fill_pattern(memory.bytes(), kOwnSeed);
     connect_to(side, settings.subnet.peer, kPeerQp, settings);
@@ -152,7 +163,7 @@ Packet Dialogue::addressed(Packet packet) const
     packet.from = settings.subnet.peer;
     packet.to = settings.subnet.own;
     packet.tag = settings.tag;
-    packet.transport = transport_of(side);
+    packet.transport = packet.op == Op::kCnp ? Transport::kRc : transport_of(side);
     packet.dest_qp = side.qp.num();
     packet.psn += packet.is_response() ? settings.own_psn : settings.peer_psn;
     packet.psn &= kPsnMask;
@@ -193,9 +204,9 @@ std::vector<Packet> Dialogue::hear()
         EXPECT_EQ(std::exchange(packet.from, blank.from), settings.subnet.own);
         EXPECT_EQ(std::exchange(packet.to, blank.to), settings.subnet.peer);
         EXPECT_EQ(std::exchange(packet.tag, blank.tag), settings.tag);
-        EXPECT_EQ(std::exchange(packet.transport, blank.transport), transport_of(side));
+        EXPECT_EQ(std::exchange(packet.transport, blank.transport), packet.op == Op::kCnp ? Transport::kRc : transport_of(side));
         EXPECT_EQ(std::exchange(packet.dest_qp, blank.dest_qp), kPeerQp);
-        EXPECT_EQ(std::exchange(packet.tos, blank.tos), settings.traffic_class);
+        EXPECT_EQ(std::exchange(packet.tos, blank.tos), settings.traffic_class | (settings.congestion_control ? 2 : 0));
         EXPECT_EQ(std::exchange(packet.ttl, blank.ttl), settings.hop_limit);
         packet.ip_id = blank.ip_id;
         packet.source_port = blank.source_port;
@@ -330,6 +341,18 @@ Packet atomic_ack(uint32_t psn, uint64_t original)
     return {.op = Op::kAtomicAck, .psn = psn, .original = original};
 }
 
+Packet probe(uint32_t psn, uint16_t number)
+{
+    Writer write;
+    write(number, 4);
+    return {.op = Op::kProbe, .psn = psn, .payload = write.bytes};
+}
+
+Packet cnp()
+{
+    return {.op = Op::kCnp, .payload = Bytes(16), .mig_req = false, .congestion = 0x40};
+}
+
 Packet datagram(size_t size)
 {
     return {.op = Op::kSendOnly,
@@ -341,8 +364,8 @@ Packet datagram(size_t size)
 } // namespace pkt
 
 Couple::Couple(const Settings &settings)
-    : own_node(net, settings.subnet.own, settings.device),
-      peer_node(net, settings.subnet.peer, settings.device), own(own_node.host, settings.side),
+    : own_node(net, settings.subnet.own, device_options(settings)),
+      peer_node(net, settings.subnet.peer, device_options(settings)), own(own_node.host, settings.side),
       peer(peer_node.host, settings.side)
 {
     net.latency = 1us;

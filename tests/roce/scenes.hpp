@@ -53,6 +53,8 @@ inline constexpr Nanos kTimeout{4096 << kTimeoutCode};
 
 struct Settings {
     std::string device; ///< Further options, such as ",window=4".
+    /// Without it the window is fixed, at 256 unless `device` has another.
+    bool congestion_control = false;
     Subnet subnet = kIpv4;
     std::optional<Tag> tag; ///< What the device's packets must carry. The peer's carry it too.
     uint32_t mtu = kMtu;
@@ -66,6 +68,7 @@ struct Settings {
     uint8_t rnr_retry = 7;
     uint8_t min_rnr_timer = 1;
     bool lazy_acks = false;
+    bool selective_recovery = false;
     uint8_t traffic_class = 0;
     uint8_t hop_limit = 64;
     uint8_t priority = 0;
@@ -76,6 +79,7 @@ struct Settings {
 
 rdmadev_gid to_gid(const Ip &ip);
 Ip to_ip(const rdmadev_gid &gid);
+std::string device_options(const Settings &settings);
 rdmadev_path path_to(const Address &peer, const Settings &settings);
 
 /// Adds an item to a list such as "a, b".
@@ -164,6 +168,8 @@ Packet read(uint32_t psn, Remote from, uint32_t length);
 Packet fetch_add(uint32_t psn, Remote target, uint64_t add);
 Packet ack(uint32_t psn, uint8_t syndrome = kAckNoCredits);
 Packet atomic_ack(uint32_t psn, uint64_t original);
+Packet probe(uint32_t psn, uint16_t number);
+Packet cnp();
 /// From kPeerQp, with the default Q_Key.
 Packet datagram(size_t size);
 

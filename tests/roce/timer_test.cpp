@@ -72,15 +72,16 @@ TEST(Timeout, IsNotPutOffByNewRequestsOrStaleAcks)
 
 TEST(Timeout, StartsAfreshAfterAQuietSpell)
 {
-    Dialogue d;
+    Dialogue d({.retry_cnt = 0});
     d.side.post(d.write(8));
     d.say(pkt::ack(0));
-    for (const Nanos quiet : {kTimeout / 2, 10 * kTimeout}) {
+    for (uint32_t psn = 1; const Nanos quiet : {kTimeout / 2, 10 * kTimeout}) {
         d.net.run_for(quiet);
         d.side.post(d.write(8));
-        EXPECT_TRUE(is_about(d.wait_for_frame(), kTimeout));
-        d.say(pkt::ack(d.hear().at(0).psn));
+        d.net.run_for(kTimeout - 1us);
+        d.say(pkt::ack(psn++));
     }
+    EXPECT_EQ(d.sends(), "0 SUCCESS, 0 SUCCESS, 0 SUCCESS");
     d.net.run_for(2 * kTimeout);
     EXPECT_EQ(roce::next_deadline(d.node.host.worker), Nanos::max());
 }

@@ -303,7 +303,7 @@ TEST(Transports, AQpTakesOnlyItsOwnOpcodes)
         }
         SCOPED_TRACE(kind.type);
         EXPECT_EQ(d.node.count("rx_no_qp") + d.node.count("rx_malformed") +
-                      d.node.count("rx_not_for_us"),
+                      d.node.count("rx_not_for_us") + d.node.count("rp_cnp_ignored"),
                   sent);
         EXPECT_EQ(d.heard() + d.receives() + d.events(), "");
         EXPECT_TRUE(d.untouched());
