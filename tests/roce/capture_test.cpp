@@ -407,5 +407,37 @@ TEST(SoftRoce, UcAndUdMessagesArrive)
     EXPECT_EQ(play_to_qp("ipv6.pcap", RDMADEV_QPT_UD), "13");
 }
 
+TEST_P(Captures, ANicsCongestionNotificationSlowsItsQp)
+{
+    int count = 0;
+    for (const Capture &capture : all) {
+        for (const Frame &frame : capture.frames) {
+            if (!frame.packet || frame.packet->op != Op::kCnp) {
+                continue;
+            }
+            Dialogue d({.congestion_control = true,
+                        .subnet = {.own = frame.packet->to, .peer = frame.packet->from}});
+            Packet theirs = *frame.packet;
+            theirs.dest_qp = d.side.qp.num(); // The one field that cannot be arranged to fit.
+            d.deliver(encode(theirs));
+            EXPECT_EQ(d.node.count("rp_cnp_handled"), 1U);
+
+            Packet marked = pkt::write_only(0, d.memory.remote(), 8);
+            marked.tos = 3;
+            d.say(marked);
+            const Packet ours = d.net.sent(&Frame::packet).at(0);
+            const auto bth = [](const Packet &of) {
+                return std::tie(of.op, of.solicited, of.mig_req, of.pkey, of.congestion, of.ack_req,
+                                of.psn, of.payload);
+            };
+            EXPECT_EQ(bth(ours), bth(theirs));
+            ++count;
+        }
+    }
+    if (count == 0) {
+        GTEST_SKIP() << "no capture has a congestion notification";
+    }
+}
+
 } // namespace
 } // namespace rdmadev::test

@@ -150,7 +150,8 @@ std::vector<Mbuf> take_all(rte_mempool *pool)
 }
 
 Dialogue::Dialogue(const Settings &chosen)
-    : settings(chosen), node(net, chosen.subnet.own, device_options(chosen)), side(node.host, chosen.side)
+    : settings(chosen), node(net, chosen.subnet.own, device_options(chosen)),
+      side(node.host, chosen.side)
 {
     fill_pattern(memory.bytes(), kOwnSeed);
     connect_to(side, settings.subnet.peer, kPeerQp, settings);
@@ -204,9 +205,11 @@ std::vector<Packet> Dialogue::hear()
         EXPECT_EQ(std::exchange(packet.from, blank.from), settings.subnet.own);
         EXPECT_EQ(std::exchange(packet.to, blank.to), settings.subnet.peer);
         EXPECT_EQ(std::exchange(packet.tag, blank.tag), settings.tag);
-        EXPECT_EQ(std::exchange(packet.transport, blank.transport), packet.op == Op::kCnp ? Transport::kRc : transport_of(side));
+        EXPECT_EQ(std::exchange(packet.transport, blank.transport),
+                  packet.op == Op::kCnp ? Transport::kRc : transport_of(side));
         EXPECT_EQ(std::exchange(packet.dest_qp, blank.dest_qp), kPeerQp);
-        EXPECT_EQ(std::exchange(packet.tos, blank.tos), settings.traffic_class | (settings.congestion_control ? 2 : 0));
+        EXPECT_EQ(std::exchange(packet.tos, blank.tos),
+                  settings.traffic_class | (settings.congestion_control ? 2 : 0));
         EXPECT_EQ(std::exchange(packet.ttl, blank.ttl), settings.hop_limit);
         packet.ip_id = blank.ip_id;
         packet.source_port = blank.source_port;
@@ -365,8 +368,8 @@ Packet datagram(size_t size)
 
 Couple::Couple(const Settings &settings)
     : own_node(net, settings.subnet.own, device_options(settings)),
-      peer_node(net, settings.subnet.peer, device_options(settings)), own(own_node.host, settings.side),
-      peer(peer_node.host, settings.side)
+      peer_node(net, settings.subnet.peer, device_options(settings)),
+      own(own_node.host, settings.side), peer(peer_node.host, settings.side)
 {
     net.latency = 1us;
     fill_pattern(own.memory.bytes(), kOwnSeed);
