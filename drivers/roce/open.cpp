@@ -58,6 +58,13 @@ private:
     std::unique_ptr<Port> port_;
 };
 
+void check_keys(const core::Options &options)
+{
+    options.allow_only({"port", "ip", "gateway", "neighbour", "neighbor", "vlan", "priority",
+                        "dscp", "mtu", "workers", "engine", "ip_shared", "tick_us", "window",
+                        "loopback", "recovery", "congestion"});
+}
+
 std::unique_ptr<core::Device> make_device(std::unique_ptr<Port> port, const core::Options &options)
 {
     const Config config{options, port->properties()};
@@ -68,9 +75,7 @@ std::unique_ptr<core::Device> make_device(std::unique_ptr<Port> port, const core
 
 std::unique_ptr<core::Device> open(const core::Options &options)
 {
-    options.allow_only({"port", "ip", "gateway", "neighbour", "neighbor", "vlan", "priority",
-                        "dscp", "mtu", "workers", "engine", "ip_shared", "tick_us", "window",
-                        "loopback", "recovery", "congestion"});
+    check_keys(options);
     const auto port = options.text("port");
     if (!port) {
         core::fail(EINVAL, "a roce device needs a port's id or name, as in port=0");
@@ -80,7 +85,9 @@ std::unique_ptr<core::Device> open(const core::Options &options)
 
 rdmadev_device *open_on(std::unique_ptr<Port> port, std::string_view options)
 {
-    return make_device(std::move(port), core::Options{options}).release();
+    const core::Options parsed{options};
+    check_keys(parsed);
+    return make_device(std::move(port), parsed).release();
 }
 
 std::chrono::nanoseconds next_deadline(const rdmadev_worker *worker)
