@@ -109,7 +109,7 @@ bool ConnectedQp::slow_down() noexcept
     }
     if (throttle_) {
         throttle_->on_notice(environment.now(), mtu.bytes());
-        counters().rp_cnp_handled.add();
+        environment.counters.rp_cnp_handled.add();
     }
     return throttle_ != nullptr;
 }
@@ -117,17 +117,18 @@ bool ConnectedQp::slow_down() noexcept
 void ConnectedQp::on_congestion_mark(const Packet &packet) noexcept
 {
     environment.counters.np_ecn_marked_roce_packets.add();
+    constexpr uint32_t kLowBits = INT32_MAX;
     const auto now = static_cast<uint32_t>(environment.recent().count());
     // Slowing the peer down would not make its ACKs fewer.
     if (packet.opcode() == Opcode::acknowledge || !environment.config.controls_congestion ||
-        soft::Time{now - last_notice_} < kNoticeInterval || reserve(1) == 0) {
+        soft::Time{(now - last_notice_) & kLowBits} < kNoticeInterval || reserve(1) == 0) {
         return;
     }
     Outbox::Batch batch = open_batch(1);
     std::fill_n(batch.start(), kNoticeSize, std::byte{});
     batch.describe(Signal::congestion, Psn{}, kNoticeSize);
     batch.finish();
-    last_notice_ = now;
+    last_notice_ = now & kLowBits;
     environment.counters.np_cnp_sent.add();
     counters().tx_packets.add();
 }

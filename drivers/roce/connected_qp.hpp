@@ -64,11 +64,11 @@ private:
 
     [[nodiscard]] Worker &roce_worker() const noexcept;
 
+    uint32_t last_notice_ : 31 = 0; ///< The low bits of when it sent one.
+    bool requester_first_ : 1 = false;
     soft::ListHook<ConnectedQp> owing_hook_{this};
     Responder responder_;
     [[no_unique_address]] Requester requester_;
-    bool requester_first_ = false;
-    uint32_t last_notice_ = 0; ///< The low bits of when it sent one.
     Loan<Throttle> throttle_;
 };
 

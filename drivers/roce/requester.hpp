@@ -214,10 +214,13 @@ private:
     /// READ requests and atomics: those before the cursor, and those that are wholly answered.
     uint32_t fetches_sent_ = 0;
     uint32_t fetches_done_ = 0;
-    uint32_t max_fetches_ = 0;
     soft::SegmentCursor gathered_;
     soft::SegmentCursor scattered_;
     GapWatch gap_;
+    uint16_t max_fetches_ = 0;
+    /// Parts end at its multiples, so that a repeated request lies within the original. It changes
+    /// only while none is outstanding.
+    uint8_t read_part_ = kLongestReadPart;
     uint8_t timeout_code_ = 0; ///< Zero for none.
 
     struct Retries {
@@ -231,17 +234,13 @@ private:
     const bool reliable_;
     bool rnr_pause_ = false;
     bool waiting_ = false; ///< Its last turn ended for something that a response may bring.
-    /// Parts end at its multiples, so that a repeated request lies within the original. It changes
-    /// only while none is outstanding.
-    uint8_t read_part_ = kLongestReadPart;
-
-    bool selective_ = false;
-    bool timing_ = false;       ///< The round trip of timed_.
-    bool doubts_round_ = false; ///< It has had to probe meanwhile.
+    bool timing_ = false;  ///< The round trip of timed_.
     bool probe_due_ = false;
-    bool probe_out_ = false;    ///< The last has not been answered.
-    bool has_repaired_ = false; ///< Since it last heard of a duplicate.
-    uint8_t probes_ = 0;        ///< Since there was news.
+    bool probe_out_ : 1 = false;    ///< The last has not been answered.
+    bool doubts_round_ : 1 = false; ///< It has had to probe since timed_ was sent.
+    bool has_repaired_ : 1 = false; ///< Since it last heard of a duplicate.
+    bool selective_ : 1 = false;
+    uint8_t probes_ = 0; ///< Since there was news.
     uint8_t tolerance_ = kLeastTolerance;
     uint16_t last_probe_ = 0;
     uint16_t timed_behind_ = 0; ///< How many were in flight with timed_.

@@ -37,7 +37,7 @@ void Requester::configure(const rdmadev_qp_attr &attr, uint32_t mask) noexcept
         rewind();
     }
     timeout_code_ = attr.timeout;
-    max_fetches_ = attr.max_rd_atomic;
+    max_fetches_ = static_cast<uint16_t>(attr.max_rd_atomic);
     left_ = allowed_ = {attr.retry_cnt, attr.retry_cnt, attr.rnr_retry};
     if ((mask & RDMADEV_QP_TIMEOUT) != 0 && unacked_ != unsent_ && !rnr_pause_) {
         restart_timer();

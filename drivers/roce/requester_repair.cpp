@@ -65,7 +65,8 @@ void Requester::hold(const Packet &response) noexcept
 
 void Requester::note_duplicate() noexcept
 {
-    if (std::exchange(has_repaired_, false)) {
+    if (has_repaired_) {
+        has_repaired_ = false;
         tolerance_ = static_cast<uint8_t>(std::min<unsigned>(2U * tolerance_, kMostTolerance));
     }
 }
@@ -93,7 +94,8 @@ bool Requester::on_report(const Packet &packet) noexcept
         on_progress();
     }
     const auto probe = static_cast<uint16_t>(flags);
-    const bool answers = probe == last_probe_ && std::exchange(probe_out_, false);
+    const bool answers = probe == last_probe_ && probe_out_;
+    probe_out_ = probe_out_ && !answers;
     auto words = body.subspan(kProbeSize);
     if (cursor_.psn <= expected && (in_order || cursor_.psn != expected) && !recovery_) {
         return true;
@@ -228,7 +230,7 @@ uint32_t Requester::probe() noexcept
         return 0;
     }
     if (std::exchange(probe_due_, false)) {
-        qp_.counters().tail_probes.add();
+        path_.environment.counters.tail_probes.add();
         doubts_round_ = timing_;
     }
     if (selective_) {
@@ -248,6 +250,7 @@ uint32_t Requester::probe() noexcept
         resend_soon();
         return 0;
     }
+    qp_.counters().retransmitted_packets.add(end - unacked_);
     probed_ = end;
     probe_out_ = true;
     return 1;

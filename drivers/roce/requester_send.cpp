@@ -150,7 +150,7 @@ template <rdmadev_wr_opcode kOpcode>
 
 bool Requester::settle_read_part(Psn next) noexcept
 {
-    const uint32_t share = window_.packets() / std::min(max_fetches_, 2U);
+    const uint32_t share = window_.packets() / std::min<uint32_t>(max_fetches_, 2);
     const uint32_t best = std::bit_ceil(std::clamp(share, 1U, kLongestReadPart));
     if (fetches_sent_ == fetches_done_ && unsent_ <= next) {
         read_part_ = static_cast<uint8_t>(best);

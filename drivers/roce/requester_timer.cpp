@@ -122,7 +122,7 @@ void Requester::note_loss(uint32_t packets, uint32_t in_flight) noexcept
 void Requester::note_cut(bool cut) noexcept
 {
     if (cut) {
-        qp_.counters().window_cuts.add();
+        path_.environment.counters.window_cuts.add();
         timing_ = false;
     }
 }

@@ -135,18 +135,18 @@ private:
     uint8_t rnr_timer_ = 0;
     const bool reliable_;
     uint32_t received_ = 0;
+    Psn refused_; ///< The PSN of an RNR or fatal NAK.
     soft::KeyedRange unwritten_{};
 
     /// A ring, with counts of those accepted and of those before the first that is owed.
     Fetch *fetches_;
     std::unique_ptr<Fetch[]> heap_fetches_; // NOLINT(*-avoid-c-arrays)
-    uint32_t fetch_mask_;
+    uint16_t fetch_mask_;
+    uint16_t max_fetches_ = 0;
     uint32_t accepted_ = 0;
     uint32_t answered_ = 0;
-    uint32_t max_fetches_ = 0;
 
     GapWatch gap_;
-    Psn refused_; ///< The PSN of an RNR or fatal NAK.
     soft::Fault fault_ = soft::Fault::none;
     bool fault_uses_receive_ = false;
     uint8_t held_ = 0; ///< Packets that wait for a lazy ACK.

@@ -36,17 +36,17 @@ size_t Responder::room_for(uint32_t fetches) noexcept
 Responder::Responder(soft::QueuePair &qp, Path &path, uint32_t fetches, soft::Arena &arena) noexcept
     : qp_(qp), path_(path), reliable_(qp.type() == RDMADEV_QPT_RC),
       fetches_(arena.take<Fetch>(std::bit_ceil(fetches)).data()),
-      fetch_mask_(std::bit_ceil(fetches) - 1)
+      fetch_mask_(static_cast<uint16_t>(std::bit_ceil(fetches) - 1))
 {}
 
 void Responder::reserve(uint32_t max_fetches)
 {
-    if (max_fetches <= fetch_mask_ + 1) {
+    if (max_fetches <= fetch_mask_ + 1U) {
         return;
     }
-    const uint32_t mask = std::bit_ceil(max_fetches) - 1;
+    const auto mask = static_cast<uint16_t>(std::bit_ceil(max_fetches) - 1);
     auto larger = std::make_unique<Fetch[]>(mask + 1); // NOLINT(*-avoid-c-arrays)
-    for (uint32_t age = 1; age <= fetch_mask_ + 1; ++age) {
+    for (uint32_t age = 1; age <= fetch_mask_ + 1U; ++age) {
         larger[(accepted_ - age) & mask] = fetch_at(accepted_ - age);
     }
     fetches_ = larger.get();
@@ -66,7 +66,7 @@ void Responder::configure(const rdmadev_qp_attr &attr, uint32_t mask) noexcept
         std::fill_n(fetches_, fetch_mask_ + 1, Fetch{});
     }
     if ((mask & RDMADEV_QP_MAX_DEST_RD_ATOMIC) != 0) {
-        max_fetches_ = attr.max_dest_rd_atomic;
+        max_fetches_ = static_cast<uint16_t>(attr.max_dest_rd_atomic);
     }
     rnr_timer_ = attr.min_rnr_timer;
     max_held_ = attr.lazy_acks ? kPacketsPerLazyAck - 1 : 0;

@@ -319,7 +319,8 @@ class Mtu {
 public:
     constexpr Mtu() noexcept : Mtu(core::kSmallestMtu) {}
     constexpr explicit Mtu(uint32_t bytes) noexcept
-        : bytes_(bytes), shift_(static_cast<uint32_t>(std::countr_zero(bytes)))
+        : bytes_(static_cast<uint16_t>(bytes)),
+          shift_(static_cast<uint8_t>(std::countr_zero(bytes)))
     {}
 
     [[nodiscard]] constexpr uint32_t bytes() const noexcept { return bytes_; }
@@ -330,8 +331,8 @@ public:
     }
 
 private:
-    uint32_t bytes_;
-    uint32_t shift_;
+    uint16_t bytes_;
+    uint8_t shift_;
 };
 
 } // namespace rdmadev::roce

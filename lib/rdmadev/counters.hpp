@@ -36,9 +36,6 @@
     X(implied_nak_seq_err, "gaps found in READ and atomic responses")                              \
     X(rnr_nak_retry_err, "RNR NAKs from the peer")                                                 \
     X(local_ack_timeout_err, "times that the ACK timer ran out")                                   \
-    X(tail_probes, "times that it asked the peer about packets whose answer was overdue")          \
-    X(window_cuts, "times that delay or loss made its congestion window smaller")                  \
-    X(rp_cnp_handled, "congestion notifications that made it slow down")                           \
     X(req_cqe_error, "sends that failed or were flushed")                                          \
     X(resp_cqe_error, "receives that failed or were flushed")                                      \
     X(cq_full_waits, "times that completions had to wait for room in a CQ")
@@ -57,6 +54,9 @@
     X(resp_cqe_flush_error, "receives that were flushed")                                          \
     X(resp_local_length_error, "messages that did not fit their receive")                          \
     X(resp_remote_access_errors, "requests refused for a key, its rights or bounds")               \
+    X(tail_probes, "times that a QP asked its peer about packets whose answer was overdue")        \
+    X(window_cuts, "times that delay or loss made a congestion window smaller")                    \
+    X(rp_cnp_handled, "congestion notifications that made a QP slow down")                         \
     X(np_ecn_marked_roce_packets, "packets that a switch had marked for congestion")               \
     X(np_cnp_sent, "congestion notifications sent for those")                                      \
     X(rp_cnp_ignored, "those received for no connected QP, or with congestion control off")        \

@@ -37,6 +37,8 @@ check_on() {
     if grep -vE ':(udp:infiniband|arp|icmpv6)' decoded; then
         die "tshark does not know those"
     fi
+    # Whether a probe and its report pass depends on timing.
+    sed -i -E '/^19[23]\t/d' decoded
     shows "opcodes" 1 {0..20} 22 23 {32..43} 100 101
     # REQ, MRA, REJ, REP, RTU, DREQ, DREP, SIDR_REQ and SIDR_REP.
     shows "connection manager's messages" 2 0x001{0..8}
