@@ -81,10 +81,10 @@ public:
 
     [[nodiscard]] bool flushes_sends() const noexcept { return state() >= RDMADEV_QPS_SQE; }
 
-    /// Starts to fetch the object into the cache, with half as much again for a transport's part.
+    /// Starts to fetch the object into the cache, with eight lines more for a transport's part.
     void prefetch() const noexcept
     {
-        for (size_t offset = 0; offset < sizeof(QueuePair) * 3 / 2 + kCacheLine;
+        for (size_t offset = 0; offset < sizeof(QueuePair) + 8 * kCacheLine;
              offset += kCacheLine) {
             __builtin_prefetch(reinterpret_cast<const std::byte *>(this) + offset);
         }

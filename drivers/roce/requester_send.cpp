@@ -243,7 +243,7 @@ inline Requester::Attempt Requester::send_run(const Request &request, uint32_t r
         return Attempt::bad_operation;
     }
     if (request.header().length > path_.mtu.bytes() && core::kPushes.has(opcode)) {
-        return push_long(room);
+        return push_long(std::clamp(window_.packets() / kAcksPerWindow, 1U, room));
     }
     return opcode == RDMADEV_WR_SEND_WITH_INV ? push_short<RDMADEV_WR_SEND_WITH_INV>(room, alone)
                                               : (this->*kRuns[opcode])(room, alone);
@@ -373,7 +373,6 @@ soft::Turn Requester::send_on(uint32_t quantum, uint32_t window) noexcept
         return {Ending::waiting, 0};
     }
     const Psn window_end = unacked_ + window;
-    const uint32_t longest_run = std::max(window_.packets() / kAcksPerWindow, 1U);
     const bool draining = qp_.state() == RDMADEV_QPS_SQD;
     const Psn first_psn = cursor_.psn;
     // Taking a quantum of mbufs and giving them back would add to the latency of a lone packet.
@@ -398,7 +397,7 @@ soft::Turn Requester::send_on(uint32_t quantum, uint32_t window) noexcept
         } else {
             const uint32_t before = path_.outbox->built();
             attempt = send_run(
-                request, std::min({room - sent, window_end - cursor_.psn, longest_run}), draining);
+                request, std::min(room - sent, window_end - cursor_.psn), draining);
             sent += path_.outbox->built() - before;
             if (lone) {
                 path_.environment.hurry();

@@ -9,7 +9,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// A needless probe costs a peer like ourselves one small answer, and any other a duplicate.
-constexpr soft::Time kSoonestProbe = 10us;
+constexpr soft::Time kSoonestProbe = 25us;
 constexpr soft::Time kSoonestDuplicate = 200us;
 constexpr soft::Time kProbeUnmeasured = 1ms;
 /// Each waits twice as long as the last.

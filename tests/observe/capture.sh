@@ -37,18 +37,18 @@ check_on() {
     if grep -vE ':(udp:infiniband|arp|icmpv6)' decoded; then
         die "tshark does not know those"
     fi
-    # Whether a probe and its report pass depends on timing.
-    sed -i -E '/^19[23]\t/d' decoded
-    shows "opcodes" 1 {0..20} 22 23 {32..43} 100 101
+    local agreed=(192 193) naks=(1 2 3) # A report stands for a sequence NAK.
+    [[ $3 != *go_back_n ]] || agreed=() naks+=(0)
+    shows "opcodes" 1 {0..20} 22 23 {32..43} 100 101 "${agreed[@]}"
     # REQ, MRA, REJ, REP, RTU, DREQ, DREP, SIDR_REQ and SIDR_REP.
     shows "connection manager's messages" 2 0x001{0..8}
     shows "kinds of answer" 3 0 1 3
-    shows "NAKs" 4 0 1 2 3
+    shows "NAKs" 4 "${naks[@]}"
     has decoded "CM: ConnectRequest" "CM: ConnectReject" "CM: ReadyToUse" "CM: DisconnectReply" "${@:4}"
 }
 
 ipv4() {
-    check_on 192.0.2.1 192.0.2.2 "" eth:ethertype:ip:udp "Who has 192.0.2.2?" "192.0.2.2 is at"
+    check_on 192.0.2.1 192.0.2.2 ,recovery=go_back_n eth:ethertype:ip:udp "Who has 192.0.2.2?" "192.0.2.2 is at"
 }
 
 ipv6_on_a_vlan() {
