@@ -18,11 +18,11 @@ class ChannelStream final : public ChannelTraffic {
 public:
     explicit ChannelStream(const Parts &parts)
         : ChannelTraffic(parts), sends_(settings.initiates(parts.role)),
-          bursts_per_step_(settings.echo
-                               ? 1
-                               : std::clamp<uint64_t>(
-                                     kBytesPerStep / (uint64_t{settings.burst} * settings.size + 1),
-                                     1, kBurstsPerStep))
+          bursts_per_step_(settings.echo ? 1
+                                         : std::max<uint64_t>(
+                                               kBytesPerStep / (uint64_t{settings.burst} *
+                                                                std::max(settings.size, kShortest)),
+                                               1))
     {}
 
     void start(Limit limit) override
@@ -61,11 +61,11 @@ public:
     }
 
 private:
-    /// As many messages as the other tests keep posted. Echoes go a burst at a time, so that the
-    /// peer works on one while this end works on the next.
-    static constexpr uint32_t kBurstsPerStep = 4;
-    /// More would only push its own buffers out of the cache.
+    /// More would only push its own buffers out of the cache. Echoes go a burst at a time, so that
+    /// the peer works on one while this end works on the next.
     static constexpr uint64_t kBytesPerStep = 65'536;
+    /// A message takes a cache line of an mbuf, however short it is.
+    static constexpr uint32_t kShortest = RTE_CACHE_LINE_SIZE;
 
     void on_news(ChannelLane &lane) override
     {

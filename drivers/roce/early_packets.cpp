@@ -7,7 +7,7 @@ namespace rdmadev::roce {
 EarlyPackets::Copy::Copy(const Packet &packet) noexcept
     : packet_{.ip = &bytes_, .length = static_cast<uint32_t>(packet.bytes().size())}
 {
-    std::ranges::copy(packet.bytes(), bytes_.begin());
+    soft::copy_bytes(bytes_.data(), packet.bytes().data(), packet.bytes().size());
 }
 
 // NOLINTNEXTLINE(*-member-init)
