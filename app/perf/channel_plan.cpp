@@ -66,6 +66,7 @@ std::string channel_obstacle(const Test &test, const Options &options)
 void adapt_to_channels(Case &c, const Options &options, const Terms &terms)
 {
     c.echo = options.echo && !c.test.latency;
+    c.lazy_acks = options.lazy_acks.value_or(c.lazy_acks || (c.echo && !c.on_nic));
     c.channel_window = options.window.value_or(kDefaultWindow);
     c.signal_every = 0;
     c.memory = Memory::kPool;
@@ -81,8 +82,10 @@ void adapt_to_channels(Case &c, const Options &options, const Terms &terms)
         c.depth = static_cast<uint32_t>(std::clamp<size_t>(affordable / per_message, 1, c.depth));
     }
     if (!options.burst) {
-        const size_t most = c.echo ? c.depth / 2 : kBurstBytes / c.stride();
-        c.burst = static_cast<uint32_t>(std::clamp<size_t>(most, 1, c.burst));
+        // Each end works on half of the echoes at a time.
+        const size_t most =
+            std::min<size_t>(c.echo ? c.depth / 2 : c.burst, kBurstBytes / c.stride());
+        c.burst = static_cast<uint32_t>(std::clamp<size_t>(most, 1, UINT16_MAX));
     }
     size_t held = c.depth;
     if (!c.counts_answers()) {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// ISA-L computes the ICRC on any CPU. Where there is 256-bit carry-less multiplication, a routine
-// of our own takes over: it masks the headers in registers, which makes a short packet several
-// times cheaper, and ISA-L has nothing wider than 128 bits unless the CPU has AVX-512 too.
+// ISA-L computes the ICRC on any CPU. Where there is wide carry-less multiplication, a routine of
+// our own takes over: it masks the headers in registers, which makes a short packet several times
+// cheaper, and it can copy a long payload in the same pass.
 
 #include "icrc.hpp"
 
@@ -111,6 +111,7 @@ alignas(64) constexpr auto kTailMask = [] {
 
 // NOLINTBEGIN(portability-simd-intrinsics)
 #define RDMADEV_WIDE [[gnu::target("avx2,pclmul,vpclmulqdq")]]
+#define RDMADEV_WIDEST [[gnu::target("avx512f,pclmul,vpclmulqdq")]]
 
 RDMADEV_WIDE inline __m256i load(const void *from) noexcept
 {
@@ -168,6 +169,10 @@ struct MaskedPiece {
 struct PlainPiece {
     const uint8_t *ip;
     RDMADEV_WIDE __m256i operator()(uint32_t offset) const noexcept { return load(ip + offset); }
+    RDMADEV_WIDEST __m512i pair(uint32_t offset) const noexcept
+    {
+        return _mm512_loadu_si512(ip + offset);
+    }
 };
 
 /// Puts each piece of a payload in its place in the packet as it is read.
@@ -180,6 +185,12 @@ struct CopiedPiece {
         const __m256i piece = load(payload + (offset - start));
         _mm256_storeu_si256(reinterpret_cast<__m256i *>(ip + offset), piece);
         return piece;
+    }
+    RDMADEV_WIDEST __m512i pair(uint32_t offset) const noexcept
+    {
+        const __m512i pieces = _mm512_loadu_si512(payload + (offset - start));
+        _mm512_storeu_si512(ip + offset, pieces);
+        return pieces;
     }
 };
 
@@ -198,9 +209,32 @@ RDMADEV_WIDE inline uint32_t short_icrc(const uint8_t *ip, uint32_t length) noex
     return reduce(sum_of_start(ip, variant_of(ip), length, 0));
 }
 
+/// The sums of a stride's four pieces.
+struct Lanes {
+    __m256i a, b, c, d;
+};
+
+/// Moves @p lanes on over the strides from @p offset to @p end, two pieces at a time.
+RDMADEV_WIDEST void fold_in_pairs(Lanes &lanes, __m256i by_stride, uint32_t offset, uint32_t end,
+                                  auto piece) noexcept
+{
+    constexpr __mmask8 kAll = 0xff; // The forms without a mask draw a false warning from g++ 12.
+    const __m512i weights = _mm512_maskz_broadcast_i64x4(kAll, by_stride);
+    __m512i first = _mm512_maskz_inserti64x4(kAll, _mm512_castsi256_si512(lanes.a), lanes.b, 1);
+    __m512i second = _mm512_maskz_inserti64x4(kAll, _mm512_castsi256_si512(lanes.c), lanes.d, 1);
+    for (; offset != end; offset += kStride) {
+        first = _mm512_clmulepi64_epi128(first, weights, 0x00) ^
+                _mm512_clmulepi64_epi128(first, weights, 0x11) ^ piece.pair(offset);
+        second = _mm512_clmulepi64_epi128(second, weights, 0x00) ^
+                 _mm512_clmulepi64_epi128(second, weights, 0x11) ^ piece.pair(offset + 64);
+    }
+    _mm512_storeu_si512(&lanes.a, first);
+    _mm512_storeu_si512(&lanes.c, second);
+}
+
 /// Folds the whole strides of the @p size bytes from @p offset, which @p piece supplies. The bytes
 /// before and after them are in the packet.
-template <class Piece>
+template <bool kAvx512, class Piece>
 RDMADEV_WIDE inline uint32_t fold(const uint8_t *ip, uint32_t length, uint32_t offset,
                                   uint32_t size, Piece piece) noexcept
 {
@@ -208,17 +242,20 @@ RDMADEV_WIDE inline uint32_t fold(const uint8_t *ip, uint32_t length, uint32_t o
     const __m256i by_stride =
         _mm256_permute2x128_si256(load(&kWeights[(kStride - 8) / 4]), __m256i{}, 0x11);
     // What comes before is aimed at the first 16 bytes, and added to them.
-    __m256i a = piece(offset) ^
-                _mm256_zextsi128_si256(add_halves(sum_of_start(ip, variant_of(ip), offset, 8)));
-    __m256i b = piece(offset + 32);
-    __m256i c = piece(offset + 64);
-    __m256i d = piece(offset + 96);
+    Lanes lanes{piece(offset) ^
+                    _mm256_zextsi128_si256(add_halves(sum_of_start(ip, variant_of(ip), offset, 8))),
+                piece(offset + 32), piece(offset + 64), piece(offset + 96)};
+    auto &[a, b, c, d] = lanes;
     const uint32_t tail = offset + size / kStride * kStride;
-    for (offset += kStride; offset != tail; offset += kStride) {
-        a = multiply(a, by_stride) ^ piece(offset);
-        b = multiply(b, by_stride) ^ piece(offset + 32);
-        c = multiply(c, by_stride) ^ piece(offset + 64);
-        d = multiply(d, by_stride) ^ piece(offset + 96);
+    if constexpr (kAvx512) {
+        fold_in_pairs(lanes, by_stride, offset + kStride, tail, piece);
+    } else {
+        for (offset += kStride; offset != tail; offset += kStride) {
+            a = multiply(a, by_stride) ^ piece(offset);
+            b = multiply(b, by_stride) ^ piece(offset + 32);
+            c = multiply(c, by_stride) ^ piece(offset + 64);
+            d = multiply(d, by_stride) ^ piece(offset + 96);
+        }
     }
     const uint32_t rest = length - tail;
     const __m256i sum =
@@ -226,31 +263,24 @@ RDMADEV_WIDE inline uint32_t fold(const uint8_t *ip, uint32_t length, uint32_t o
     return reduce(rest == 0 ? sum : add_pieces(sum, tail, length, 0, PlainPiece{ip}));
 }
 
-RDMADEV_WIDE uint32_t long_icrc(const uint8_t *ip, uint32_t length) noexcept
+template <bool kAvx512> RDMADEV_WIDE uint32_t long_icrc(const uint8_t *ip, uint32_t length) noexcept
 {
     const uint32_t headers = variant_of(ip).headers;
-    return fold(ip, length, headers, length - headers, PlainPiece{ip});
+    return fold<kAvx512>(ip, length, headers, length - headers, PlainPiece{ip});
 }
 
 /// The multiplier is the bottleneck, so the copy beside it is free.
+template <bool kAvx512>
 RDMADEV_WIDE uint32_t wide_copy(uint8_t *ip, uint32_t offset, const uint8_t *payload,
                                 uint32_t size) noexcept
 {
     if (const uint32_t folded = size / kStride * kStride; folded != size) {
         std::memcpy(ip + offset + folded, payload + folded, size - folded);
     }
-    return fold(ip, padded(offset + size), offset, size, CopiedPiece{ip, offset, payload});
+    return fold<kAvx512>(ip, padded(offset + size), offset, size, CopiedPiece{ip, offset, payload});
 }
 
-/// With AVX-512, ISA-L is the faster over a long payload.
-RDMADEV_WIDE uint32_t long_icrc_by_isal(const uint8_t *ip, uint32_t length) noexcept
-{
-    constexpr uint32_t kHeaders = 64;
-    return crc32_gzip_refl(short_icrc(ip, kHeaders), ip + kHeaders, length - kHeaders);
-}
-
-template <auto LongIcrc>
-RDMADEV_WIDE void wide_icrc(std::span<rdmadev_roce_packet> packets) noexcept
+template <bool kAvx512> RDMADEV_WIDE void wide_icrc(std::span<rdmadev_roce_packet> packets) noexcept
 {
     const auto bytes = [](const rdmadev_roce_packet &packet) {
         return static_cast<const uint8_t *>(packet.ip);
@@ -264,8 +294,9 @@ RDMADEV_WIDE void wide_icrc(std::span<rdmadev_roce_packet> packets) noexcept
                 return;
             }
         }
-        packet->icrc = packet->length <= kShort ? short_icrc(bytes(*packet), packet->length)
-                                                : LongIcrc(bytes(*packet), packet->length);
+        packet->icrc = packet->length <= kShort
+                           ? short_icrc(bytes(*packet), packet->length)
+                           : long_icrc<kAvx512>(bytes(*packet), packet->length);
     }
 }
 // NOLINTEND(portability-simd-intrinsics)
@@ -293,13 +324,11 @@ void portable_icrc(std::span<rdmadev_roce_packet> packets) noexcept
 std::span<const IcrcRoutine> icrc_routines() noexcept
 {
 #ifdef __x86_64__
-    static constexpr std::array<IcrcRoutine, 3> kWithAvx512{wide_icrc<long_icrc_by_isal>,
-                                                            wide_icrc<long_icrc>, portable_icrc};
-    static constexpr std::array<IcrcRoutine, 3> kWithAvx2{
-        wide_icrc<long_icrc>, wide_icrc<long_icrc_by_isal>, portable_icrc};
+    static constexpr std::array<IcrcRoutine, 3> kAll{wide_icrc<true>, wide_icrc<false>,
+                                                     portable_icrc};
     __builtin_cpu_init();
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("vpclmulqdq")) {
-        return __builtin_cpu_supports("avx512f") ? kWithAvx512 : kWithAvx2;
+        return std::span{kAll}.subspan(__builtin_cpu_supports("avx512f") ? 0 : 1);
     }
 #endif
     static constexpr std::array kPortable{portable_icrc};
@@ -324,9 +353,10 @@ uint32_t rdmadev_roce_icrc_copy(void *ip, uint32_t offset, const void *payload, 
     namespace roce = rdmadev::roce;
     auto *bytes = static_cast<uint8_t *>(ip);
 #ifdef __x86_64__
-    if (kRoutine == roce::wide_icrc<roce::long_icrc> && size >= roce::kStride &&
-        offset <= roce::kStride) {
-        return roce::wide_copy(bytes, offset, static_cast<const uint8_t *>(payload), size);
+    if (kRoutine != roce::portable_icrc && size >= roce::kStride && offset <= roce::kStride) {
+        const auto copy =
+            kRoutine == roce::wide_icrc<true> ? roce::wide_copy<true> : roce::wide_copy<false>;
+        return copy(bytes, offset, static_cast<const uint8_t *>(payload), size);
     }
 #endif
     std::memcpy(bytes + offset, payload, size);
