@@ -194,6 +194,12 @@ private:
         const uint32_t sent = cursor_.psn - unacked_;
         return sent - std::min(sent, recovery_ ? recovery_->board.out_of_flight() : 0);
     }
+    /// Whether only word from the peer can take it further. That is so even if all that it has
+    /// sent has arrived, since the answer to what the peer held may be lost.
+    [[nodiscard]] bool awaits_answer() noexcept
+    {
+        return in_flight() != 0 || (recovery_ && !recovery_->board.first_lost());
+    }
     /// Whether it has something to send and does not know the peer's MAC address.
     [[nodiscard]] bool awaits_address() const noexcept
     {

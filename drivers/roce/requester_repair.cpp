@@ -231,7 +231,8 @@ uint32_t Requester::probe() noexcept
     }
     if (std::exchange(probe_due_, false)) {
         path_.environment.counters.tail_probes.add();
-        doubts_round_ = timing_;
+        // With no measure yet, every round with a slow peer would have its probe, and none count.
+        doubts_round_ = timing_ && round_trip_.is_known();
     }
     if (selective_) {
         Outbox::Batch batch = path_.open_batch(1);
@@ -283,8 +284,8 @@ soft::Turn Requester::transmit_with_care(uint32_t quantum) noexcept
     // If no later packets are going to show what has become of these, a probe must.
     const bool is_stuck = recovery_ && turn.ending != Ending::no_room &&
                           (turn.ending == Ending::empty || in_flight() < window_.packets());
-    if (in_flight() != 0 && !qp_.flushes_sends() &&
-        (probe_due_ || (is_stuck && (own + turn.sent != 0 || !probe_out_)))) {
+    if (awaits_answer() && !qp_.flushes_sends() &&
+        (probe_due_ || (is_stuck && in_flight() != 0 && (own + turn.sent != 0 || !probe_out_)))) {
         const Psn cursor = cursor_.psn;
         own += probe();
         turn.ending = probe_due_              ? Ending::no_room

@@ -64,7 +64,7 @@ void Requester::on_timer() noexcept
     } else if (timeout_at_ <= path_.environment.now()) {
         on_timeout();
     } else {
-        if (in_flight() != 0 && probes_ != kMostProbes) {
+        if (awaits_answer() && probes_ != kMostProbes) {
             ++probes_;
             probe_due_ = true;
             start_timeout();

@@ -304,6 +304,18 @@ TEST(Probe, FindsALostLastPacketAfterTwoRoundTrips)
     EXPECT_EQ(d.node.count("local_ack_timeout_err"), 0U);
 }
 
+TEST(Probe, FindsALostAnswerToWhatThePeerHeld)
+{
+    Dialogue d(selective());
+    post_writes(d, 4);
+    EXPECT_EQ(reply_to(d, {0, {1, 2, 3}}), "WriteOnly 0, Probe 4");
+    EXPECT_EQ(d.reply_to(pkt::ack(0)), "");
+    EXPECT_LT(d.wait_for_frame(), kTimeout);
+    EXPECT_EQ(d.heard(), "Probe 4");
+    EXPECT_EQ(reply_to(d, {.expected = 4, .probe = 2}), "");
+    EXPECT_EQ(d.sends(), "0 SUCCESS, 1 SUCCESS, 2 SUCCESS, 3 SUCCESS");
+}
+
 TEST(Probe, ASlowPeerCausesNoResend)
 {
     Dialogue d(selective());
