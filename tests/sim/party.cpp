@@ -52,7 +52,7 @@ void Connection::begin_life()
         return static_cast<uint8_t>(harsh_ ? dice_.pick({7U, dice_.between(0, 7)}) : 7);
     };
     token_ = dice_.any();
-    managed_ = dice_.chance(0.3);
+    const bool was_managed = std::exchange(managed_, dice_.chance(0.3));
     accepted_ = false;
     mtu_ = dice_.pick({256U, 256U, 512U, 1024U, 2048U, 4096U});
     rd_atomic_ = dice_.pick({1U, 2U, 3U, 16U});
@@ -67,8 +67,8 @@ void Connection::begin_life()
     turns_to_mishap_ = dice_.pick({0U, dice_.between(1, 30), dice_.between(1, 300)});
 
     for (End &end : ends) {
-        // A managed QP's first PSN may fall among the stale packets of its last life.
-        renew_qp(end, !managed_);
+        // The connection manager's PSNs might lie close to those of the QP's other lives.
+        renew_qp(end, !managed_ && !was_managed);
         end.established = !managed_;
         end.paused = false;
         end.actor.emplace(*end.side, end.party.pool,
@@ -97,7 +97,7 @@ void Connection::begin_life()
 
 void Connection::renew_qp(End &end, bool may_reuse)
 {
-    if (may_reuse && end.psn && end.side->qp.get() != nullptr && dice_.chance(0.7)) {
+    if (may_reuse && end.side && end.side->qp.get() != nullptr && dice_.chance(0.7)) {
         end.side->move_to(RDMADEV_QPS_RESET);
         note("reused QPs");
         return;
@@ -109,7 +109,6 @@ void Connection::renew_qp(End &end, bool may_reuse)
     end.stock = party.stock && dice_.chance(0.7) ? &*party.stock : nullptr;
     options.srq = end.stock != nullptr ? end.stock->srq.get() : nullptr;
     end.signal_all = options.signal_all;
-    end.psn.reset();
     end.side.emplace(party.machine.host, options);
 }
 

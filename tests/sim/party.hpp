@@ -32,7 +32,7 @@ public:
         std::optional<Side> side{};
         bool signal_all = false;
         Stock *stock = nullptr;
-        std::optional<uint32_t> psn{}; ///< The QP's first in its last life.
+        std::optional<uint32_t> psn{}; ///< Its first, when it was last connected by hand.
         std::optional<Actor> actor{};
         bool established = false;
         bool paused = false; ///< In SQD.
