@@ -49,6 +49,8 @@ library_args += cpp.get_supported_arguments('-mtls-dialect=gnu2', '-fno-plt')
 # DPDK's -march=corei7 would also tune for that CPU, and split every 256-bit load in two.
 library_args += cpp.get_supported_arguments('-mtune=generic')
 
+library_options = get_option('unity_library') ? [] : ['unity=off']
+
 subdir('lib/rdmadev')
 subdir('drivers')
 subdir('lib/channel')

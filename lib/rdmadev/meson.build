@@ -30,6 +30,7 @@ rdmadev_parts = [
         'roster.cpp',
         'telemetry.cpp',
         cpp_args: ['-DRDMADEV_VERSION="@0@"'.format(meson.project_version()), library_args],
+        override_options: library_options,
         include_directories: core_include,
         dependencies: [dpdk, fmt],
         gnu_symbol_visibility: 'inlineshidden',
