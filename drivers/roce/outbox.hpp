@@ -272,6 +272,10 @@ public:
     [[nodiscard]] rte_mempool &pool() const noexcept { return *pool_; }
     [[nodiscard]] bool empty() const noexcept { return stocked_ == 0; }
 
+    /// Whether the port left some frames when it was last offered any.
+    [[nodiscard]] bool is_backed_up() const noexcept { return refused_; }
+    void note_backed_up(bool refused) noexcept { refused_ = refused; }
+
     /// Whether more long packets would push those that are not sealed out of the cache.
     [[nodiscard]] bool is_bulky() const noexcept { return long_bytes_ >= 64 * 1024; }
 
@@ -314,6 +318,7 @@ private:
     uint32_t long_bytes_ = 0;
     uint32_t ip_extra_;
     uint32_t link_header_size_;
+    bool refused_ = false;
     rte_mbuf *spare_ = nullptr;
     rte_mempool *pool_;
     Link *link_;

@@ -147,13 +147,20 @@ private:
 
     // In requester_repair.cpp.
     [[gnu::noinline]] soft::Turn transmit_with_care(uint32_t quantum) noexcept;
-    /// Returns how many packets it sent.
+    /// For a window below one packet. The timer then runs until the next may go.
+    bool waits_for_pace() noexcept;
+    soft::Turn repair_and_send_on(uint32_t quantum) noexcept;
+    [[nodiscard]] uint32_t room_to_repair() const noexcept;
+    // These two return how many packets they sent.
     uint32_t repair(uint32_t quantum) noexcept;
     uint32_t probe() noexcept;
     /// False if it must go back instead.
     bool start_recovery() noexcept;
     void hold(const Packet &response) noexcept;
     void note_executed(Psn end) noexcept;
+    void note_held_by_peer(Psn expected, std::span<const std::byte> words) noexcept;
+    /// Moves unacked_ on if it can. That may end the recovery.
+    bool catch_up() noexcept;
     /// Takes the held responses that are next, and finds what has been lost.
     [[gnu::noinline]] void take_stock() noexcept;
     void note_duplicate() noexcept;
@@ -178,6 +185,8 @@ private:
     void start_timeout() noexcept;
     [[nodiscard]] soft::Time probe_delay() const noexcept;
     void start_round(Psn psn) noexcept;
+    /// A probe has been answered first, so the timed packet's own answer may have been lost.
+    void time_from_probe() noexcept;
     void abandon_round() noexcept;
     [[gnu::noinline]] void end_round() noexcept;
     void note_loss(uint32_t packets, uint32_t in_flight) noexcept;

@@ -180,6 +180,7 @@ void Requester::on_rnr(uint8_t timer_code) noexcept
     }
     left_ = {allowed_.timeouts, allowed_.naks, left_.rnr, true}; // The peer is there.
     rnr_pause_ = true;
+    timeout_at_ = soft::kNever;
     rewind();
     start(path_.environment.now() + rnr_delay(timer_code));
 }

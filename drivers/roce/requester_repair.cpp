@@ -85,71 +85,71 @@ bool Requester::on_report(const Packet &packet) noexcept
     if (unacked_ == unsent_ || expected - unacked_ > unsent_ - unacked_) {
         return true;
     }
-    if (doubts_round_ && static_cast<uint16_t>(flags) == last_probe_) {
-        abandon_round(); // The first answer has been lost.
+    const auto probe = static_cast<uint16_t>(flags);
+    const bool answers = probe == last_probe_ && probe_out_;
+    if (answers) {
+        probe_out_ = false;
+        time_from_probe();
     }
     const Psn before = unacked_;
     const bool in_order = acknowledge(expected);
     if (unacked_ != before) {
         on_progress();
     }
-    const auto probe = static_cast<uint16_t>(flags);
-    const bool answers = probe == last_probe_ && probe_out_;
-    probe_out_ = probe_out_ && !answers;
-    auto words = body.subspan(kProbeSize);
-    if (cursor_.psn <= expected && (in_order || cursor_.psn != expected) && !recovery_) {
-        return true;
+    const auto held = body.subspan(kProbeSize);
+    const bool shows_gap = !in_order || !held.empty() || (answers && unacked_ < probed_);
+    // Beyond the cursor, it speaks of what was sent before a rewind.
+    if (shows_gap && expected <= cursor_.psn && in_flight() != 0 && !start_recovery() &&
+        (answers || gap_.is_news(unacked_, cursor_.psn))) {
+        resend_soon();
     }
-    if (!recovery_ && in_order && words.empty() && !(answers && unacked_ < probed_)) {
-        return true;
+    if (recovery_ && recovery_->board.executed() <= expected && expected <= cursor_.psn) {
+        recovery_->board.note_answer(probe, answers ? probed_ : expected);
+        note_held_by_peer(expected, held);
     }
-    if (!start_recovery()) {
-        if (answers || gap_.is_news(unacked_, cursor_.psn)) {
-            resend_soon();
-        }
-        return true;
+    if (recovery_) {
+        take_stock();
     }
-    Scoreboard &board = recovery_->board;
-    if (board.executed() <= expected && expected <= cursor_.psn) { // Or it has been overtaken.
-        note_executed(expected);
-        if (expected != cursor_.psn && board.has_arrived(expected)) {
-            resend_soon(); // The peer has let go of what it held.
-            return true;
-        }
-        PsnSet::for_each_word(expected, cursor_.psn, [&](Psn first, PsnSet::Word mask) {
-            if (!words.empty()) {
-                board.note_held(first, load64(words.data()) & mask);
-                words = words.subspan(sizeof mask);
-            }
-        });
-        board.note_answer(probe, answers ? probed_ : expected);
-    }
-    take_stock();
     return true;
+}
+
+void Requester::note_held_by_peer(Psn expected, std::span<const std::byte> words) noexcept
+{
+    Scoreboard &board = recovery_->board;
+    note_executed(expected);
+    if (expected != cursor_.psn && board.has_arrived(expected)) {
+        resend_soon(); // The peer has let go of what it held.
+        return;
+    }
+    PsnSet::for_each_word(expected, cursor_.psn, [&](Psn first, PsnSet::Word mask) {
+        if (!words.empty()) {
+            board.note_held(first, load64(words.data()) & mask);
+            words = words.subspan(sizeof mask);
+        }
+    });
+}
+
+bool Requester::catch_up() noexcept
+{
+    const Psn before = unacked_;
+    acknowledge(recovery_->board.executed());
+    if (unacked_ != before) {
+        on_progress();
+        return true;
+    }
+    Loan<EarlyPackets> &held = recovery_->responses;
+    if (const auto next = held ? held->take(unacked_, path_.environment.recent()) : nullptr) {
+        take_run(next->packets());
+    }
+    if (recovery_ && unacked_ == before && recovery_->board.has_arrived(unacked_)) {
+        resend_soon(); // We have let go of it.
+    }
+    return unacked_ != before;
 }
 
 void Requester::take_stock() noexcept
 {
-    const soft::Time now = path_.environment.recent();
-    // Each of these calls may end the recovery.
-    for (Psn before = unacked_; recovery_ && unacked_ < recovery_->board.executed();
-         before = unacked_) {
-        acknowledge(recovery_->board.executed());
-        if (unacked_ != before) {
-            on_progress();
-            continue;
-        }
-        const auto next =
-            recovery_->responses ? recovery_->responses->take(unacked_, now) : nullptr;
-        if (next) {
-            take_run(next->packets());
-        }
-        if (recovery_ && unacked_ == before) {
-            if (recovery_->board.has_arrived(unacked_)) {
-                resend_soon(); // We have let go of it.
-            }
-            break;
-        }
+    while (recovery_ && unacked_ < recovery_->board.executed() && catch_up()) {
     }
     if (!recovery_) {
         return;
@@ -181,13 +181,21 @@ void Requester::take_stock() noexcept
     qp_.schedule();
 }
 
+/// A READ may overshoot the window by a part, which is not to keep a repair waiting.
+uint32_t Requester::room_to_repair() const noexcept
+{
+    const uint32_t most =
+        window_.packets() + (fetches_sent_ != fetches_done_ ? read_part_ - 1U : 0);
+    return most - std::min(most, in_flight());
+}
+
 uint32_t Requester::repair(uint32_t quantum) noexcept
 {
     Scoreboard &board = recovery_->board;
     uint32_t sent = 0;
     Extent extent = oldest();
     for (auto psn = board.first_lost(); psn && sent != quantum; psn = board.first_lost()) {
-        if (in_flight() >= window_.packets()) {
+        if (room_to_repair() == 0) {
             window_.note_full();
             break;
         }
@@ -198,7 +206,7 @@ uint32_t Requester::repair(uint32_t quantum) noexcept
         const bool lacks_response = *psn < board.executed();
         Psn end = end_of_part(extent, *psn);
         if (lacks_response) {
-            const uint32_t most = std::min(kLongestRepair, window_.packets() - in_flight());
+            const uint32_t most = std::min(kLongestRepair, room_to_repair());
             end = board.end_of_loss(*psn, std::min({end, *psn + most, board.executed()}));
         }
         if (!resend(extent, *psn, end, lacks_response)) {
@@ -226,13 +234,16 @@ uint32_t Requester::repair(uint32_t quantum) noexcept
 
 uint32_t Requester::probe() noexcept
 {
+    if (path_.outbox != nullptr && path_.outbox->is_backed_up()) {
+        probe_due_ = false; // What is overdue may not have left yet.
+        return 0;
+    }
     if (path_.reserve(1) == 0) {
         return 0;
     }
     if (std::exchange(probe_due_, false)) {
         path_.environment.counters.tail_probes.add();
-        // With no measure yet, every round with a slow peer would have its probe, and none count.
-        doubts_round_ = timing_ && round_trip_.is_known();
+        doubts_round_ = timing_;
     }
     if (selective_) {
         Outbox::Batch batch = path_.open_batch(1);
@@ -257,46 +268,56 @@ uint32_t Requester::probe() noexcept
     return 1;
 }
 
+bool Requester::waits_for_pace() noexcept
+{
+    if (!window_.paces() || in_flight() != 0 || rnr_pause_) {
+        return false;
+    }
+    const soft::Time due = round_start_ + window_.spacing(round_trip_);
+    if (unacked_ == unsent_) {
+        stop();
+    }
+    if (due <= path_.environment.now()) {
+        return false;
+    }
+    window_.note_full();
+    start(std::min(due, Timer::due()));
+    return true;
+}
+
+soft::Turn Requester::repair_and_send_on(uint32_t quantum) noexcept
+{
+    const uint32_t repairs = recovery_ ? repair(quantum) : 0;
+    qp_.counters().tx_packets.add(repairs);
+    if (recovery_ && recovery_->board.first_lost()) {
+        return {room_to_repair() != 0 ? Ending::no_room : Ending::waiting, repairs};
+    }
+    const uint32_t window =
+        recovery_ ? std::min(window_.packets() + recovery_->board.out_of_flight(), kReach)
+                  : window_.packets();
+    const soft::Turn turn = send_on(quantum - repairs, window);
+    return {turn.ending, turn.sent + repairs};
+}
+
 soft::Turn Requester::transmit_with_care(uint32_t quantum) noexcept
 {
-    const auto has_lost = [this] { return recovery_ && recovery_->board.first_lost(); };
-    uint32_t own = 0;
-    soft::Turn turn{Ending::waiting, 0};
-    const soft::Time due = window_.paces() && in_flight() == 0 && !rnr_pause_
-                               ? round_start_ + window_.spacing(round_trip_)
-                               : soft::Time{};
-    if (due != soft::Time{} && path_.environment.now() < due) {
-        window_.note_full();
-        start(unacked_ == unsent_ ? due : std::min(due, Timer::due()));
-    } else {
-        if (unacked_ == unsent_) {
-            stop();
-        }
-        own = recovery_ ? repair(quantum) : 0;
-        if (!has_lost()) {
-            const uint32_t gone = recovery_ ? recovery_->board.out_of_flight() : 0;
-            turn = send_on(quantum - own, recovery_ ? std::min(window_.packets() + gone, kReach)
-                                                    : window_.packets());
-        } else if (in_flight() < window_.packets()) {
-            turn.ending = Ending::no_room;
-        }
-    }
+    soft::Turn turn =
+        waits_for_pace() ? soft::Turn{Ending::waiting, 0} : repair_and_send_on(quantum);
     // If no later packets are going to show what has become of these, a probe must.
-    const bool is_stuck = recovery_ && turn.ending != Ending::no_room &&
+    const bool is_stuck = recovery_ && in_flight() != 0 && turn.ending != Ending::no_room &&
                           (turn.ending == Ending::empty || in_flight() < window_.packets());
-    if (awaits_answer() && !qp_.flushes_sends() &&
-        (probe_due_ || (is_stuck && in_flight() != 0 && (own + turn.sent != 0 || !probe_out_)))) {
+    probe_due_ = probe_due_ && awaits_answer();
+    if (probe_due_ || (is_stuck && (turn.sent != 0 || !probe_out_))) {
         const Psn cursor = cursor_.psn;
-        own += probe();
-        turn.ending = probe_due_              ? Ending::no_room
-                      : cursor != cursor_.psn ? Ending::again
-                                              : turn.ending;
-    } else {
-        probe_due_ = false;
+        const uint32_t probes = probe();
+        qp_.counters().tx_packets.add(probes);
+        turn.sent += probes;
+        if (probe_due_ || cursor != cursor_.psn) {
+            turn.ending = probe_due_ ? Ending::no_room : Ending::again;
+        }
     }
-    qp_.counters().tx_packets.add(own);
     waiting_ = turn.ending == Ending::waiting;
-    return {turn.ending, turn.sent + own};
+    return turn;
 }
 
 } // namespace rdmadev::roce

@@ -396,8 +396,7 @@ soft::Turn Requester::send_on(uint32_t quantum, uint32_t window) noexcept
             attempt = Attempt::no_room;
         } else {
             const uint32_t before = path_.outbox->built();
-            attempt = send_run(
-                request, std::min(room - sent, window_end - cursor_.psn), draining);
+            attempt = send_run(request, std::min(room - sent, window_end - cursor_.psn), draining);
             sent += path_.outbox->built() - before;
             if (lone) {
                 path_.environment.hurry();

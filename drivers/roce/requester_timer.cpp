@@ -39,6 +39,7 @@ void Requester::start_timeout() noexcept
 void Requester::restart_timer() noexcept
 {
     probes_ = 0;
+    doubts_round_ = false;
     timeout_at_ = soft::kNever;
     arm();
 }
@@ -57,10 +58,8 @@ void Requester::arm() noexcept
 
 void Requester::on_timer() noexcept
 {
-    if (std::exchange(rnr_pause_, false)) {
-        qp_.schedule();
-    } else if (unacked_ == unsent_ && !awaits_address()) {
-        qp_.schedule(); // It may have run for the window's pace.
+    if (std::exchange(rnr_pause_, false) || (unacked_ == unsent_ && !awaits_address())) {
+        qp_.schedule(); // It has run for a pause, or for the window's pace.
     } else if (timeout_at_ <= path_.environment.now()) {
         on_timeout();
     } else {
@@ -81,6 +80,7 @@ void Requester::on_timeout() noexcept
         qp_.fail_send(RDMADEV_WC_RETRY_EXC_ERR);
         return;
     }
+    timeout_at_ = soft::kNever;
     left_.naks = allowed_.naks;
     left_.after_rnr = false;
     path_.doubt();
@@ -97,6 +97,19 @@ void Requester::start_round(Psn psn) noexcept
     timed_ = psn;
     timed_behind_ = static_cast<uint16_t>(std::min<uint32_t>(in_flight(), UINT16_MAX));
     round_start_ = path_.environment.now();
+}
+
+void Requester::time_from_probe() noexcept
+{
+    if (!timing_ || !doubts_round_) {
+        return;
+    }
+    // The timer was set as the last probe fell due.
+    if (const soft::Time delay = probe_delay(); delay != soft::kNever && due() < timeout_at_) {
+        round_start_ = std::max(round_start_, due() - delay);
+    } else {
+        abandon_round();
+    }
 }
 
 void Requester::abandon_round() noexcept

@@ -341,6 +341,7 @@ uint32_t Worker::transmit_to_port() noexcept
             soft::free_mbufs(frames);
         }
     }
+    outbox.note_backed_up(gone != frames.size());
     outbox.remove(0, static_cast<uint32_t>(gone));
     return work;
 }

@@ -21,13 +21,15 @@ void start_exchange(Couple &c)
                 wr::read(c.own.memory.sge(kHalf, kHalf), c.peer.memory.remote(kHalf)).id(2)});
 }
 
-void expect_exchanged_without_resending(Couple &c)
+/// A silent peer draws probes, which are the only resends that @p may_probe allows.
+void expect_exchanged_without_resending(Couple &c, bool may_probe = false)
 {
     c.net.run_for(1ms);
     EXPECT_EQ(outcomes(c.own.send_cq), "1 SUCCESS, 2 SUCCESS");
     EXPECT_TRUE(has_pattern(c.peer.memory.bytes(0, kHalf), kOwnSeed));
     EXPECT_TRUE(has_pattern(c.own.memory.bytes(kHalf), kPeerSeed, kHalf));
-    EXPECT_EQ(c.own_node.count("retransmitted_packets"), 0U);
+    EXPECT_LE(c.own_node.count("retransmitted_packets"),
+              may_probe ? 64 * c.own_node.count("tail_probes") : 0);
 }
 
 TEST(Port, ThatRefusesBrieflyLosesNothing)
@@ -40,7 +42,7 @@ TEST(Port, ThatRefusesBrieflyLosesNothing)
         c.net.run_for(20ms);
         EXPECT_TRUE(has_pattern(c.own.memory.bytes(kHalf + 5 * kMtu), kOwnSeed, kHalf + 5 * kMtu));
         node.station.tx_budget = Station::kUnlimited;
-        expect_exchanged_without_resending(c);
+        expect_exchanged_without_resending(c, !requester);
         EXPECT_GT(node.count("tx_port_full"), 0U);
         EXPECT_EQ(node.count("tx_port_stalled"), 0U);
     }
