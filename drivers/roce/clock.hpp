@@ -39,7 +39,7 @@ private:
 
     [[gnu::noinline]] soft::Time read() noexcept
     {
-        constexpr soft::Time kShort = std::chrono::microseconds{4};
+        constexpr soft::Time kShort = std::chrono::microseconds{6};
         const soft::Time before = std::exchange(last_, link_.now());
         if (last_ - before > 3 * kShort) {
             stride_ = 1;

@@ -80,6 +80,8 @@ public:
     core::WorkerCounters &counters;
     /// Set while a lone request is served, whose packet is to leave before the bookkeeping is done.
     bool hurried = false;
+    /// When a QP whose window is not in its way may next time a round trip.
+    soft::Time next_idle_round{};
     Outbox to_port;
     Outbox to_self; ///< For the device's own address: a switch does not send a frame back.
 

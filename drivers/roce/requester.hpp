@@ -123,6 +123,7 @@ private:
     soft::Turn::Ending stop_at(Attempt attempt) noexcept;
     [[nodiscard]] bool may_start(const soft::Request &request) const noexcept;
     void note_started() noexcept;
+    bool wants_round() noexcept;
     void note_sent(Psn from) noexcept;
     /// For UC. False if that finished no request.
     bool acknowledge_own() noexcept;

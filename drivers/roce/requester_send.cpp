@@ -22,9 +22,6 @@ constexpr auto kPushOpcodes = [] {
 /// So that the window moves on smoothly, and a lost ACK is made up for.
 constexpr uint32_t kAcksPerWindow = 4;
 
-/// Timing a round trip takes two exact readings of the clock.
-constexpr soft::Time kShortestRound = std::chrono::microseconds{16};
-
 constexpr core::Opcodes kWrites{RDMADEV_WR_RDMA_WRITE, RDMADEV_WR_RDMA_WRITE_WITH_IMM};
 constexpr core::Opcodes kWithTrailer{RDMADEV_WR_RDMA_WRITE_WITH_IMM, RDMADEV_WR_SEND_WITH_IMM,
                                      RDMADEV_WR_SEND_WITH_INV};
@@ -324,14 +321,30 @@ inline void Requester::note_started() noexcept
                                           : Request{sends.ring(), cursor_.position}.end());
 }
 
+/// Timing a round trip takes two exact readings of the clock. A window that is in the way needs
+/// them often, and the others take turns.
+inline bool Requester::wants_round() noexcept
+{
+    constexpr soft::Time kShortestRound = std::chrono::microseconds{16};
+    Environment &environment = path_.environment;
+    if (left_.timeouts != allowed_.timeouts) {
+        return false; // An answer may be to either attempt.
+    }
+    if (window_.is_in_the_way() || !round_trip_.is_known()) {
+        return window_.paces() || environment.recent() - round_start_ >= kShortestRound;
+    }
+    const soft::Time now = environment.recent();
+    const bool is_time = environment.next_idle_round <= now;
+    environment.next_idle_round = is_time ? now + 4 * kShortestRound : environment.next_idle_round;
+    return is_time;
+}
+
 inline void Requester::note_sent(Psn from) noexcept
 {
     const bool reaches_new = unsent_ < cursor_.psn;
     qp_.counters().retransmitted_packets.add((reaches_new ? unsent_ : cursor_.psn) - from);
     unsent_ = reaches_new ? cursor_.psn : unsent_;
-    // After a timeout, an answer may be to either attempt.
-    if (reliable_ && !timing_ && from != cursor_.psn && left_.timeouts == allowed_.timeouts &&
-        (path_.environment.recent() - round_start_ >= kShortestRound || window_.paces())) {
+    if (reliable_ && !timing_ && from != cursor_.psn && wants_round()) {
         start_round(from);
     }
     // The timer also runs while the peer's address is unknown, so that its absence ends the same

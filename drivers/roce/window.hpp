@@ -20,6 +20,10 @@ public:
     /// For one that paces.
     [[nodiscard]] soft::Time spacing(const RoundTrip &round_trip) const noexcept;
 
+    [[nodiscard]] bool is_in_the_way() const noexcept
+    {
+        return was_full_ || late_rounds_ != 0 || paces();
+    }
     /// It has kept something from being sent.
     void note_full() noexcept { was_full_ = true; }
     /// Something has arrived, in the engine's step of this number.
