@@ -4,11 +4,17 @@
 #include "worker.hpp"
 
 namespace rdmadev::soft {
+namespace {
 
-PostOffice::Result PostOffice::Box::put(const Letter &letter)
+constexpr size_t kMaxLetters = 1U << 15U;
+constexpr size_t kMaxCirculars = 1U << 12U;
+constexpr size_t kLettersPerStep = 256;
+
+} // namespace
+
+PostOffice::Result PostOffice::Box::put(const Letter &letter, size_t limit)
 {
-    constexpr size_t kMaxLetters = 1U << 15U;
-    if (worker == nullptr || letters.size() == kMaxLetters) {
+    if (worker == nullptr || letters.size() >= limit) {
         return worker == nullptr ? Result::absent : Result::full;
     }
     letters.push_back(letter);
@@ -31,7 +37,7 @@ void PostOffice::close(const Worker &worker)
 PostOffice::Result PostOffice::send(uint32_t index, const Letter &letter)
 {
     const std::scoped_lock lock{mutex_};
-    return index < boxes_.size() ? boxes_[index].put(letter) : Result::absent;
+    return index < boxes_.size() ? boxes_[index].put(letter, kMaxLetters) : Result::absent;
 }
 
 void PostOffice::send_to_all(const Letter &letter, const Worker *but)
@@ -39,7 +45,7 @@ void PostOffice::send_to_all(const Letter &letter, const Worker *but)
     const std::scoped_lock lock{mutex_};
     for (Box &box : boxes_) {
         if (box.worker != but) {
-            box.put(letter);
+            box.put(letter, kMaxCirculars);
         }
     }
 }
@@ -57,7 +63,15 @@ void PostOffice::alert_all() noexcept
 std::vector<PostOffice::Letter> PostOffice::collect(const Worker &worker)
 {
     const std::scoped_lock lock{mutex_};
-    return std::exchange(boxes_[worker.index()].letters, {});
+    Box &box = boxes_[worker.index()];
+    std::vector<Letter> taken;
+    for (; !box.letters.empty() && taken.size() < kLettersPerStep; box.letters.pop_front()) {
+        taken.push_back(std::move(box.letters.front()));
+    }
+    if (!box.letters.empty()) {
+        box.worker->alert();
+    }
+    return taken;
 }
 
 } // namespace rdmadev::soft

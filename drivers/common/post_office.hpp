@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <mutex>
 #include <vector>
@@ -26,19 +27,21 @@ public:
 
     enum class Result : uint8_t { sent, absent, full };
     Result send(uint32_t index, const Letter &letter);
+    /// For what may be lost. It leaves most of each box to send().
     void send_to_all(const Letter &letter, const Worker *but = nullptr);
 
     /// Has every engine look for news, as a letter does. It cannot fail.
     void alert_all() noexcept;
 
+    /// Gives as many as a step may read, and alerts the worker again if more wait.
     std::vector<Letter> collect(const Worker &worker);
 
 private:
     struct Box {
-        Result put(const Letter &letter);
+        Result put(const Letter &letter, size_t limit);
 
         Worker *worker = nullptr;
-        std::vector<Letter> letters;
+        std::deque<Letter> letters;
     };
 
     std::mutex mutex_;

@@ -15,6 +15,11 @@ constexpr soft::Time kLongestInterval = 1s;
 constexpr soft::Time kPatience = 1s;
 constexpr soft::Time kRefreshInterval = 30s;
 
+constexpr size_t kMaxEntries = 1U << 16U;
+/// In a larger table an entry goes with its last user, so peers cannot fill it through a server
+/// that answers them.
+constexpr size_t kMaxToKeepUnused = 1U << 12U;
+
 } // namespace
 
 Neighbours::Entry::Entry(Neighbours &owner, const IpAddress &address)
@@ -57,6 +62,9 @@ void Neighbours::Entry::on_timer() noexcept
 
 Neighbours::Entry &Neighbours::find_or_add(const IpAddress &ip)
 {
+    if (entries_.size() == kMaxEntries && !entries_.contains(ip)) {
+        core::fail(ENOSPC, "the worker has its limit of {} next hops", kMaxEntries);
+    }
     return entries_.try_emplace(ip, *this, ip).first->second;
 }
 
@@ -122,7 +130,8 @@ void NeighbourUser::leave() noexcept
     }
     // What a watched one has found out is kept for a while, for a server that makes a handle for
     // each reply.
-    if (entry->watched && (entry->mac || entry->silent)) {
+    if (entry->watched && (entry->mac || entry->silent) &&
+        entry->table.entries_.size() <= kMaxToKeepUnused) {
         entry->last_used = entry->table.environment_.now();
     } else {
         entry->table.entries_.erase(IpAddress{entry->ip});

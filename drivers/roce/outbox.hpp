@@ -252,6 +252,7 @@ public:
 
     /// Goes up by one for each packet that is built, until the step ends.
     [[nodiscard]] uint32_t built() const noexcept { return built_; }
+    [[nodiscard]] uint32_t unsealed() const noexcept { return built_ - sealed_; }
 
     /// The size of all the packets that the worker has ever built. No batch may be open.
     uint64_t bytes_built() noexcept

@@ -206,6 +206,9 @@ uint32_t Worker::step(Fed *fed) noexcept
     if (receiver_.holds_acks() && ++steps_holding_acks_ >= kStepsPerLazyAck) [[unlikely]] {
         release_acks();
     }
+    if (turns_first_) [[unlikely]] {
+        budget -= std::min(serve_ready(budget), budget);
+    }
     const std::span<rte_mbuf *> frames = receive(fed);
     if (rte_mbuf **none = nullptr; !frames.empty()) {
         receiver_.read(frames, fed != nullptr ? fed->others : none);
@@ -218,7 +221,9 @@ uint32_t Worker::step(Fed *fed) noexcept
     if (connections_.has_output()) [[unlikely]] {
         connections_.transmit(kTransmitBudget);
     }
-    serve_ready(budget);
+    const uint32_t answers = environment_.to_port.unsealed();
+    const uint32_t served = serve_ready(budget);
+    turns_first_ = held_up() && served < answers && !turns_first_;
     work += deliver();
     return work + transmit() + std::exchange(flushed_, 0);
 }

@@ -106,6 +106,9 @@ private:
     uint32_t flushed_ = 0; ///< The work of this step that has gone out early.
     bool asleep_ = false;
     bool relayed_first_ = false;
+    /// Answers to what arrives are built before QPs get their turns. Where they crowd the QPs out
+    /// of a slow port, as any host's flood could, the order is reversed in every other step.
+    bool turns_first_ = false;
     rdmadev_loss loss_{};
     std::minstd_rand loss_random_; // NOLINT(cert-msc*): seeded with the loss
     Environment environment_;

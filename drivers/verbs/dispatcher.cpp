@@ -10,6 +10,8 @@
 namespace rdmadev::verbs {
 namespace {
 
+constexpr size_t kMaxUnreadRequests = 16'384;
+
 constexpr rdma_port_space port_space_of(rdmadev_qp_type type) noexcept
 {
     if (type == RDMADEV_QPT_RC) {
@@ -217,7 +219,14 @@ void Dispatcher::read_all() noexcept
     }
     for (rdma_cm_event *event = nullptr;
          ready[1].revents != 0 && rdma_get_cm_event(channel_.get(), &event) == 0;) {
-        dispatch(*event);
+        // Any worker reads for all, which empties the kernel's backlog of one that is not polled.
+        const bool is_excess =
+            event->event == RDMA_CM_EVENT_CONNECT_REQUEST &&
+            static_cast<CmId *>(event->id->context)->messages_.size() >= kMaxUnreadRequests;
+        const Owned<rdma_cm_id> refused{is_excess ? event->id : nullptr};
+        if (!is_excess) {
+            dispatch(*event);
+        }
         rdma_ack_cm_event(event);
     }
 }

@@ -16,6 +16,7 @@ namespace {
 /// Of each kind of work, in one poll.
 constexpr uint32_t kBudget = 64;
 constexpr uint32_t kLeastConnectMs = 5000;
+constexpr uint64_t kSecondsPerWarning = 5;
 
 std::mutex claims_mutex;
 std::set<const rdmadev_worker *> claimed_workers;
@@ -186,7 +187,10 @@ Greeting::Refusal Hub::admit(const rdmadev_cm_event &request) noexcept
         fresh.accept(request.request, cm_param(), *greeting);
     };
     if (guarded([&] { add(request.peer, accept); }) != 0) {
-        warn("a client was refused: {}", rdmadev_last_error());
+        if (rte_rdtsc() >= quiet_until_) {
+            quiet_until_ = rte_rdtsc() + kSecondsPerWarning * rte_get_tsc_hz();
+            warn("a client was refused: {}", rdmadev_last_error());
+        }
         return Greeting::Refusal::failed;
     }
     return Greeting::Refusal::none;

@@ -57,6 +57,7 @@ private:
     Greeting greeting_;
     rdmadev_conn_param conn_;
     uint64_t probe_interval_;
+    uint64_t quiet_until_ = 0; ///< In cycles: any host can have itself refused.
     size_t in_use_ = 0;
     bool cm_events_left_ = false;
     std::unordered_map<const void *, std::unique_ptr<Channel>> channels_; ///< By their addresses.

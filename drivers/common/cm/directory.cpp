@@ -9,6 +9,7 @@ namespace {
 /// Longer than clients wait before they send a request again, which for some is 19 s.
 constexpr Time kTimewait = std::chrono::seconds{60};
 constexpr size_t kMaxInTimewait = 1U << 16U;
+constexpr size_t kMaxPending = 1U << 17U;
 
 constexpr uint32_t kFirstDynamicPort = 0x8000;
 constexpr uint32_t kDynamicPorts = 0x8000;
@@ -66,6 +67,9 @@ Directory::History Directory::recall(const PeerNumber &id, std::optional<uint32_
 Request *Directory::add_request(const Request &request)
 {
     const std::scoped_lock lock{mutex_};
+    if (attempts_.size() - timewait_.size() >= kMaxPending) {
+        return nullptr;
+    }
     const auto [place, is_new] =
         attempts_.try_emplace(request.id(), Attempt{std::make_unique<Request>(request)});
     return is_new ? place->second.request.get() : nullptr;

@@ -61,7 +61,7 @@ public:
     /// @p qp_num is that of a REQ's sender.
     History recall(const PeerNumber &id, std::optional<uint32_t> qp_num, Time now) noexcept;
 
-    /// Keeps a request until it is answered. Null if it has one with that id.
+    /// Keeps a request until it is answered. Null if it has one with that id, or too many.
     Request *add_request(const Request &request);
     /// The client has given up. Gives the connection if it had been accepted, and otherwise 0.
     uint32_t withdraw(const PeerNumber &id, Time now) noexcept;

@@ -70,7 +70,8 @@ Manager::Exchange::Exchange(Manager &owner, Connection &of, const Message &first
 void Manager::Exchange::send_soon() noexcept
 {
     next_hop->fill_in(connection.path);
-    if (has_mac(connection.path)) {
+    if (has_mac(connection.path) && !hook.linked()) {
+        turn = manager.answers_sent_ + manager.answers_.size();
         manager.due_.push_back(hook);
     }
 }
@@ -104,11 +105,13 @@ void Manager::transmit(uint32_t limit) noexcept
 {
     core::WorkerCounters &counters = worker_.counters();
     for (; limit != 0 && has_output(); --limit) {
-        if (!answers_.empty()) { // First, since an RTU must not be overtaken by its DREQ.
+        // In one order: an RTU must not be overtaken by its DREQ, nor that by endless answers.
+        if (due_.empty() || due_.front()->turn > answers_sent_) {
             if (!transport_.send(answers_.front().path, answers_.front().message)) {
                 return;
             }
             answers_.pop_front();
+            ++answers_sent_;
         } else {
             Exchange &exchange = *due_.front();
             if (!transport_.send(exchange.connection.path, exchange.message)) {

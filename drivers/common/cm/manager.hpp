@@ -81,6 +81,7 @@ private:
         Time deadline;
         Time interval;
         bool sent = false;
+        uint64_t turn = 0; ///< While it is due: it follows this many answers.
         ListHook<Exchange> hook{this};
         rdmadev_qp_attr wanted{}; ///< For a client's QP, before the reply.
         void *lookup_context = nullptr;
@@ -185,6 +186,8 @@ private:
     static void take_offer(rdmadev_qp_attr &attr, const Offer &offer,
                            const Message &message) noexcept;
     void check_free(const QueuePair &qp) const;
+    /// Fails if the application starts attempts and does not poll for their ends.
+    void check_polled() const;
     void accept_connection(const Request &request, QueuePair &qp, const core::CmParam &param);
     /// Does what an event needs of the owner. False if it is not to be reported.
     bool settle(const Notice &notice) noexcept;
@@ -198,6 +201,7 @@ private:
     std::map<ServiceId, Listener *> listeners_;
     std::deque<Notice> notices_;
     std::deque<Answer> answers_;
+    uint64_t answers_sent_ = 0;
     List<Exchange> due_; ///< Those whose message is to be sent.
 };
 

@@ -133,11 +133,26 @@ void Manager::check_free(const QueuePair &qp) const
     }
 }
 
+void Manager::check_polled() const
+{
+    constexpr size_t kMaxUnpolled = 1U << 16U;
+    size_t unpolled = notices_.size();
+    // Requests have limits of their own, and must not keep this end from connecting.
+    for (auto at = listeners_.begin(); at != listeners_.end() && unpolled >= kMaxUnpolled; ++at) {
+        unpolled -= at->second->waiting;
+    }
+    if (unpolled >= kMaxUnpolled) {
+        core::fail(ENOSPC, "the worker has its limit of {} events that wait for rdmadev_cm_poll()",
+                   kMaxUnpolled);
+    }
+}
+
 void Manager::connect(core::Qp &qp, const rdmadev_address &peer, const core::CmParam &param)
 {
     worker_.on_engine([&] {
         auto &own = static_cast<QueuePair &>(qp);
         check_free(own);
+        check_polled();
         NewConnection connection =
             add_connection(path_to(peer, param), peer.port, Stage::requesting, param);
         const rdmadev_qp_attr wanted = wishes(qp, connection->path, param);
@@ -168,6 +183,7 @@ void Manager::connect(core::Qp &qp, const rdmadev_address &peer, const core::CmP
 void Manager::lookup(const rdmadev_address &peer, const core::CmParam &param)
 {
     worker_.on_engine([&] {
+        check_polled();
         NewConnection connection =
             add_connection(path_to(peer, param), peer.port, Stage::looking_up, param);
         begin_exchange(*connection, opening(Kind::lookup, *connection, RDMADEV_QPT_UD, param));
