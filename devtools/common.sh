@@ -15,8 +15,14 @@
     # Linking DPDK statically takes libsystemd-dev, which its package does not ask for.
     test_packages=(gnuplot-nox dpdk-dev iperf3 iproute2 iputils-ping jq libgtest-dev libsystemd-dev tshark valgrind)
     install_packages=(git lintian man-db)
-    lint_packages=(clang-19 clang-format-19 clang-tidy-19 libclang-19-dev llvm-19-dev shellcheck)
+    fuzz_packages=(clang-19 libclang-rt-19-dev llvm-19)
+    lint_packages=("${fuzz_packages[@]}" clang-format-19 clang-tidy-19 libclang-19-dev llvm-19-dev
+        shellcheck)
     vm_packages=(qemu-system-x86 busybox-static cpio gcc-12 kmod libelf1 make rdmacm-utils xz-utils)
+
+    fuzz_targets=(packets cm channel device_string)
+    # With each target's files as one unit, a build is several times faster.
+    unity=(-Dunity=on -Dunity_size=1000)
 }
 
 say() { echo "${0##*/}: $*" >&2; }

@@ -18,6 +18,7 @@ subdir('captures')
 subdir('common')
 subdir('roce')
 subdir('sim')
+subdir('fuzz')
 subdir('observe')
 subdir('node')
 if build_apps
