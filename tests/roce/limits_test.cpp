@@ -23,7 +23,13 @@ Address numbered_host(uint32_t number)
     return {kPeer.mac, ipv4(0xc0010000 + number)};
 }
 
-class Limits : public testing::Test {
+class Unsanitized : public testing::Test {
+#ifdef __SANITIZE_ADDRESS__
+    void SetUp() override { GTEST_SKIP() << "reaching the limits is too slow under a sanitizer"; }
+#endif
+};
+
+class Limits : public Unsanitized {
 protected:
     Limits() { net.recording = false; }
 
@@ -54,9 +60,6 @@ TEST_F(Limits, QpsOnAWorker)
 
 TEST_F(Limits, AddressHandlesOnAWorker)
 {
-#ifdef __SANITIZE_ADDRESS__
-    GTEST_SKIP() << "a million take too long under a sanitizer";
-#endif
     const rdmadev_path path = path_to(kPeer, {});
     std::vector<Ah> handles(1U << 20U);
     for (Ah &handle : handles) {
@@ -156,7 +159,7 @@ TEST_F(Limits, BacklogOfAListener)
     EXPECT_TRUE(is_refusal(rdmadev_listen(host.worker, &attr, &listener), EINVAL, "1048576"));
 }
 
-class DirectoryLimits : public testing::Test {
+class DirectoryLimits : public Unsanitized {
 protected:
     using Known = soft::cm::Directory::History::Stage;
 
