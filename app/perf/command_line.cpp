@@ -275,8 +275,7 @@ private:
             [this](Text text) { options_.loss = app::parse_fraction(text); });
         add("--seed", "N", "Decides which packets --loss drops (1)",
             [this](Text text) { options_.seed = app::parse_size(text); });
-        add("-u,--timeout,--qp-timeout", "N",
-            "Resend after 4.096 us * 2^N (14; 8 or 11 with --loss)",
+        add("-u,--timeout,--qp-timeout", "N", "Resend after 4.096 us * 2^N (14)",
             [this](Text text) { options_.timeout = parse_count<uint8_t>(text, 1, kMaxTimeout); });
     }
 

@@ -38,9 +38,9 @@ constexpr size_t kMaxQueued = 8 * kMiB;
 constexpr uint32_t kPingsPerCompletion = 16;
 /// Nothing holds back a sender that needs no ACKs, so a receiver must outlast whole bursts.
 constexpr uint32_t kUnreliableReceives = 256;
-/// 1 ms. With the library's default, a lossy run would measure little but waiting.
+/// 1 ms, for which UC and UD wait for a ping that may be lost. A run would else be mostly waiting.
 constexpr uint8_t kLossyTimeout = 8;
-/// 8 ms, where the other end may lose its CPU for longer than seven of those.
+/// 8 ms, where the other end may lose its CPU for longer than that.
 constexpr uint8_t kLossyTimeoutApart = 11;
 /// 268 ms, so a peer counts as gone after 2 s.
 constexpr uint8_t kControlTimeout = 16;
@@ -378,8 +378,9 @@ Case make_case(const Test &test, uint32_t size, const Options &options, const Te
     c.loss = {.tx = options.loss, .seed = options.seed};
     const bool one_thread = !options.two_processes() && terms.client_lcores == 1;
     const uint8_t lossy = one_thread ? kLossyTimeout : kLossyTimeoutApart;
+    const bool loses_pings = options.loss > 0 && !c.is_reliable();
     c.timeout =
-        options.timeout.value_or(options.loss > 0 ? lossy : rdmadev_conn_param_default().timeout);
+        options.timeout.value_or(loses_pings ? lossy : rdmadev_conn_param_default().timeout);
     const bool one_lcore_each = c.busy_qps == 1 || std::ranges::max(c.spread) == 1;
     c.beside_bare = options.beside_bare && terms.path == Path::kPort && one_lcore_each && !c.verify;
     return c;

@@ -515,6 +515,13 @@ void MixedLoad::resize(RestlessCq &queue)
     }
 }
 
+void MixedLoad::shrink_cqs()
+{
+    for (RestlessCq *queue : {&sends_, &receives_}) {
+        check(rdmadev_cq_resize(queue->cq, kCqSizes[0]));
+    }
+}
+
 bool MixedLoad::step()
 {
     bool busy = worker_.poll() != 0;

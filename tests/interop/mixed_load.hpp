@@ -56,6 +56,8 @@ public:
 
     /// Whether no QP is left.
     [[nodiscard]] bool is_idle() const { return lanes_.empty(); }
+    /// Gives an idle load's CQs their first size, so that its memory can be compared.
+    void shrink_cqs();
     [[nodiscard]] const LoadOutcome &outcome() const { return outcome_; }
     [[nodiscard]] unsigned mbufs_in_use() const { return mbufs_.in_use(); }
     [[nodiscard]] Worker &worker() { return worker_; }

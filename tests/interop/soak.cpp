@@ -67,7 +67,7 @@ private:
     static constexpr Seconds kTimewait = 60s;
     static constexpr uint64_t kPerTimewait = 128;
     /// For containers, and the allocator's caches.
-    static constexpr uint64_t kSlack = uint64_t{128} * 1024;
+    static constexpr uint64_t kSlack = uint64_t{32} * 1024;
 
     struct Sample {
         Clock::time_point when;
@@ -123,13 +123,15 @@ public:
         const LoadOutcome &seen = load_.outcome();
         const uint64_t dropped = test::counter(load_.worker(), "injected_drops");
         const uint64_t resent = test::counter(load_.worker(), "retransmitted_packets");
+        const uint64_t held = test::counter(load_.worker(), "held_packets");
         std::cout << fmt::format(
             "{}: {} connections, {} of them cut short; {} requests, {} receives, {} CQ resizes; "
-            "{} packets dropped and {} resent; the heap went from {} to {} KiB\n",
+            "{} packets dropped, {} resent and {} held out of order; the heap went from {} to {} "
+            "KiB\n",
             client_ ? "client" : "server", seen.connections, seen.cut, seen.sent, seen.received,
-            seen.grown + seen.shrunk, dropped, resent, heap_.first / 1024, heap_.last / 1024);
+            seen.grown + seen.shrunk, dropped, resent, held, heap_.first / 1024, heap_.last / 1024);
         require(std::min({seen.cut, seen.connections - seen.cut, seen.grown, seen.shrunk, dropped,
-                          resent}) > 0,
+                          resent, held}) > 0,
                 "too little has happened");
     }
 
@@ -168,6 +170,7 @@ private:
 
     void inspect()
     {
+        load_.shrink_cqs();
         require(load_.mbufs_in_use() == 0, "the mbufs of messages have not all come back");
         if (spells_ >= kLosses.size()) {
             heap_.look(client_ ? 0 : load_.outcome().connections);
@@ -230,8 +233,8 @@ bool soak(Seconds duration)
     const bool passed = play(true, sockets[1], link, duration);
     close(sockets[1]);
     int status = 0;
-    require(waitpid(server, &status, 0) == server && status == 0,
-            fmt::format("the server has failed, with wait status {:#x}", status));
+    require(waitpid(server, &status, 0) == server, "cannot wait for the server");
+    require(status == 0, fmt::format("the server has failed, with wait status {:#x}", status));
     return passed;
 }
 

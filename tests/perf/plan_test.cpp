@@ -102,6 +102,14 @@ TEST(PerfPlan, WhatADeviceLacksIsRefusedByName)
     }
 }
 
+TEST(PerfPlan, LossLeavesRcItsDefaults)
+{
+    for (const Case &c : make_plan({.tests = parse_tests("write_bw,channel_lat"), .loss = 0.01})) {
+        EXPECT_EQ(c.timeout, rdmadev_conn_param_default().timeout);
+        EXPECT_TRUE(c.selective_recovery);
+    }
+}
+
 TEST(PerfPlan, TheTourSaysWhatItLeavesOut)
 {
     std::vector<std::string_view> left_out;

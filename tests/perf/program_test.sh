@@ -283,13 +283,13 @@ test_output() {
 test_failures() {
     for test in ${verbs//,/ }; do
         refuses 1 "$test at size 8 failed: .* RETRY_EXC_ERR\. [A-Z]" "$test" -s 8 --loss 1 \
-            --verify --json
+            -u 8 --verify --json
         holds '(.error | contains("RETRY_EXC_ERR")) and .buffers_returned'
         each '.errors == 1 and .verified == false and .messages == 0'
     done
     for test in channel_bw channel_lat 'channel_bw --echo'; do
         # shellcheck disable=SC2086 # It may be two words.
-        refuses 1 'at size 5000 failed: channel 0 of the test: .' $test -s 5000 --loss 1 --json
+        refuses 1 'at size 5000 failed: channel 0 of the test: .' $test -s 5000 --loss 1 -u 8 --json
         holds '.buffers_returned and .flushed_requests > 0'
     done
     refuses 1 'EAL did not start' --no-such-option -- bare --json
