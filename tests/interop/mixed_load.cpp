@@ -152,6 +152,7 @@ public:
     bool advance()
     {
         if (Clock::now() - last_completion_ > kPatience) {
+            rdmadev_qp_dump(stderr, qp_);
             fail(fmt::format(
                 "it has stalled in {}, having posted {}, completed {} and received {} of {}",
                 rdmadev_qp_state_name(qp_.query().state), posted_, completed_, received_,

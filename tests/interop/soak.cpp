@@ -12,11 +12,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
 #include <deque>
 #include <iostream>
+#include <new>
 
 namespace rdmadev::interop {
 namespace {
@@ -32,6 +34,10 @@ constexpr unsigned kFewestSpells = 2 * kLosses.size();
 constexpr Seconds kLongestSpell = 2s;
 /// For a call that does not return. MixedLoad finds a stalled QP sooner.
 constexpr unsigned kWatchdogSeconds = 100;
+
+/// What the worker has taken for recovery. It keeps the most that it has needed at once, up to a
+/// limit that would hide any leak here, so the test counts it.
+std::atomic<uint64_t> recovery_bytes{0};
 
 void require(bool condition, const std::string &otherwise)
 {
@@ -51,7 +57,9 @@ public:
         while (history_.size() > 1 && now - history_[1].when > kTimewait + kLongestSpell) {
             history_.pop_front();
         }
-        last = app::heap_bytes();
+        require(recovery_bytes <= kMostForRecovery,
+                fmt::format("recovery has taken {} bytes", recovery_bytes.load()));
+        last = app::heap_bytes() - (kSeesCHeap ? recovery_bytes.load() : 0);
         first = first != 0 ? first : last;
         const uint64_t allowed = kSlack + kPerTimewait * (served - history_.front().served);
         require(last <= first + allowed,
@@ -66,6 +74,13 @@ private:
     /// A server remembers each connection for so long, in so many bytes.
     static constexpr Seconds kTimewait = 60s;
     static constexpr uint64_t kPerTimewait = 128;
+    /// Several times what four QPs of this load can have on their way.
+    static constexpr uint64_t kMostForRecovery = uint64_t{16} << 20U;
+#ifdef __SANITIZE_ADDRESS__
+    static constexpr bool kSeesCHeap = false;
+#else
+    static constexpr bool kSeesCHeap = true;
+#endif
     /// For containers, and the allocator's caches.
     static constexpr uint64_t kSlack = uint64_t{32} * 1024;
 
@@ -127,9 +142,11 @@ public:
         std::cout << fmt::format(
             "{}: {} connections, {} of them cut short; {} requests, {} receives, {} CQ resizes; "
             "{} packets dropped, {} resent and {} held out of order; the heap went from {} to {} "
-            "KiB\n",
+            "KiB, "
+            "beside {} KiB for recovery\n",
             client_ ? "client" : "server", seen.connections, seen.cut, seen.sent, seen.received,
-            seen.grown + seen.shrunk, dropped, resent, held, heap_.first / 1024, heap_.last / 1024);
+            seen.grown + seen.shrunk, dropped, resent, held, heap_.first / 1024, heap_.last / 1024,
+            recovery_bytes / 1024);
         require(std::min({seen.cut, seen.connections - seen.cut, seen.grown, seen.shrunk, dropped,
                           resent, held}) > 0,
                 "too little has happened");
@@ -240,6 +257,17 @@ bool soak(Seconds duration)
 
 } // namespace
 } // namespace rdmadev::interop
+
+/// Only the store for recovery allocates in this way.
+void *operator new(size_t size, const std::nothrow_t & /*tag*/) noexcept
+try {
+    constexpr size_t kOverhead = 16;
+    void *memory = operator new(size);
+    rdmadev::interop::recovery_bytes += size + kOverhead;
+    return memory;
+} catch (const std::bad_alloc &) {
+    return nullptr;
+}
 
 int main(int argc, char **argv)
 try {

@@ -42,7 +42,7 @@ poll cq0 status retry_exc_err
 poll frames worker1
 END
 has out "listening on [2001:db8::2]:7471" "20 messages checked" "priority 0, flow-label 0x12345" \
-    "2001:db8::1 to 2001:db8::9, traffic-class 0x4, flow-label 0x12345"
+    "2001:db8::1 to 2001:db8::9, traffic-class 0x6, flow-label 0x12345"
 
 # ARP for an address that is shared is for the application to answer.
 between ip=192.0.2.1 ip=192.0.2.2,ip_shared=yes --fed <<'END'
