@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // The target "device_string": each step is a device string, and an address.
 
-#include "../roce/dice.hpp"
 #include "script.hpp"
 
 #include <gtest/gtest.h>
@@ -67,16 +66,27 @@ void play_strings(const Script &script)
 
 Script strings_seed(uint64_t number)
 {
-    Dice dice(number);
-    const bool ipv4 = number % 2 == 0;
-    std::string device =
-        ipv4 ? "roce,port=0,ip=192.0.2.1/24,gateway=192.0.2.9,neighbour=192.0.2.2@02:00:00:00:00:02"
-             : "roce,port=0,ip=2001:db8::1,neighbor=fe80::2@02-00-00-00-00-02;::3@2:0:0:0:0:3";
-    for (const char *option : {",vlan=5", ",priority=3", ",dscp=26", ",mtu=1k", ",engine=inline",
-                               ",workers=3", ",ip_shared=yes", ",tick_us=50", ",window=64",
-                               ",loopback=port", ",recovery=go_back_n", ",congestion=off"}) {
-        device += dice.chance(0.3) ? option : "";
-    }
+    // Each has few keys, so that a change is likely to fall on a value.
+    constexpr std::array kOptions{"vlan=5",
+                                  "priority=3",
+                                  "dscp=26",
+                                  "mtu=1024",
+                                  "engine=inline",
+                                  "window=1k",
+                                  "workers=3",
+                                  "ip_shared=yes",
+                                  "tick_us=50",
+                                  "window=64",
+                                  "loopback=port",
+                                  "recovery=go_back_n",
+                                  "congestion=off",
+                                  "gateway=192.0.2.9",
+                                  "neighbour=192.0.2.2@02:00:00:00:00:02",
+                                  "neighbor=fe80::2@02-00-00-00-00-02;::3@2:0:0:0:0:3"};
+    const bool ipv4 = number / kOptions.size() % 2 == 0;
+    const std::string device =
+        std::string(ipv4 ? "roce,port=0,ip=192.0.2.1/24," : "roce,port=0,ip=2001:db8::1,") +
+        kOptions.at(number % kOptions.size());
     const std::string address = ipv4 ? "192.0.2.1:7471" : "[2001:db8::1]:7471";
     return {step_of(std::as_bytes(std::span(device))), step_of(std::as_bytes(std::span(address)))};
 }

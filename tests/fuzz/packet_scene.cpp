@@ -95,7 +95,7 @@ void PacketScene::expose()
     const auto add_region = [&](rdmadev_pd *pd, size_t size, Use use, uint32_t access) {
         const auto piece = memory_.lend(size, use);
         exposures_.push_back(
-            {{address_of(piece), regions_.emplace_back(pd, piece, access).rkey()}});
+            {{address_of(piece), regions_.emplace_back(pd, piece, access).rkey()}, size});
     };
     add_region(host_.pd, 2048, Use::kWrite, kFullAccess);
 
@@ -104,7 +104,7 @@ void PacketScene::expose()
     const uint32_t window_key = window_.next_key();
     ends_[0].side.complete(
         wr::bind({window_, window_key, kRemoteAccess, whole, address_of(shown), shown.size()}));
-    exposures_.push_back({{address_of(shown), window_key}, {shown}});
+    exposures_.push_back({{address_of(shown), window_key}, shown.size(), {shown}});
 
     constexpr uint64_t kIova = 0x1000;
     const std::vector parts{memory_.lend(301, Use::kWrite), memory_.lend(723, Use::kWrite)};
@@ -112,7 +112,7 @@ void PacketScene::expose()
     ends_[0].side.complete(
         wr::reg({fastreg_, fastreg_key, RDMADEV_ACCESS_LOCAL_WRITE | kRemoteAccess, kIova},
                 {whole.sge(parts[0]), whole.sge(parts[1])}));
-    exposures_.push_back({{kIova, fastreg_key}, parts});
+    exposures_.push_back({{kIova, fastreg_key}, parts[0].size() + parts[1].size(), parts});
 
     add_region(host_.pd, 1024, Use::kRead, RDMADEV_ACCESS_REMOTE_READ);
     add_region(host_.pd, 512, Use::kNone, RDMADEV_ACCESS_LOCAL_WRITE);

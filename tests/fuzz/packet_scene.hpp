@@ -65,6 +65,7 @@ public:
     /// What the peer has a key for, whether or not that lets it in.
     struct Exposure {
         Remote start;
+        size_t size;
         std::vector<GuardedMemory::Piece> pieces;
     };
 

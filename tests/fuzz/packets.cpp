@@ -45,8 +45,11 @@ public:
     {
         const size_t index = dice.pick<size_t>({0, 0, 0, 0, 1, 2, 3});
         Side &side = sides_[index];
-        const Remote target = scene_.exposures().at(dice.pick<size_t>({0, 0, 0, 1, 2})).start;
-        const rdmadev_sge some = side.memory.sge(0, dice.pick({0, 8, 200, 256, 290, 1000}));
+        const auto &exposure = scene_.exposures().at(dice.pick<size_t>({0, 0, 0, 1, 2}));
+        const rdmadev_sge some = side.memory.sge(0, dice.pick({0, 8, 200, 256, 296, 1000}));
+        // Up to its very end, so that one byte more is a fault.
+        const Remote target{exposure.start.addr + exposure.size - std::max(some.length, 8U),
+                            exposure.start.rkey};
         const rdmadev_sge word = side.memory.sge(0, 8);
         const std::array requests{wr::send(some),
                                   wr::send(some).imm(1),
