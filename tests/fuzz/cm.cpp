@@ -284,7 +284,7 @@ Script cm_seed(uint64_t number)
 {
     using Step = CmScene::Step;
     Dice dice(number);
-    const Bytes traits = step_of({}, number % 4 | (number % 7 == 6 ? CmScene::kGoBackN : 0));
+    const Bytes traits = step_of({}, number % 4 | (dice.any() & dice.any() & CmScene::kGoBackN));
     CmScene scene(traits);
     Recorder recorder(scene.net, traits, static_cast<uint8_t>(Step::kWait));
     Node partner(scene.net, scene.subnet.stranger,
