@@ -109,6 +109,8 @@ template <size_t Half>
         copy_halves<16>(static_cast<std::byte *>(to), static_cast<const std::byte *>(from), length);
     } else if (length - 32 <= 32) {
         copy_halves<32>(static_cast<std::byte *>(to), static_cast<const std::byte *>(from), length);
+    } else if (length - 8 <= 8) {
+        copy_halves<8>(static_cast<std::byte *>(to), static_cast<const std::byte *>(from), length);
     } else {
         std::memcpy(to, from, length);
     }
