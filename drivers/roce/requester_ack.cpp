@@ -128,9 +128,11 @@ void Requester::on_progress() noexcept
         rewind();
     }
     probe_due_ = false;
+    // Another peer's probe, a duplicate, is of interest until more than that is acknowledged.
+    probe_out_ = probe_out_ && unacked_ != unsent_ &&
+                 (selective_ ? unacked_ < probed_ : unacked_ <= probed_);
     if (unacked_ == unsent_) {
         stop();
-        probe_out_ = false;
     } else {
         restart_timer();
     }

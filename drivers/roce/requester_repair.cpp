@@ -77,7 +77,7 @@ bool Requester::on_report(const Packet &packet) noexcept
     if (!selective_ || body.size() % sizeof(PsnSet::Word) != kProbeSize) {
         return false;
     }
-    const Psn expected = packet.psn();
+    Psn expected = packet.psn();
     const uint32_t flags = load32(body.data());
     if ((flags & kSawDuplicateBit) != 0) {
         note_duplicate();
@@ -96,7 +96,11 @@ bool Requester::on_report(const Packet &packet) noexcept
     if (unacked_ != before) {
         on_progress();
     }
-    const auto held = body.subspan(kProbeSize);
+    auto held = body.subspan(kProbeSize);
+    if (answers && cursor_.psn < expected && unacked_ < probed_) {
+        expected = probed_; // Since a rewind it has asked again only for so much.
+        held = {};
+    }
     const bool shows_gap = !in_order || !held.empty() || (answers && unacked_ < probed_);
     // Beyond the cursor, it speaks of what was sent before a rewind.
     if (shows_gap && expected <= cursor_.psn && in_flight() != 0 && !start_recovery() &&
@@ -104,7 +108,7 @@ bool Requester::on_report(const Packet &packet) noexcept
         resend_soon();
     }
     if (recovery_ && recovery_->board.executed() <= expected && expected <= cursor_.psn) {
-        recovery_->board.note_answer(probe, answers ? probed_ : expected);
+        recovery_->board.note_answer(probe, answers ? std::min(probed_, cursor_.psn) : expected);
         note_held_by_peer(expected, held);
     }
     if (recovery_) {
@@ -234,8 +238,8 @@ uint32_t Requester::repair(uint32_t quantum) noexcept
 
 uint32_t Requester::probe() noexcept
 {
-    if (path_.outbox != nullptr && path_.outbox->is_backed_up()) {
-        probe_due_ = false; // What is overdue may not have left yet.
+    if (!selective_ && path_.outbox != nullptr && path_.outbox->is_backed_up()) {
+        probe_due_ = false; // What is overdue may not have left yet, and a duplicate is dear.
         return 0;
     }
     if (path_.reserve(1) == 0) {
@@ -258,9 +262,12 @@ uint32_t Requester::probe() noexcept
     // silence follows, the peer has none of the rest.
     const Extent extent = find(unacked_, oldest());
     const Psn end = end_of_part(extent, unacked_);
-    if ((probe_out_ && probed_ == unacked_) || !resend(extent, unacked_, end, false)) {
+    if (probe_out_ && probed_ == unacked_) {
         resend_soon();
         return 0;
+    }
+    if (!resend(extent, unacked_, end, false)) {
+        return 0; // Its key has gone, which matters only if it was lost.
     }
     qp_.counters().retransmitted_packets.add(end - unacked_);
     probed_ = end;

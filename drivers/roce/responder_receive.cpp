@@ -256,7 +256,10 @@ const rdmadev_roce_packet *Responder::take_run(Packets packets) noexcept
     // RC lets a later request overtake a READ, but users expect less to. Answer what we can first.
     if (owes_responses() && opcode != Opcode::read_request &&
         Packet{packets.front()}.psn() == expected_) [[unlikely]] {
+        // A report from the middle of a replay would ask for a packet that it has said it holds.
+        const Reply later = std::exchange(reply_, Reply::none);
         transmit(kQuantum);
+        owe(qp_.state() != RDMADEV_QPS_ERR ? later : Reply::none);
     }
     if (reply_ == Reply::fatal_nak || qp_.state() == RDMADEV_QPS_ERR) [[unlikely]] {
         return packets.data() + 1;

@@ -151,7 +151,7 @@ void Responder::disconnect() noexcept
                     static_cast<Syndrome>(static_cast<uint8_t>(Syndrome::rnr) | rnr_timer_));
     } else if (reply >= Reply::sequence_nak && expected_ <= gap_.latest()) {
         acknowledge(batch, expected_, Syndrome::sequence_error);
-    } else if (selective_ && (reply != Reply::ack || early_ || saw_duplicate_)) [[unlikely]] {
+    } else if (selective_ && (reply != Reply::ack || early_)) [[unlikely]] {
         report(batch);
     } else {
         acknowledge(batch, acknowledged_, Syndrome::ack);

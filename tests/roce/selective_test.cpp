@@ -111,6 +111,21 @@ TEST(Holding, AReadStandsForAllItsPsnsAndSeesTheWriteBeforeIt)
         std::ranges::equal(std::span(responses[0].payload).first(8), pattern(8, kPeerSeed)));
 }
 
+TEST(Holding, SaysNothingOfItsProgressUntilAllThatItHeldIsDone)
+{
+    Dialogue d(selective());
+    const auto add = [&](uint32_t psn) { return pkt::fetch_add(psn, d.memory.remote(), 1); };
+    d.say({add(1), add(2)});
+    d.hear();
+    EXPECT_EQ(d.reply_to(add(0)).find("Report"), std::string::npos);
+}
+
+TEST(Holding, ADuplicateAloneDrawsThePlainAck)
+{
+    Dialogue d(selective());
+    EXPECT_EQ(d.reply_to({nth_write(d, 0), nth_write(d, 0)}), "Ack 0");
+}
+
 TEST(Holding, ChecksTheKeyWhenThePacketsTurnComes)
 {
     Dialogue d(selective());
@@ -314,6 +329,21 @@ TEST(Probe, FindsALostAnswerToWhatThePeerHeld)
     EXPECT_EQ(d.heard(), "Probe 4");
     EXPECT_EQ(reply_to(d, {.expected = 4, .probe = 2}), "");
     EXPECT_EQ(d.sends(), "0 SUCCESS, 1 SUCCESS, 2 SUCCESS, 3 SUCCESS");
+}
+
+TEST(Probe, FindsALostResponseAfterStartingOver)
+{
+    Dialogue d(selective({.device = ",window=8", .congestion_control = true}));
+    for (int count = 0; count < 4; ++count) {
+        d.side.post(d.read(2 * kMtu));
+    }
+    d.net.run_for(kTimeout + 100us);
+    EXPECT_TRUE(d.heard().ends_with("Read 0, Read 2")); // The timeout has halved its window.
+    d.wait_for_frame();
+    const Packets probe = d.hear();
+    ASSERT_EQ(probe.size(), 1U);
+    const auto number = static_cast<uint16_t>(Reader(probe[0].payload).number(4));
+    EXPECT_TRUE(reply_to(d, {.expected = 8, .probe = number}).starts_with("Repair 0"));
 }
 
 TEST(Probe, ASlowPeerCausesNoResend)
