@@ -4,6 +4,8 @@
 #include <rte_errno.h>
 
 #include <array>
+#include <tuple>
+#include <utility>
 
 namespace rdmadev::test {
 
