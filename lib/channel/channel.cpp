@@ -249,6 +249,9 @@ void Channel::on_frame(uint32_t size) noexcept
 
 void Channel::on_failed_completion(const rdmadev_wc &wc) noexcept
 {
+    if (stage_ == Stage::connecting && wc.status == RDMADEV_WC_WR_FLUSH_ERR) {
+        return; // On iWARP that can come ahead of the event that says why.
+    }
     if (wc.wr_id != 0 && !std::exchange(send_has_failed_, true)) {
         sender_.complete(wc.wr_id - 1); // Those before it have succeeded, or would have said so.
     }

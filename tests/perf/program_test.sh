@@ -37,7 +37,7 @@ test_channels() {
     verified channel_bw --echo -s 1000 --window 32k -t 1000 -l 300 -n 2000
     verified channel_bw -b -s 13,5000 -q 2 -l 7 -t 9 -n 100
     each '.messages == 400 and .burst == 7 and .depth == 9'
-    verified "$channels" --echo -s 7,5000 --loss 2% -q 2 -n 400 -l 4
+    verified "$channels" --echo -s 7,5000 --loss 5% -q 2 -n 400 -t 4
     each '.messages == 800 and .dropped_packets > 0'
     verified channel_bw -s 64 -q 500 --busy-qps 300 -n 5 -u 20
     each '.messages == 1500'
