@@ -150,7 +150,7 @@ void check_options(const Options &options, const Terms &terms)
 }
 
 /// Why the test cannot run on these devices, or nothing.
-std::string device_obstacle(const Test &test, const Terms &terms)
+std::string device_obstacle(const Test &test, const Options &options, const Terms &terms)
 {
     if (test.verb == Verb::kNone && terms.path == Path::kInternal) {
         return "bare needs a path through a port, and these packets stay inside the device: "
@@ -162,6 +162,10 @@ std::string device_obstacle(const Test &test, const Terms &terms)
     if (test.verb == Verb::kChannel && terms.mtu_lowered) {
         return fmt::format("{} runs at its device's MTU: give mtu= in the SPEC in place of --mtu",
                            test.name);
+    }
+    if (test.verb == Verb::kChannel && !test.latency && !options.echo && options.depth) {
+        // Without it a sender hears what has arrived only when it is given more room.
+        return lack("channel_bw --depth without --echo", RDMADEV_CAP_RNR_RETRY, terms);
     }
     return test.verb == Verb::kAtomic ? lack(test.name, RDMADEV_CAP_ATOMIC, terms) : "";
 }
@@ -308,7 +312,7 @@ std::vector<Test> tests_for(const Options &options, const Terms &terms)
     }
     std::vector<Test> tour;
     std::ranges::copy_if(kTests, std::back_inserter(tour), [&](const Test &test) {
-        return obstacle(test, options).empty() && device_obstacle(test, terms).empty();
+        return obstacle(test, options).empty() && device_obstacle(test, options, terms).empty();
     });
     return tour;
 }
@@ -336,7 +340,7 @@ Case make_case(const Test &test, uint32_t size, const Options &options, const Te
 {
     check_options(options, terms);
     refuse(obstacle(test, options));
-    refuse(device_obstacle(test, terms));
+    refuse(device_obstacle(test, options, terms));
     Case c{.test = test,
            .size = test.verb == Verb::kAtomic ? kAtomicSize : size,
            .transport = test.verb == Verb::kNone ? RDMADEV_QPT_RC : options.transport,
@@ -367,10 +371,6 @@ Case make_case(const Test &test, uint32_t size, const Options &options, const Te
     }
     if (c.is_channel()) {
         adapt_to_channels(c, options, terms);
-    }
-    if (c.is_channel() && !c.counts_answers() && c.depth != 0) {
-        // Without it a sender hears what has arrived only when it is given more room.
-        refuse(lack("--depth without --echo", RDMADEV_CAP_RNR_RETRY, terms));
     }
     if ((test.verb == Verb::kWrite || test.verb == Verb::kSend) && size <= options.inline_limit) {
         c.inline_size = size;
@@ -482,7 +482,7 @@ std::vector<Omission> omissions(const Options &options, const Terms &terms)
 {
     std::vector<Omission> left_out;
     for (const Test &test : kTests) {
-        std::string why = device_obstacle(test, terms);
+        std::string why = device_obstacle(test, options, terms);
         if (options.tests.empty() && obstacle(test, options).empty() && !why.empty()) {
             left_out.push_back({test.name, std::move(why)});
         }

@@ -122,6 +122,7 @@ TEST(PerfPlan, TheTourSaysWhatItLeavesOut)
         EXPECT_EQ(c.needs_credits, c.test.name == "write_bw" || c.test.name == "send_bw");
         EXPECT_FALSE(c.beside_bare || c.lazy_acks || c.selective_recovery);
     }
+    EXPECT_EQ(omissions({.depth = 4}, kIwarp).at(2).test, "channel_bw");
     EXPECT_TRUE(omissions({}, {}).empty());
 }
 
