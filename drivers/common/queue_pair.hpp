@@ -84,8 +84,7 @@ public:
     /// Starts to fetch the object into the cache, with eight lines more for a transport's part.
     void prefetch() const noexcept
     {
-        for (size_t offset = 0; offset < sizeof(QueuePair) + 8 * kCacheLine;
-             offset += kCacheLine) {
+        for (size_t offset = 0; offset < sizeof(QueuePair) + 8 * kCacheLine; offset += kCacheLine) {
             __builtin_prefetch(reinterpret_cast<const std::byte *>(this) + offset);
         }
     }

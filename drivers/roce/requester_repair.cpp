@@ -163,12 +163,12 @@ void Requester::take_stock() noexcept
         recovery_->responses.reset();
     }
     const uint32_t flight = in_flight();
-    Extent extent = oldest();
+    std::optional<Extent> extent; // With nothing outstanding, the oldest slot is the owner's.
     Psn counted = unacked_;
     board.update(unacked_, tolerance_, [&](Psn psn) {
         if (counted <= psn) { // A lost READ request is one packet, however many PSNs it has.
-            extent = find(psn, extent);
-            counted = psn < board.executed() ? psn + 1 : end_of_part(extent, psn);
+            extent = find(psn, extent ? *extent : oldest());
+            counted = psn < board.executed() ? psn + 1 : end_of_part(*extent, psn);
             note_loss(1, flight);
         }
     });

@@ -100,7 +100,7 @@ private:
     void make_atomic(Step &step, uint64_t operand)
     {
         step.size = sizeof(uint64_t);
-        step.offset += -step.offset % sizeof(uint64_t);
+        step.offset += -step.offset % step.size;
         step.old_value = final_value;
         if (step.opcode == RDMADEV_WR_ATOMIC_FETCH_AND_ADD) {
             step.operands.compare_add = operand;

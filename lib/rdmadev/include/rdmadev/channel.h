@@ -42,8 +42,8 @@ struct rdmadev_hub_attr {
     uint32_t window;
     /**
      * A peer that answers nothing for this long, or up to twice that, is dead: 4,000, and at most
-     * 3,600,000. An idle one is asked as often. On a NIC, a lost packet that no other follows costs an eighth
-     * of it. Connecting may take as long, or 5 s.
+     * 3,600,000. An idle one is asked as often. On a NIC, a lost packet that no other follows costs
+     * an eighth of it. Connecting may take as long, or 5 s.
      */
     uint32_t timeout_ms;
     /**
