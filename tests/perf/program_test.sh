@@ -41,7 +41,7 @@ test_channels() {
     each '.messages == 800 and .dropped_packets > 0'
     verified channel_bw -s 64 -q 500 --busy-qps 300 -n 5 -u 20
     each '.messages == 1500'
-    verified "${eal[@]}" "--lcores=(0-2)@($cpus)" -- "$channels" --echo -s 3001 -q 5 -n 40 -u 18
+    verified "${eal[@]}" "--lcores=(0-2)@($cpus)" -- "$channels" --echo -s 3001 -q 5 -n 40 -t 32 -u 18
     holds '[.results[].lcores] == [3, 1]'
 
     # In runs that the clock ends, beside bare.
