@@ -48,7 +48,7 @@ TEST_P(Mbufs, UnsignalledOnesNeverClogAndAreFreedThoughTheSendCqIsNeverPolled)
     }
     near.await([&] { return pool.in_use() == 0; }, "the last mbufs");
     EXPECT_TRUE(poll_all(pair.a.send_cq).empty());
-    pair.a.confirm_writes();
+    pair.a.complete(wr::write({}, {})); // A pool's count orders nothing between threads.
     for (uint64_t i = 0; i < 100; ++i) {
         ASSERT_TRUE(has_pattern(b.memory.bytes(i * 20, 20), i));
     }
