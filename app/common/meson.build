@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-app_common = static_library('app_common', 'eal.cpp', 'ports.cpp', 'text.cpp',
+app_common = static_library('app_common', 'eal.cpp', 'memif_guard.cpp', 'ports.cpp', 'text.cpp',
     include_directories: public_include,
     dependencies: [dpdk, fmt],
 )

@@ -234,6 +234,9 @@ StartedPort::StartedPort(uint16_t port_id, rte_mempool *rx_pool, const PortOptio
         configure(rx_pool, options.queues);
         start(options.patience);
     }
+    if (options.guard_memif && is_memif(id_) && queues_ == 1) {
+        guard_.emplace(id_);
+    }
 }
 
 void StartedPort::configure(rte_mempool *rx_pool, uint16_t queues)
@@ -294,6 +297,7 @@ void StartedPort::start(std::chrono::milliseconds patience) const
 
 StartedPort::~StartedPort()
 {
+    guard_.reset();
     stop_port(id_);
 }
 

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "memif_guard.hpp"
+
 #include <rte_mempool.h>
 #include <rte_ring.h>
 
@@ -8,6 +10,7 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -49,6 +52,8 @@ struct PortOptions {
     bool rx_interrupts = false; ///< A port that has none starts without.
     /// How long a memif client waits for its server to appear and to take it.
     std::chrono::milliseconds patience{5000};
+    /// Gives a memif with one queue a MemifGuard. For a program that has no other port.
+    bool guard_memif = false;
 };
 
 /// What a memif client throws when its patience is over.
@@ -75,6 +80,7 @@ private:
     uint16_t id_;
     uint16_t queues_ = 0;
     bool rx_interrupts_;
+    std::optional<MemifGuard> guard_;
 };
 
 /// Two new ring ports, not yet started, each of which receives what the other transmits on

@@ -111,7 +111,6 @@ void Side::linger(double seconds, auto waiting)
 {
     Deadline deadline(seconds);
     while (control.is_open() && waiting() && !deadline.passed()) {
-        // The peer is about to leave, and a memif must not be caught in a burst when it does.
         if (station.poll(crew_.lcores()) == 0) {
             std::this_thread::sleep_for(kNap);
         }

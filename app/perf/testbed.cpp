@@ -69,7 +69,9 @@ Station::Station(std::string spec, Device device, rte_mempool *pool, unsigned lc
         // A queue needs a worker to read it.
         const unsigned wanted =
             std::min<unsigned>(queues.value_or(app::queues_for(id, lcores)), lcores);
-        port_.emplace(id, pool, app::PortOptions{.queues = static_cast<uint16_t>(wanted)});
+        port_.emplace(id, pool,
+                      app::PortOptions{.queues = static_cast<uint16_t>(wanted),
+                                       .guard_memif = rte_eth_dev_count_avail() == 1});
     }
     for (unsigned index = 0; index < lcores; ++index) {
         const auto queue =
