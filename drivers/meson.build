@@ -2,6 +2,7 @@
 # A driver sees the driver interface and common/, and no other driver.
 subdir('common')
 subdir('roce')
+subdir('shm')
 if have_verbs
     subdir('verbs')
 endif

@@ -26,6 +26,13 @@ struct DatagramTarget {
     uint32_t qkey;
     uint32_t qp_num;
 
+    /// The Q_Key that the datagram carries.
+    [[nodiscard]] uint32_t qkey_or(uint32_t own) const noexcept
+    {
+        constexpr uint32_t kUseOwn = 1U << 31U;
+        return (qkey & kUseOwn) != 0 ? own : qkey;
+    }
+
     static void encode(rdmadev_send_wr &wr) noexcept
     {
         wr.remote_addr =

@@ -20,6 +20,12 @@ public:
     std::unique_ptr<core::Pd> create_pd() final { return std::make_unique<Domain>(*this, keys_); }
     [[nodiscard]] bool link_is_up() const noexcept final { return link_changes() % 2 == 0; }
 
+    /// For a transport whose peers can reach a region without an engine. Null if they cannot.
+    virtual std::unique_ptr<Export> export_region(const core::Mr & /*region*/, uint32_t /*access*/)
+    {
+        return nullptr;
+    }
+
     KeyTable &keys() noexcept { return keys_; }
     PostOffice &post_office() noexcept { return post_office_; }
     cm::Directory &directory() noexcept { return directory_; }
@@ -51,7 +57,7 @@ private:
         info.max_cq_size = CompletionRing::kMaxSize;
         info.max_wr = 1U << 16U;
         info.max_sge = info.max_read_sge = 1024;
-        info.max_inline_data = 1024;
+        info.max_inline_data = kMaxInlineData;
         return info;
     }
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "domain.hpp"
 
+#include "device.hpp"
 #include "random.hpp"
 
 #include <sys/mman.h>
@@ -41,18 +42,28 @@ public:
         : Mr(domain, region->range), region_(domain, std::move(region))
     {
         set_keys({region_.key(), region_.key()});
+        export_ = static_cast<Device &>(domain.device()).export_region(*this, region_->rights);
     }
 
     bool close_to_binds() noexcept override
     {
-        int64_t unpinned = 0;
-        return region_->pins.compare_exchange_strong(unpinned, -1, std::memory_order_acquire);
+        int64_t pins = 0;
+        return region_->pins.compare_exchange_strong(pins, -1, std::memory_order_acquire) ||
+               pins < 0;
     }
 
     void reopen_to_binds() noexcept override { region_->pins.store(0, std::memory_order_relaxed); }
 
+    void revoke() override
+    {
+        if (export_) {
+            export_->withdraw();
+        }
+    }
+
 private:
     Published region_;
+    std::unique_ptr<Export> export_;
 };
 
 class BindableRegion final : public core::Bindable {

@@ -7,6 +7,18 @@
 // The handles of a software device's memory: each owns a Region in the key table.
 namespace rdmadev::soft {
 
+/// Peers' direct way to a region.
+class Export {
+public:
+    Export() = default;
+    Export(const Export &) = delete;
+    Export &operator=(const Export &) = delete;
+    virtual ~Export() = default;
+
+    /// Closes it. Fails with EBUSY if a peer is still on it, and may then be repeated.
+    virtual void withdraw() = 0;
+};
+
 class Domain final : public core::Pd {
 public:
     Domain(core::Device &device, KeyTable &keys) : Pd(device), keys_(&keys), id_(keys.new_domain())

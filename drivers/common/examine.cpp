@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // What the queues and the engine can tell of why a QP is not moving.
 
+#include "device.hpp"
 #include "diagnosis.hpp"
 #include "queue_pair.hpp"
 
@@ -8,6 +9,22 @@ namespace rdmadev::soft {
 
 using core::Diagnosis;
 using core::Wait;
+
+bool Worker::ask_about(uint32_t qp_num, const Reply &reply)
+{
+    const auto letter = [qp_num, reply](Worker &worker) {
+        try {
+            Diagnosis diagnosis;
+            QueuePair *qp = worker.find_qp(qp_num);
+            if (qp != nullptr) {
+                qp->examine(diagnosis);
+            }
+            reply(qp != nullptr ? &diagnosis : nullptr);
+        } catch (const std::bad_alloc &) { // NOLINT(bugprone-empty-catch): it goes unanswered.
+        }
+    };
+    return soft_device().post_office().send(index(), letter) == PostOffice::Result::sent;
+}
 
 void Worker::blame_polling(Diagnosis &diagnosis, std::string_view what) const
 {

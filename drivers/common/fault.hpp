@@ -13,6 +13,7 @@ enum class Fault : uint8_t {
     none,
     no_receive,        ///< The requester is to try again.
     malformed,         ///< Out of order within its message, of the wrong length, or unknown.
+    corrupt,           ///< What carries the requests makes no sense.
     not_allowed,       ///< The QP's access flags forbid the operation.
     too_many_fetches,  ///< More READs and atomics than max_dest_rd_atomic.
     misaligned_atomic, ///< Its target is not 8 aligned bytes.
@@ -33,6 +34,7 @@ constexpr Consequences consequences_of(Fault fault) noexcept
 {
     switch (fault) {
     case Fault::malformed:
+    case Fault::corrupt:
     case Fault::not_allowed:
     case Fault::too_many_fetches:
     case Fault::misaligned_atomic:
@@ -58,6 +60,8 @@ constexpr const char *explain(Fault fault) noexcept
     case Fault::malformed:
         return "It is out of order, of the wrong length, or unknown: check that both ends have the "
                "same path MTU.";
+    case Fault::corrupt:
+        return "The peer's ring is corrupt: look for a stray write in its process.";
     case Fault::not_allowed:
         return "The QP's access flags forbid the operation.";
     case Fault::too_many_fetches:

@@ -39,6 +39,19 @@ struct LastRegion {
     core::AddressRange range;
 };
 
+/// Returns the old value.
+[[gnu::always_inline]] inline uint64_t apply_atomic(uint64_t &target, bool compare_and_swap,
+                                                    Operands compare_add_and_swap) noexcept
+{
+    uint64_t old = compare_add_and_swap.first;
+    if (!compare_and_swap) {
+        return std::atomic_ref{target}.fetch_add(old, std::memory_order_acq_rel);
+    }
+    std::atomic_ref{target}.compare_exchange_strong(old, compare_add_and_swap.second,
+                                                    std::memory_order_acq_rel);
+    return old;
+}
+
 enum class KeyChange : uint8_t {
     done,
     refused, ///< Nothing has changed. The status is MW_BIND_ERR.

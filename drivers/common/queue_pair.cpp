@@ -284,9 +284,9 @@ void QueuePair::enter_reset() noexcept
     active_.store(false, std::memory_order_relaxed);
 }
 
-void QueuePair::fail_send(rdmadev_wc_status status) noexcept
+void QueuePair::fail_send(rdmadev_wc_status status, const char *cause) noexcept
 {
-    note_failure(core::Half::requester, status);
+    note_failure(core::Half::requester, status, cause);
     sends_.fail(status);
     if (type() == RDMADEV_QPT_RC) {
         enter_error();

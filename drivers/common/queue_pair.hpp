@@ -119,13 +119,6 @@ public:
         }
     }
 
-    /// Whether a request with a fence may start. @p fetching: a READ or an atomic is under way.
-    [[nodiscard]] bool fence_is_open(const Request &request, bool fetching) const noexcept
-    {
-        return request.opcode() == RDMADEV_WR_LOCAL_INV ? sends_.finished() == request.position
-                                                        : !fetching;
-    }
-
     /// Carries out a peer's atomic and gives the old value.
     [[gnu::always_inline]] Fault execute_atomic(bool compare_and_swap, uint32_t key,
                                                 uint64_t address, Operands compare_add_and_swap,
@@ -136,13 +129,7 @@ public:
                                 ? memory_.find_atomic_target(key, address, target)
                                 : Fault::not_allowed;
         if (fault == Fault::none) [[likely]] {
-            old = compare_add_and_swap.first;
-            if (compare_and_swap) {
-                std::atomic_ref{*target}.compare_exchange_strong(old, compare_add_and_swap.second,
-                                                                 std::memory_order_acq_rel);
-            } else {
-                old = std::atomic_ref{*target}.fetch_add(old, std::memory_order_acq_rel);
-            }
+            old = apply_atomic(*target, compare_and_swap, compare_add_and_swap);
         }
         return fault;
     }
@@ -156,8 +143,9 @@ public:
 
     /// From any state but RESET.
     void enter_error() noexcept;
-    /// Fails the oldest unfinished send. An RC QP enters ERR, and any other SQE.
-    void fail_send(rdmadev_wc_status status) noexcept;
+    /// Fails the oldest unfinished send. An RC QP enters ERR, and any other SQE. @p cause is for
+    /// the log, if the status does not explain it.
+    void fail_send(rdmadev_wc_status status, const char *cause = nullptr) noexcept;
     /// Fails the QP for a request from the peer, once the peer has been told.
     void fail_request(Fault fault, bool uses_receive) noexcept;
 

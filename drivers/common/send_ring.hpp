@@ -30,6 +30,8 @@
 // the request ahead of them is published. A first word is always stored last, with release.
 namespace rdmadev::soft {
 
+inline constexpr uint32_t kMaxInlineData = 1024;
+
 /// A buffer of a request. Its length comes first, since it may be the first word of a block.
 struct Segment {
     uint32_t length;
@@ -383,6 +385,18 @@ struct Request {
             }
         }
         read_later_chunks(ring, position, offset, to, size);
+    }
+
+    /// Copies all its @p size bytes out as copy_bytes() does, to where somebody may be watching.
+    [[gnu::always_inline]] void copy_inline(std::byte *to, uint32_t size) const noexcept
+    {
+        if (size <= SendRing::kFirstChunk) [[likely]] {
+            copy_bytes(to, first->inline_head.chunk.data.data(), size);
+        } else {
+            std::array<std::byte, kMaxInlineData> whole; // NOLINT(*-member-init)
+            read_inline(0, whole.data(), size);
+            copy_bytes(to, whole.data(), size);
+        }
     }
 
 private:

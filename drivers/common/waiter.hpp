@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "descriptor.hpp"
 #include "timer.hpp"
-
-#include <unistd.h>
 
 namespace rdmadev::soft {
 
@@ -13,7 +12,7 @@ public:
     /// @p other may be -1.
     explicit Waiter(int other);
 
-    [[nodiscard]] int descriptor() const noexcept { return epoll_.value; }
+    [[nodiscard]] int descriptor() const noexcept { return epoll_.get(); }
 
     /// Adds another. It may be -1.
     void watch(int other) const;
@@ -25,17 +24,9 @@ public:
     void signal() const noexcept;
 
 private:
-    struct Descriptor {
-        explicit Descriptor(int opened) noexcept : value(opened) {}
-        Descriptor(const Descriptor &) = delete;
-        Descriptor &operator=(const Descriptor &) = delete;
-        ~Descriptor() { close(value); }
-        int value;
-    };
-
-    Descriptor epoll_;
-    Descriptor signals_;
-    Descriptor timer_;
+    core::Descriptor epoll_;
+    core::Descriptor signals_;
+    core::Descriptor timer_;
 };
 
 } // namespace rdmadev::soft

@@ -105,6 +105,8 @@ public:
 
     // Any thread.
 
+    bool ask_about(uint32_t qp_num, const Reply &reply) final;
+
     /// Has the engine look for letters and at the link.
     void alert() noexcept;
     /// Call after leaving something for the engine, which may be asleep with its owner.
@@ -146,6 +148,9 @@ protected:
     /// Does a bounded amount of everything that the engine has to do. Returns how much, in packets
     /// and completions.
     virtual uint32_t step() noexcept = 0;
+
+    /// Null if it has none with that number.
+    virtual QueuePair *find_qp(uint32_t num) noexcept = 0;
 
     /// For an inline engine: a descriptor on which arrivals make an edge, or -1.
     [[nodiscard]] virtual int arrival_descriptor() const noexcept { return -1; }

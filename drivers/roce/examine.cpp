@@ -10,22 +10,6 @@ namespace rdmadev::roce {
 using core::Diagnosis;
 using core::Wait;
 
-bool Worker::ask_about(uint32_t qp_num, const Reply &reply)
-{
-    const auto letter = [qp_num, reply](soft::Worker &worker) {
-        try {
-            Diagnosis diagnosis;
-            Qp *qp = static_cast<Worker &>(worker).qps_.find(qp_num);
-            if (qp != nullptr) {
-                qp->examine(diagnosis);
-            }
-            reply(qp != nullptr ? &diagnosis : nullptr);
-        } catch (const std::bad_alloc &) { // NOLINT(bugprone-empty-catch): it goes unanswered.
-        }
-    };
-    return soft_device().post_office().send(index(), letter) == soft::PostOffice::Result::sent;
-}
-
 void Worker::examine_port(const Outbox *outbox, Diagnosis &diagnosis)
 {
     if (outbox == &environment_.to_self) {
@@ -70,26 +54,14 @@ bool Requester::examine(Diagnosis &diagnosis) const
     if (left_.after_rnr) {
         diagnosis.wait(Wait::rnr, "the peer has no receive posted for PSN {:#x}; retries left: {}",
                        unacked_.value(),
-                       allowed_.rnr == kUnlimitedRnrRetries ? "no limit"
+                       allowed_.rnr == soft::kUnlimitedRnrRetries ? "no limit"
                                                             : fmt::to_string(left_.rnr));
     }
     const soft::Request request{qp_.sends().ring(), cursor_.position};
     if (!request.control.valid() || rnr_pause_ || qp_.flushes_sends()) {
         return false;
     }
-    if (!may_start(request)) {
-        if (qp_.state() != RDMADEV_QPS_SQD) {
-            diagnosis.wait(Wait::fence, "request {} is fenced, and earlier {} are under way",
-                           request.header().wr_id,
-                           request.opcode() == RDMADEV_WR_LOCAL_INV ? "requests"
-                                                                    : "READs or atomics");
-        }
-        return false;
-    }
-    if (core::kFetches.has(request.opcode()) && max_fetches_ != 0 &&
-        fetches_sent_ - fetches_done_ >= max_fetches_) {
-        diagnosis.wait(Wait::read_limit, "it has {} READs or atomics under way, its max_rd_atomic",
-                       max_fetches_);
+    if (soft::examine_start(qp_, request, fetches_sent_ - fetches_done_, max_fetches_, diagnosis)) {
         return false;
     }
     if (in_flight() >= window_.packets() || (window_.paces() && running())) {

@@ -4,6 +4,7 @@
 #include "path.hpp"
 #include "payload.hpp"
 #include "queue_pair.hpp"
+#include "starting.hpp"
 #include "window.hpp"
 
 namespace rdmadev::roce {
@@ -67,7 +68,6 @@ public:
     }
 
 private:
-    static constexpr uint8_t kUnlimitedRnrRetries = 7;
     /// How far beyond unacked_ a request may start, with selective recovery.
     static constexpr uint32_t kReach = PsnSet::kReach - kLongestReadPart;
     /// By how many packets one may be overtaken. Needless repairs raise it.
@@ -89,18 +89,7 @@ private:
     };
 
     /// What came of trying to send.
-    enum class Attempt : uint8_t {
-        sent,
-        nothing_posted,
-        no_room,
-        waiting,
-        again,
-        bad_buffer,
-        bad_length,
-        bad_operation,
-        no_peer,
-        bad_key_change
-    };
+    using Attempt = soft::Attempt;
 
     // In requester_send.cpp. Like requests are sent in a run, by a loop compiled for their opcode,
     // of at most `room` packets. With `alone`, the run ends with its first request.
@@ -117,11 +106,8 @@ private:
     template <rdmadev_wr_opcode kOpcode> Attempt fetch(uint32_t room, bool alone) noexcept;
     /// Fits read_part_ to the window. False if the READs that are under way must finish first.
     bool settle_read_part(Psn next) noexcept;
-    Attempt change_key(const soft::Request &request) noexcept;
     /// Carries out one and moves past it, unless @p ordinal says that the turn has had its share.
     Attempt pass_key_change(const soft::Request &request, uint32_t ordinal) noexcept;
-    soft::Turn::Ending stop_at(Attempt attempt) noexcept;
-    [[nodiscard]] bool may_start(const soft::Request &request) const noexcept;
     void note_started() noexcept;
     bool wants_round() noexcept;
     void note_sent(Psn from) noexcept;

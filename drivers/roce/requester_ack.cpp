@@ -176,7 +176,7 @@ void Requester::on_rnr(uint8_t timer_code) noexcept
     if (rnr_pause_) {
         return;
     }
-    if (allowed_.rnr != kUnlimitedRnrRetries && left_.rnr-- == 0) {
+    if (allowed_.rnr != soft::kUnlimitedRnrRetries && left_.rnr-- == 0) {
         qp_.fail_send(RDMADEV_WC_RNR_RETRY_EXC_ERR);
         return;
     }

@@ -56,20 +56,6 @@ template <rdmadev_wr_opcode kOpcode>
     batch.finish();
 }
 
-/// Finds a bad buffer late in a list before any of the message has left.
-bool buffers_are_readable(const soft::MemoryAccess &memory, Request request) noexcept
-{
-    for (uint32_t number = 0, covered = 0; covered < request.header().length; ++number) {
-        const soft::Segment &buffer = request.segment(number);
-        if (buffer.length != 0 &&
-            !memory.allows({buffer.key, buffer.address, buffer.length}, soft::kLocalRead)) {
-            return false;
-        }
-        covered += buffer.length;
-    }
-    return true;
-}
-
 } // namespace
 
 [[gnu::always_inline]] inline bool
@@ -123,8 +109,7 @@ template <rdmadev_wr_opcode kOpcode>
 [[gnu::noinline]] Requester::Attempt Requester::push_long(uint32_t room) noexcept
 {
     const Request request{qp_.sends().ring(), cursor_.position};
-    if (cursor_.offset == 0 && !request.control.has(RDMADEV_SEND_INLINE) &&
-        !buffers_are_readable(qp_.memory(), request)) {
+    if (cursor_.offset == 0 && !soft::buffers_are_readable(qp_.memory(), request)) {
         return Attempt::bad_buffer;
     }
     const uint32_t mtu = path_.mtu.bytes();
@@ -236,7 +221,7 @@ inline Requester::Attempt Requester::send_run(const Request &request, uint32_t r
         &Requester::fetch<RDMADEV_WR_ATOMIC_FETCH_AND_ADD>,
     };
     const rdmadev_wr_opcode opcode = request.opcode();
-    if (!reliable_ && opcode > RDMADEV_WR_SEND_WITH_IMM) [[unlikely]] {
+    if (!reliable_ && !soft::unreliable_has(opcode)) [[unlikely]] {
         return Attempt::bad_operation;
     }
     if (request.header().length > path_.mtu.bytes() && core::kPushes.has(opcode)) {
@@ -244,74 +229,6 @@ inline Requester::Attempt Requester::send_run(const Request &request, uint32_t r
     }
     return opcode == RDMADEV_WR_SEND_WITH_INV ? push_short<RDMADEV_WR_SEND_WITH_INV>(room, alone)
                                               : (this->*kRuns[opcode])(room, alone);
-}
-
-Requester::Attempt Requester::change_key(const Request &request) noexcept
-{
-    soft::SendQueue &sends = qp_.sends();
-    if (!sends.is_new(request.position)) {
-        return Attempt::sent; // It runs once, however often its neighbours are resent.
-    }
-    switch (qp_.memory().change_key(request)) {
-    case soft::KeyChange::refused:
-        return Attempt::bad_key_change;
-    case soft::KeyChange::pending:
-        return Attempt::again;
-    case soft::KeyChange::done:
-        break;
-    }
-    sends.start_up_to(request.end());
-    if (sends.finished() == request.position) {
-        sends.finish_up_to(request.end());
-        qp_.schedule_delivery();
-    }
-    return Attempt::sent;
-}
-
-bool Requester::may_start(const Request &request) const noexcept
-{
-    if (!qp_.sends().is_new(request.position)) {
-        return true;
-    }
-    return qp_.state() != RDMADEV_QPS_SQD &&
-           (!request.control.has(soft::Fence::normal) ||
-            qp_.fence_is_open(request, fetches_sent_ != fetches_done_));
-}
-
-inline Ending Requester::stop_at(Attempt attempt) noexcept
-{
-    rdmadev_wc_status status{};
-    switch (attempt) {
-    case Attempt::nothing_posted:
-        return Ending::empty;
-    case Attempt::no_room:
-        return Ending::no_room;
-    case Attempt::sent:
-    case Attempt::again:
-        return Ending::again;
-    case Attempt::waiting:
-        return Ending::waiting;
-    case Attempt::bad_buffer:
-        status = RDMADEV_WC_LOC_PROT_ERR;
-        break;
-    case Attempt::bad_length:
-        status = RDMADEV_WC_LOC_LEN_ERR;
-        break;
-    case Attempt::bad_operation:
-        status = RDMADEV_WC_LOC_QP_OP_ERR;
-        break;
-    case Attempt::no_peer:
-        status = RDMADEV_WC_RETRY_EXC_ERR;
-        break;
-    case Attempt::bad_key_change:
-        status = RDMADEV_WC_MW_BIND_ERR;
-        break;
-    }
-    // The requests before it finish first. Then it is tried again, and fails for good.
-    if (cursor_.position == qp_.sends().finished()) {
-        qp_.fail_send(status);
-    }
-    return Ending::waiting;
 }
 
 inline void Requester::note_started() noexcept
@@ -367,7 +284,7 @@ bool Requester::acknowledge_own() noexcept
 
 Requester::Attempt Requester::pass_key_change(const Request &request, uint32_t ordinal) noexcept
 {
-    const Attempt attempt = ordinal <= kQuantum ? change_key(request) : Attempt::again;
+    const Attempt attempt = ordinal <= kQuantum ? soft::start_key_change(qp_, request) : Attempt::again;
     if (attempt == Attempt::sent) {
         cursor_.position = request.end();
     }
@@ -398,7 +315,7 @@ soft::Turn Requester::send_on(uint32_t quantum, uint32_t window) noexcept
         const Request request{ring, cursor_.position};
         if (!request.control.valid()) {
             attempt = Attempt::nothing_posted;
-        } else if ((draining || request.control.has(soft::Fence::normal)) && !may_start(request)) {
+        } else if ((draining || request.control.has(soft::Fence::normal)) && !soft::may_start(qp_, request, fetches_sent_ != fetches_done_)) {
             attempt = Attempt::waiting;
         } else if (core::kKeyChanges.has(request.opcode())) {
             attempt = pass_key_change(request, ++key_changes);
@@ -423,7 +340,7 @@ soft::Turn Requester::send_on(uint32_t quantum, uint32_t window) noexcept
     if (!reliable_ && (acknowledge_own() || sent != 0) && attempt == Attempt::waiting) {
         attempt = Attempt::again;
     }
-    const Ending ending = stop_at(attempt);
+    const Ending ending = soft::stop_at(qp_, attempt, cursor_.position);
     waiting_ = ending == Ending::waiting;
     return {ending, sent};
 }

@@ -82,10 +82,7 @@ private:
     template <Opcode kOpcode>
     soft::Fault execute(const Packet &packet, uint32_t size, soft::LastRegion &region) noexcept;
     template <Opcode kOpcode>
-    soft::Fault execute_send(const Packet &packet, uint32_t size,
-                             soft::LastRegion &region) noexcept;
-    template <Opcode kOpcode>
-    soft::Fault execute_write(const Packet &packet, uint32_t size,
+    soft::Fault execute_push(const Packet &packet, uint32_t size,
                               soft::LastRegion &region) noexcept;
     template <Opcode kOpcode> soft::Fault accept_fetch(const Packet &packet) noexcept;
     /// What is done once for a whole run.

@@ -4,6 +4,8 @@
 
 #include "responder.hpp"
 
+#include "serving.hpp"
+
 #include <utility>
 
 namespace rdmadev::roce {
@@ -14,67 +16,35 @@ static_assert(Mtu{}.packets_for(soft::kMaxMessageSize) < 1U << 23U,
               "a message must take less than half of the PSNs");
 
 template <Opcode kOpcode>
-[[gnu::always_inline]] inline Fault Responder::execute_send(const Packet &packet, uint32_t size,
+[[gnu::always_inline]] inline Fault Responder::execute_push(const Packet &packet, uint32_t size,
                                                             soft::LastRegion &region) noexcept
 {
     constexpr OpcodeInfo kInfo = describe(kOpcode);
-    if (kInfo.first && !qp_.find_receive()) [[unlikely]] {
-        return Fault::no_receive;
-    }
-    const auto receive = qp_.receives().oldest();
-    const uint32_t offset = kInfo.first ? 0 : received_;
-    if (const Fault fault =
-            receive.place(qp_.receive_memory(), offset, packet.payload(kInfo), size, region);
-        fault != Fault::none) [[unlikely]] {
-        return fault;
-    }
-    if constexpr (kInfo.last) {
-        const uint32_t trailer = kInfo.trailer != Trailer::none ? packet.trailer(kInfo) : 0;
-        if (kInfo.trailer == Trailer::invalidate && !qp_.memory().invalidate(trailer)) {
-            return Fault::invalidate_key;
-        }
-        constexpr uint8_t kFlags =
-            (kInfo.trailer == Trailer::immediate ? RDMADEV_WC_WITH_IMM : 0U) |
-            (kInfo.trailer == Trailer::invalidate ? RDMADEV_WC_WITH_INV : 0U);
-        receive.finish({offset + size, trailer, RDMADEV_WC_RECV, kFlags});
+    const soft::Part part{.first = kInfo.first,
+                          .last = kInfo.last,
+                          .trailer = kInfo.trailer,
+                          .trailer_value =
+                              kInfo.trailer != Trailer::none ? packet.trailer(kInfo) : 0,
+                          .offset = kInfo.first ? 0 : received_,
+                          .size = size,
+                          .data = packet.payload(kInfo)};
+    Fault fault = Fault::none;
+    if constexpr (kInfo.operation == Operation::send) {
+        fault = soft::serve_send(qp_, part, region);
     } else {
-        received_ = offset + size;
+        const soft::KeyedRange target =
+            kInfo.first
+                ? soft::KeyedRange{packet.remote_key(), packet.remote_address(), packet.dma_length()}
+                : unwritten_;
+        fault = soft::serve_write(qp_, part, target, region);
+        if (!kInfo.last && fault == Fault::none) {
+            unwritten_ = {target.key, target.address + size, target.length - size};
+        }
     }
-    return Fault::none;
-}
-
-template <Opcode kOpcode>
-[[gnu::always_inline]] inline Fault Responder::execute_write(const Packet &packet, uint32_t size,
-                                                             soft::LastRegion &region) noexcept
-{
-    constexpr OpcodeInfo kInfo = describe(kOpcode);
-    constexpr bool kUsesReceive = kInfo.trailer == Trailer::immediate;
-    if (!qp_.permits(RDMADEV_ACCESS_REMOTE_WRITE)) [[unlikely]] {
-        return Fault::not_allowed;
+    if (!kInfo.last && fault == Fault::none) {
+        received_ = part.offset + size;
     }
-    if (kUsesReceive && !qp_.find_receive()) [[unlikely]] {
-        return Fault::no_receive;
-    }
-    const soft::KeyedRange target =
-        kInfo.first
-            ? soft::KeyedRange{packet.remote_key(), packet.remote_address(), packet.dma_length()}
-            : unwritten_;
-    if (kInfo.last ? size != target.length : size >= target.length) [[unlikely]] {
-        return Fault::malformed;
-    }
-    if (size != 0 && !qp_.memory().write(target, RDMADEV_ACCESS_REMOTE_WRITE, packet.payload(kInfo),
-                                         size, region)) [[unlikely]] {
-        return Fault::remote_key;
-    }
-    const uint32_t received = (kInfo.first ? 0 : received_) + size;
-    if constexpr (!kInfo.last) {
-        unwritten_ = {target.key, target.address + size, target.length - size};
-        received_ = received;
-    } else if constexpr (kUsesReceive) {
-        qp_.receives().oldest().finish(
-            {received, packet.trailer(kInfo), RDMADEV_WC_RECV_RDMA_WITH_IMM, RDMADEV_WC_WITH_IMM});
-    }
-    return Fault::none;
+    return fault;
 }
 
 template <Opcode kOpcode>
@@ -91,15 +61,8 @@ template <Opcode kOpcode>
     uint32_t packets = 1;
     if constexpr (kOpcode == Opcode::read_request) {
         source = {packet.remote_key(), packet.remote_address(), packet.dma_length()};
-        if (!qp_.permits(RDMADEV_ACCESS_REMOTE_READ)) [[unlikely]] {
-            return Fault::not_allowed;
-        }
-        if (source.length > soft::kMaxMessageSize) [[unlikely]] {
-            return Fault::malformed;
-        }
-        if (source.length != 0 && !qp_.memory().allows(source, RDMADEV_ACCESS_REMOTE_READ))
-            [[unlikely]] {
-            return Fault::remote_key;
+        if (const Fault fault = soft::check_read(qp_, source); fault != Fault::none) [[unlikely]] {
+            return fault;
         }
         packets = path_.mtu.packets_for(static_cast<uint32_t>(source.length));
     } else {
@@ -143,9 +106,7 @@ template <Opcode kOpcode>
         if (!kInfo.can_carry(size, path_.mtu.bytes())) [[unlikely]] {
             return Fault::malformed;
         }
-        const Fault fault = kInfo.operation == Operation::send
-                                ? execute_send<kOpcode>(packet, size, region)
-                                : execute_write<kOpcode>(packet, size, region);
+        const Fault fault = execute_push<kOpcode>(packet, size, region);
         if (fault == Fault::none) [[likely]] {
             if constexpr (kInfo.first != kInfo.last) {
                 open_operation_ = kInfo.last ? Operation::unknown : kInfo.operation;
@@ -287,14 +248,10 @@ Packets Responder::resynchronise(Packets packets) noexcept
 
 void Responder::discard(Fault fault) noexcept
 {
-    if (fault == Fault::receive_too_small || fault == Fault::receive_key) {
-        qp_.fail_request(fault, true);
-        return;
+    if (soft::discard_message(qp_, fault)) {
+        open_operation_ = Operation::unknown;
+        ++expected_;
     }
-    core::QpCounters &counters = qp_.counters();
-    (fault == Fault::no_receive ? counters.out_of_buffer : counters.rx_discarded).add();
-    open_operation_ = Operation::unknown;
-    ++expected_;
 }
 
 void Responder::refuse(Fault fault, OpcodeInfo info) noexcept
@@ -312,8 +269,8 @@ void Responder::refuse(Fault fault, OpcodeInfo info) noexcept
         return;
     }
     fault_ = fault;
-    fault_uses_receive_ = open_operation_ == Operation::send || info.operation == Operation::send ||
-                          (info.trailer == Trailer::immediate && fault_ == Fault::remote_key);
+    fault_uses_receive_ = soft::fails_receive(
+        fault, open_operation_ == Operation::send || info.operation == Operation::send, info.trailer);
     owe(Reply::fatal_nak);
 }
 

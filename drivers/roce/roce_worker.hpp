@@ -28,7 +28,6 @@ public:
     std::unique_ptr<core::Qp> create_qp(const rdmadev_qp_init_attr &attr) override;
     std::unique_ptr<core::Ah> create_ah(core::Pd &pd, const rdmadev_path &path) override;
     void inject_loss(const rdmadev_loss &loss) override;
-    bool ask_about(uint32_t qp_num, const Reply &reply) override;
 
     /// For a QP that has a packet to build in @p outbox: says what it needs for that.
     void examine_way_out(const Outbox &outbox, core::Diagnosis &diagnosis);
@@ -68,6 +67,7 @@ private:
 
     uint32_t step() noexcept override { return step(nullptr); }
     uint32_t step(Fed *fed) noexcept;
+    soft::QueuePair *find_qp(uint32_t num) noexcept override { return qps_.find(num); }
     void start_command() noexcept override;
     /// With no unfinished frames in the outboxes.
     [[gnu::noinline]] void release_acks() noexcept;

@@ -3,6 +3,7 @@
 
 #include "payload.hpp"
 #include "roce_worker.hpp"
+#include "serving.hpp"
 
 namespace rdmadev::roce {
 
@@ -75,41 +76,18 @@ void UdQp::disconnect() noexcept
 
 void UdQp::receive(const Packet &packet, const Datagram &datagram) noexcept
 {
-    const auto size = static_cast<uint32_t>(datagram.payload.size());
-    const auto capacity = next_capacity();
-    if (packet.qkey() != qkey_ || (capacity && RDMADEV_GRH_SIZE + size > *capacity)) [[unlikely]] {
-        counters().rx_discarded.add();
-        return;
-    }
-    if (!capacity || !find_receive()) [[unlikely]] {
-        counters().out_of_buffer.add();
-        return;
-    }
-    const auto receive = receives().oldest();
-
     std::array<std::byte, RDMADEV_GRH_SIZE> ipv4_grh{};
     const std::byte *grh = packet.ip_header(ip_header_size_).data();
     if (ip_header_size_ == kIpv4Size) {
         std::memcpy(&ipv4_grh[RDMADEV_GRH_SIZE - kIpv4Size], grh, kIpv4Size);
         grh = ipv4_grh.data();
     }
-    if (soft::LastRegion region;
-        receive.place(receive_memory(), 0, grh, RDMADEV_GRH_SIZE, region) != soft::Fault::none ||
-        receive.place(receive_memory(), RDMADEV_GRH_SIZE, datagram.payload.data(), size, region) !=
-            soft::Fault::none) [[unlikely]] {
-        fail_request(soft::Fault::receive_key, true);
-        return;
-    }
-    receive.finish(
-        {RDMADEV_GRH_SIZE + size, datagram.immediate.value_or(0), RDMADEV_WC_RECV,
-         static_cast<uint16_t>(RDMADEV_WC_GRH | (datagram.immediate ? RDMADEV_WC_WITH_IMM : 0U)),
-         packet.source_qp()});
-    complete_receives();
+    soft::serve_datagram(*this, {grh, packet.source_qp(), packet.qkey() == qkey_}, datagram.payload,
+                         datagram.immediate);
 }
 
 inline std::optional<Ending> UdQp::send(const soft::Request &request, uint32_t room) noexcept
 {
-    constexpr uint32_t kOwnQkeyBit = 1U << 31U;
     const soft::Header &header = request.header();
     const auto target = soft::DatagramTarget::decode(header);
     const AddressHandle *handle =
@@ -134,7 +112,7 @@ inline std::optional<Ending> UdQp::send(const soft::Request &request, uint32_t r
     Outbox::Batch batch = handle->open_batch(1);
     const std::byte *const start = batch.start();
     std::byte *at =
-        batch.address(target.qp_num, (target.qkey & kOwnQkeyBit) != 0 ? qkey_ : target.qkey, num());
+        batch.address(target.qp_num, target.qkey_or(qkey_), num());
     if (with_immediate) {
         store32(at, header.immediate);
         at += kImmediateSize;

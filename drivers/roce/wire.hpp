@@ -2,6 +2,8 @@
 #pragma once
 
 #include "copy.hpp"
+#include "part.hpp"
+#include "timeouts.hpp"
 #include "driver.hpp"
 
 #include <rdmadev.h>
@@ -132,7 +134,7 @@ enum class Operation : uint8_t {
 };
 
 /// What the last packet of a SEND or WRITE carries beside its data.
-enum class Trailer : uint8_t { none, immediate, invalidate };
+using soft::Trailer;
 
 struct OpcodeInfo {
     Operation operation = Operation::unknown;
@@ -274,20 +276,8 @@ inline constexpr std::array kFatalNaks{
     FatalNak{Syndrome::operational_error, RDMADEV_WC_REM_OP_ERR},
 };
 
-/// From 10 us, the codes go 1, 2, 3, 4, 6, 8, 12 and so on. Code 0 stands for 32.
-constexpr std::chrono::microseconds rnr_delay(uint8_t code) noexcept
-{
-    const unsigned step = code == 0 ? 32 : code;
-    return std::chrono::microseconds{step == 1 ? 10 : (step % 2 == 0 ? 10U : 15U) << (step / 2)};
-}
-static_assert(rnr_delay(1).count() == 10 && rnr_delay(3).count() == 30 &&
-              rnr_delay(12).count() == 640);
-static_assert(rnr_delay(31).count() == 491'520 && rnr_delay(0).count() == 655'360);
-
-constexpr std::chrono::nanoseconds ack_timeout(uint8_t code) noexcept
-{
-    return std::chrono::nanoseconds{int64_t{4096} << code};
-}
+using soft::ack_timeout;
+using soft::rnr_delay;
 
 inline uint16_t load16(const std::byte *from) noexcept
 {

@@ -56,6 +56,23 @@ int rdmadev_pd_destroy(rdmadev_pd *pd)
     return destroy<Pd>(pd, "domain");
 }
 
+int rdmadev_mem_alloc(size_t size, void **memory)
+{
+    return guarded([&] {
+        void *&result = required(memory, "the pointer for the result");
+        result = Allocation::create(size);
+    });
+}
+
+int rdmadev_mem_free(void *memory)
+{
+    return guarded([&] {
+        if (memory != nullptr) {
+            Allocation::destroy(memory);
+        }
+    });
+}
+
 int rdmadev_mr_register(rdmadev_pd *pd, void *addr, size_t length, uint32_t access, rdmadev_mr **mr)
 {
     return create(mr, [&] {

@@ -79,6 +79,9 @@
     X(arp_replies_sent, "ARP requests or neighbour solicitations answered")                        \
     X(arp_resolved, "next hops' MAC addresses learnt or changed")                                  \
     X(pings_answered, "echo requests answered")                                                    \
+    X(mapped_requests, "WRITEs, READs and atomics carried out in a peer's mapped memory")          \
+    X(peers_lost, "QPs that failed because their peer's process had ended")                        \
+    X(tx_unreachable, "UC and UD messages dropped because their peer is absent or not polled")     \
     X(cm_tx_messages, "connection manager messages sent")                                          \
     X(cm_rx_messages, "connection manager messages received")                                      \
     X(cm_retries, "those sent again for want of an answer")                                        \

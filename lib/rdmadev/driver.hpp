@@ -6,6 +6,7 @@
 #include "options.hpp"
 #include "pool_layout.hpp"
 #include "pool_table.hpp"
+#include "shared_memory.hpp"
 
 #include <rdmadev.h>
 
@@ -188,7 +189,9 @@ public:
         uint32_t remote;
     };
 
-    Mr(Pd &pd, const AddressRange &range) : pd_(pd), range_(range) {}
+    Mr(Pd &pd, const AddressRange &range)
+        : pd_(pd), range_(range), allocation_(Allocation::find(range.start))
+    {}
 
     /// The first step of deregistration. False if a window or fast registration lies over it.
     virtual bool close_to_binds() noexcept = 0;
@@ -199,6 +202,8 @@ public:
     [[nodiscard]] Pd &pd() const noexcept { return *pd_; }
     [[nodiscard]] const AddressRange &range() const noexcept { return range_; }
     [[nodiscard]] Keys keys() const noexcept { return keys_; }
+    /// That in which it starts, or null.
+    [[nodiscard]] const Allocation *allocation() const noexcept { return allocation_.get(); }
 
     /// It is part of a pool's registration, and goes only with the rest.
     bool belongs_to_pool = false;
@@ -210,6 +215,7 @@ private:
     Use<Pd, User::region> pd_;
     AddressRange range_;
     Keys keys_{};
+    std::shared_ptr<const Allocation> allocation_;
 };
 
 /// A window or a fast registration: a key to which work requests give meaning.

@@ -28,6 +28,7 @@ rdmadev_parts = [
         'qp_state.cpp',
         'request.cpp',
         'roster.cpp',
+        'shared_memory.cpp',
         'telemetry.cpp',
         cpp_args: ['-DRDMADEV_VERSION="@0@"'.format(meson.project_version()), library_args],
         override_options: library_options,

@@ -172,6 +172,7 @@ const char *rdmadev_capability_name(rdmadev_capability capability)
         RDMADEV_NAME(CAP, LOSS_INJECTION);
         RDMADEV_NAME(CAP, CAPTURE);
         RDMADEV_NAME(CAP, SELECTIVE_RECOVERY);
+        RDMADEV_NAME(CAP, MAPPED_MEMORY);
     }
     return nullptr;
 }

@@ -13,7 +13,7 @@
 namespace rdmadev::test {
 namespace {
 
-enum class Devices : uint8_t { nics, rxe, iwarp, siw };
+enum class Devices : uint8_t { nics, rxe, iwarp, siw, shm };
 
 struct Entry {
     Deviation deviation;
@@ -171,6 +171,8 @@ bool deviates(const rdmadev_device_info &device, Deviation deviation)
         return provider == "rxe";
     case Devices::iwarp:
         return !provider.empty() && (device.capabilities & RDMADEV_CAP_CONNECT_BY_HAND) == 0;
+    case Devices::shm:
+        return std::string_view(device.driver) == "shm";
     case Devices::siw:
         break;
     }

@@ -69,7 +69,6 @@ public:
     explicit RoceTestbed(const RoceOptions &options = {});
     ~RoceTestbed() override;
 
-    void set_running(Host &host, bool running) override;
     void settle() override;
     [[nodiscard]] rdmadev_gid absent_host() const override;
     [[nodiscard]] rdmadev_gid unreachable_host() const override;

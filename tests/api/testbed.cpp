@@ -9,6 +9,7 @@
 #include <rte_ethdev.h>
 #include <rte_malloc.h>
 #include <rte_service.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <thread>
@@ -96,6 +97,13 @@ void Testbed::set_running(Host &host, bool running)
     } else {
         stopped_.insert(&host);
     }
+    if (host.info().service_engine) {
+        uint32_t id = 0;
+        check(rdmadev_worker_service_id(host.worker, &id));
+        rte_service_runstate_set(id, running ? 1 : 0);
+        poll_until([] { return false; },
+                   [&] { return running || rte_service_may_be_active(id) != 1; });
+    }
 }
 
 void Testbed::restart_far()
@@ -179,18 +187,6 @@ std::string RoceTestbed::spec(unsigned end) const
 rdmadev_worker_attr RoceTestbed::worker_attr(uint16_t rx_queue, uint16_t tx_queue) const
 {
     return ports_.worker_attr(rx_queue, tx_queue);
-}
-
-void RoceTestbed::set_running(Host &host, bool running)
-{
-    Testbed::set_running(host, running);
-    if (options_.service_engine) {
-        uint32_t id = 0;
-        check(rdmadev_worker_service_id(host.worker, &id));
-        rte_service_runstate_set(id, running ? 1 : 0);
-        poll_until([] { return false; },
-                   [&] { return running || rte_service_may_be_active(id) != 1; });
-    }
 }
 
 void RoceTestbed::settle()
@@ -298,6 +294,65 @@ private:
     std::optional<Pair> probe_;
 };
 
+enum class ShmKind : uint8_t { heap, mapped, engines };
+
+/// Two devices, which meet as they would from two processes.
+class ShmTestbed final : public Testbed {
+public:
+    explicit ShmTestbed(ShmKind kind) : Testbed(2), kind_(kind)
+    {
+        Mapping::shareable = kind != ShmKind::heap;
+        if (kind == ShmKind::engines) {
+            service_core_.emplace();
+        }
+        open_all();
+    }
+
+    ~ShmTestbed() override
+    {
+        close_all();
+        Mapping::shareable = false;
+    }
+
+    void settle() override
+    {
+        // A peer that has mapped the memory would go on without the other engine.
+        const bool shareable = std::exchange(Mapping::shareable, false);
+        Pair probe(near(), far());
+        Mapping::shareable = shareable;
+        make_round_trips(probe);
+    }
+
+    [[nodiscard]] rdmadev_gid absent_host() const override { return gid_of("192.0.2.77"); }
+    [[nodiscard]] rdmadev_gid unreachable_host() const override
+    {
+        skip("shm has no routes");
+    }
+
+private:
+    /// Ports are shared with whatever else runs on this host, so the addresses are this process's.
+    [[nodiscard]] std::string spec(unsigned end) const override
+    {
+        const auto id = static_cast<unsigned>(getpid()) * 2 + end;
+        return fmt::format("shm,ip=10.{}.{}.{},engine={}", id >> 16U, id >> 8U & 0xffU, id & 0xffU,
+                           kind_ == ShmKind::engines ? "service" : "inline");
+    }
+
+    [[nodiscard]] rdmadev_worker_attr worker_attr(uint16_t /*rx_queue*/,
+                                                  uint16_t /*tx_queue*/) const override
+    {
+        return {.socket_id = SOCKET_ID_ANY};
+    }
+
+    ShmKind kind_;
+    std::optional<ServiceCore> service_core_;
+};
+
+SetUpInfo shm(const char *name, ShmKind kind)
+{
+    return {name, true, [kind] { return std::make_unique<ShmTestbed>(kind); }};
+}
+
 SetUpInfo roce(const char *name, const RoceOptions &options)
 {
     return {name, options.devices == 2,
@@ -329,7 +384,8 @@ std::vector<SetUpInfo> set_ups()
         return {nic("nic", spec), nic("nic_classic", spec + ",calls=classic")};
     }
     return {roce_set_up().front(), roce("roce_service", {.service_engine = true}),
-            roce("roce_one_device", {.devices = 1})};
+            roce("roce_one_device", {.devices = 1}), shm("shm", ShmKind::heap),
+            shm("shm_mapped", ShmKind::mapped), shm("shm_engines", ShmKind::engines)};
 }
 
 std::vector<SetUpInfo> set_ups_with_two_devices()

@@ -30,7 +30,7 @@ public:
     Host &add_host(unsigned end, uint16_t rx_queue, uint16_t tx_queue);
     void remove(const Host &host);
     /// Stops polling a host, and any engine of its own, or lets it go on.
-    virtual void set_running(Host &host, bool running);
+    void set_running(Host &host, bool running);
     /// With two devices: closes the far one and opens it again. Its hosts must be empty, and go.
     void restart_far();
 

@@ -83,6 +83,8 @@ public:
     }
 
 private:
+    soft::QueuePair *find_qp(uint32_t /*num*/) noexcept override { return nullptr; }
+
     uint32_t step() noexcept override
     {
         answer_doorbell();

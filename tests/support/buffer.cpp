@@ -20,6 +20,11 @@ size_t with_guard_pages(size_t size)
 
 Mapping::Mapping(size_t size)
 {
+    if (shareable) {
+        allocated_ = Memory{size};
+        bytes_ = allocated_.bytes();
+        return;
+    }
     void *start =
         mmap(nullptr, with_guard_pages(size), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED) {
@@ -32,7 +37,9 @@ Mapping::Mapping(size_t size)
 
 Mapping::~Mapping()
 {
-    munmap(bytes_.data() - kPage, with_guard_pages(bytes_.size()));
+    if (allocated_.get() == nullptr) {
+        munmap(bytes_.data() - kPage, with_guard_pages(bytes_.size()));
+    }
 }
 
 void Mapping::protect(int protection) const

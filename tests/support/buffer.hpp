@@ -28,7 +28,11 @@ public:
     /// Sets PROT_* on all of it.
     void protect(int protection) const;
 
+    /// While this is set, new ones come from rdmadev_mem_alloc(), and have no guard pages.
+    static inline bool shareable = false;
+
 private:
+    Memory allocated_;
     std::span<std::byte> bytes_;
 };
 

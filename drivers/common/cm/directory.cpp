@@ -16,14 +16,17 @@ constexpr uint32_t kDynamicPorts = 0x8000;
 
 } // namespace
 
-uint16_t Directory::add_listener(rdmadev_qp_type type, uint16_t port, uint32_t worker)
+uint16_t Directory::add_listener(rdmadev_qp_type type, uint16_t port, uint32_t worker,
+                                 const std::function<bool(ServiceId)> &claim)
 {
     const std::scoped_lock lock{mutex_};
     const uint32_t start = core::unpredictable();
     for (uint32_t tried = 0; tried < (port != 0 ? 1 : kDynamicPorts); ++tried) {
         const auto chosen = static_cast<uint16_t>(
             port != 0 ? port : kFirstDynamicPort + (start + tried) % kDynamicPorts);
-        if (listeners_.try_emplace(service_id(type, chosen), worker).second) {
+        const ServiceId service = service_id(type, chosen);
+        if (!listeners_.contains(service) && claim(service)) {
+            listeners_.emplace(service, worker);
             return chosen;
         }
     }

@@ -6,6 +6,7 @@
 #include "random.hpp"
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -53,8 +54,10 @@ public:
     /// 0.
     static constexpr unsigned kWorkerShift = 24;
 
-    /// Gives the port, which is a free one if @p port is 0.
-    uint16_t add_listener(rdmadev_qp_type type, uint16_t port, uint32_t worker);
+    /// Gives the port, which is a free one if @p port is 0. @p claim has the last word on whether
+    /// one is free.
+    uint16_t add_listener(rdmadev_qp_type type, uint16_t port, uint32_t worker,
+                          const std::function<bool(ServiceId)> &claim);
     void remove_listener(ServiceId service) noexcept;
     [[nodiscard]] std::optional<uint32_t> find_listener(ServiceId service) noexcept;
 

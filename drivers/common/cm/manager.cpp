@@ -342,6 +342,15 @@ void Manager::end_stale(uint32_t number) // NOLINT(misc-no-recursion): on anothe
     }
 }
 
+void Manager::on_peer_gone(uint32_t number) noexcept
+{
+    Connection &connection = *connections_.find(number);
+    if (connection.stage != Stage::closed) {
+        close(connection, connection.stage == Stage::disconnecting ? RDMADEV_CM_CAUSE_LOCAL
+                                                                   : RDMADEV_CM_CAUSE_PEER);
+    }
+}
+
 void Manager::on_first_request(uint32_t number) noexcept
 {
     establish(*connections_.find(number));

@@ -46,6 +46,9 @@ public:
     [[nodiscard]] std::optional<uint32_t>
     follows_data_to(std::span<const std::byte> bytes) const noexcept;
 
+    /// For a transport that can tell: the peer of a QP's connection is no more.
+    void on_peer_gone(uint32_t number) noexcept;
+
     [[nodiscard]] bool has_output() const noexcept { return !answers_.empty() || !due_.empty(); }
     /// Sends up to @p limit messages.
     void transmit(uint32_t limit) noexcept;
@@ -217,6 +220,7 @@ public:
 
 private:
     Manager &manager_;
+    std::unique_ptr<PortClaim> claim_;
 };
 
 } // namespace rdmadev::soft::cm

@@ -55,11 +55,15 @@ Manager::Listener::Listener(Manager &manager, const rdmadev_listen_attr &asked)
     : core::Listener(manager.worker_), attr(asked), manager_(manager)
 {
     manager.worker_.on_engine([this] {
-        attr.port =
-            manager_.directory_.add_listener(attr.type, attr.port, manager_.worker_.index());
+        attr.port = manager_.directory_.add_listener(
+            attr.type, attr.port, manager_.worker_.index(), [this](ServiceId service) {
+                claim_ = manager_.transport_.claim(service);
+                return claim_ != nullptr;
+            });
         try {
             manager_.listeners_.emplace(service_id(attr.type, attr.port), this);
         } catch (...) {
+            claim_.reset();
             manager_.directory_.remove_listener(service_id(attr.type, attr.port));
             throw;
         }
@@ -69,6 +73,7 @@ Manager::Listener::Listener(Manager &manager, const rdmadev_listen_attr &asked)
 Manager::Listener::~Listener()
 {
     manager_.worker_.on_engine([this] {
+        claim_.reset();
         manager_.directory_.remove_listener(service_id(attr.type, attr.port));
         manager_.listeners_.erase(service_id(attr.type, attr.port));
         if (waiting == 0) {
@@ -155,6 +160,7 @@ void Manager::connect(core::Qp &qp, const rdmadev_address &peer, const core::CmP
         check_polled();
         NewConnection connection =
             add_connection(path_to(peer, param), peer.port, Stage::requesting, param);
+        transport_.aim_at_port(connection->path, service_id(qp.type(), peer.port));
         const rdmadev_qp_attr wanted = wishes(qp, connection->path, param);
         Message message = opening(Kind::request, *connection, qp.type(), param);
         make_offer(message, request::kOffer, qp, wanted);
@@ -186,6 +192,7 @@ void Manager::lookup(const rdmadev_address &peer, const core::CmParam &param)
         check_polled();
         NewConnection connection =
             add_connection(path_to(peer, param), peer.port, Stage::looking_up, param);
+        transport_.aim_at_port(connection->path, service_id(RDMADEV_QPT_UD, peer.port));
         begin_exchange(*connection, opening(Kind::lookup, *connection, RDMADEV_QPT_UD, param));
         connection.release()->exchange->lookup_context = param.context;
     });

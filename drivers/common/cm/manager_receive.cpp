@@ -242,6 +242,7 @@ bool Manager::on_reply(Connection &connection, const rdmadev_path &origin, const
     connection.remote_id = reply.get(kLocalId);
     connection.remote_qp_num = qp_num;
     connection.stage = Stage::replied;
+    transport_.aim_at_sender(connection.path, origin);
     Exchange &exchange = *connection.exchange;
     exchange.stop();
     exchange.hook.unlink();

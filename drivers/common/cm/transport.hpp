@@ -23,6 +23,15 @@ public:
     virtual void doubt() noexcept = 0;
 };
 
+/// Keeps a port from the other devices that have the same address, for as long as it lives.
+class PortClaim {
+public:
+    PortClaim() = default;
+    PortClaim(const PortClaim &) = delete;
+    PortClaim &operator=(const PortClaim &) = delete;
+    virtual ~PortClaim() = default;
+};
+
 /// What the connection manager needs of a driver. It is used on the engine's side.
 class Transport {
 public:
@@ -34,6 +43,19 @@ public:
                                                    std::function<void()> on_found) = 0;
     /// To the path's MAC address. False if there is no room just now.
     virtual bool send(const rdmadev_path &path, const Message &message) noexcept = 0;
+
+    // For a transport on which devices share an address, as the processes of one host do.
+
+    /// Null if another has the port.
+    virtual std::unique_ptr<PortClaim> claim(ServiceId /*service*/)
+    {
+        return std::make_unique<PortClaim>();
+    }
+    /// Has a path lead to whoever listens on a port, and later to whoever has replied.
+    virtual void aim_at_port(rdmadev_path & /*path*/, ServiceId /*service*/) const noexcept {}
+    virtual void aim_at_sender(rdmadev_path & /*path*/,
+                               const rdmadev_path & /*origin*/) const noexcept
+    {}
 
 protected:
     ~Transport() = default;

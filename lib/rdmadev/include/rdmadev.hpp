@@ -154,6 +154,21 @@ public:
     explicit Pd(rdmadev_device *device) : Handle(rdmadev_pd_create, device) {}
 };
 
+/// Memory that peers can map.
+class Memory : public Handle<void, rdmadev_mem_free> {
+public:
+    Memory() = default;
+    explicit Memory(size_t size) : Handle(rdmadev_mem_alloc, size), size_(size) {}
+
+    [[nodiscard]] std::span<std::byte> bytes() const noexcept
+    {
+        return {static_cast<std::byte *>(get()), get() != nullptr ? size_ : 0};
+    }
+
+private:
+    size_t size_ = 0;
+};
+
 class Mr : public Handle<rdmadev_mr, rdmadev_mr_deregister> {
 public:
     Mr() = default;
@@ -180,6 +195,19 @@ public:
          uint16_t data_room_size, int socket_id)
         : Handle(rdmadev_pool_create, name, count, cache_size, priv_size, data_room_size, socket_id)
     {}
+
+    /// One whose data peers can map.
+    static Pool shared(const char *name, uint32_t count, uint32_t cache_size, uint16_t priv_size,
+                       uint16_t data_room_size, int socket_id)
+    {
+        rte_mempool *pool = nullptr;
+        check(rdmadev_pool_create_shared(name, count, cache_size, priv_size, data_room_size,
+                                         socket_id, &pool));
+        return Pool{pool};
+    }
+
+private:
+    explicit Pool(rte_mempool *pool) noexcept : Handle(pool) {}
 };
 
 /// Keeps a mempool, which it does not own, registered in a domain.

@@ -149,7 +149,7 @@ RDMADEV_ENUM(rdmadev_cm_event_type) {
 RDMADEV_ENUM(rdmadev_cm_cause) {
     RDMADEV_CM_CAUSE_NONE = 0,
     RDMADEV_CM_CAUSE_LOCAL = 1,        /**< This end disconnected, or moved the QP of an attempt. */
-    RDMADEV_CM_CAUSE_PEER = 2,         /**< The peer disconnected. */
+    RDMADEV_CM_CAUSE_PEER = 2,         /**< The peer disconnected, or its process ended. */
     RDMADEV_CM_CAUSE_LINK_DOWN = 3,    /**< The time ran out, and the link is down. */
     RDMADEV_CM_CAUSE_NO_NEIGHBOUR = 4, /**< No answer to ARP or to neighbour discovery. */
     RDMADEV_CM_CAUSE_NO_LISTENER = 5,

@@ -43,6 +43,8 @@ RDMADEV_ENUM(rdmadev_capability) {
     RDMADEV_CAP_CAPTURE = 1U << 14U,        /**< rdmadev_capture_start() */
     /** RC QPs offer it to their peers, and take the attribute of that name. */
     RDMADEV_CAP_SELECTIVE_RECOVERY = 1U << 15U,
+    /** Peers map what rdmadev_mem_alloc() gives, and reach it while this end is not polled. */
+    RDMADEV_CAP_MAPPED_MEMORY = 1U << 16U,
 };
 
 /** Such as "FASTREG", or NULL if it is not one of them. They are the lowest bits, with no gap. */
@@ -68,12 +70,12 @@ struct rdmadev_device_info {
     uint32_t max_rd_atomic;  /**< READs and atomics in flight on a QP, each way. */
     bool loops_through_port; /**< Packets for its own address go out of the port. */
     uint32_t max_read_sge;   /**< Buffers in one READ. */
-    const char *name;        /**< The ethdev port's, or the verbs device's. */
+    const char *name;        /**< The ethdev port's, the verbs device's, or "shm". */
 };
 
 /**
  * Opens a device from a string of the form "driver,key=value,...", such as
- * "roce,port=0,ip=192.0.2.1/24" or "verbs,name=mlx5_0". Each driver's page lists its keys.
+ * "roce,port=0,ip=192.0.2.1/24", "verbs,name=mlx5_0" or "shm". Each driver's page lists its keys.
  */
 RDMADEV_API int rdmadev_open(const char *spec, struct rdmadev_device **device);
 

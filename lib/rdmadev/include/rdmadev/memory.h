@@ -39,6 +39,17 @@ RDMADEV_API int rdmadev_pd_create(struct rdmadev_device *device, struct rdmadev_
 RDMADEV_API int rdmadev_pd_destroy(struct rdmadev_pd *pd);
 
 /**
+ * Allocates zeroed memory, aligned to a page, that needs no EAL and suits any device. Register all
+ * of it with remote rights, and on a device with RDMADEV_CAP_MAPPED_MEMORY the domain's RC peers
+ * map it and reach it by themselves. Each allocation keeps a file descriptor, so make few and large
+ * ones. A child of fork() shares it.
+ */
+RDMADEV_API int rdmadev_mem_alloc(size_t size, void **memory);
+
+/** @retval -EBUSY It is still registered. */
+RDMADEV_API int rdmadev_mem_free(void *memory);
+
+/**
  * Registers any mapped memory, which must stay mapped until it is deregistered. Requests and peers
  * address it by its virtual addresses.
  *
@@ -60,7 +71,8 @@ RDMADEV_API int rdmadev_mr_register_dmabuf(struct rdmadev_pd *pd, int fd, uint64
 /**
  * Once this returns no worker touches the memory, and work that still names it fails.
  *
- * @retval -EBUSY A window or a fast registration lies over it.
+ * @retval -EBUSY A window or a fast registration lies over it. Or a peer that has mapped it has
+ *                been in the middle of a copy for 100 ms, and may be stopped: try again later.
  */
 RDMADEV_API int rdmadev_mr_deregister(struct rdmadev_mr *mr);
 
@@ -105,8 +117,15 @@ RDMADEV_API int rdmadev_pool_create(const char *name, uint32_t count, uint32_t c
                                     uint16_t priv_size, uint16_t data_room_size, int socket_id,
                                     struct rte_mempool **pool);
 
-/** Frees a pool from rdmadev_pool_create() and its data, or fails with -EBUSY if it is registered.
+/**
+ * The same, with its data from rdmadev_mem_alloc(). That is not DPDK's memory, so give these mbufs
+ * to no port that uses DMA.
  */
+RDMADEV_API int rdmadev_pool_create_shared(const char *name, uint32_t count, uint32_t cache_size,
+                                           uint16_t priv_size, uint16_t data_room_size,
+                                           int socket_id, struct rte_mempool **pool);
+
+/** Frees a pool of either kind and its data, or fails with -EBUSY if it is registered. */
 RDMADEV_API int rdmadev_pool_free(struct rte_mempool *pool);
 
 /** rte_pktmbuf_free_bulk(), at a third of the cost for plain mbufs of one pool. None may be NULL.

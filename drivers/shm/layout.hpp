@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include "ring.hpp"
+
+#include <rdmadev.h>
+
+#include <atomic>
+
+// What lies in the memory that workers share. Each starts as zeros.
+namespace rdmadev::shm {
+
+/// It is part of every socket's name, so that processes whose layouts differ never meet.
+inline constexpr unsigned kLayoutVersion = 1;
+
+/// The start of a request, a part of one, a response or a datagram.
+struct Record {
+    static constexpr uint8_t kFirst = 1U << 0U;
+    static constexpr uint8_t kLast = 1U << 1U;
+    static constexpr uint8_t kWhole = kFirst | kLast;
+    /// A WRITE with an immediate whose data the requester has put in place.
+    static constexpr uint8_t kPlaced = 1U << 2U;
+    /// In place of an opcode: a request has broken the rules of mapped memory, with this Fault.
+    static constexpr uint8_t kConfession = 0xff;
+    /// Short enough for the reader to copy one out while the writer copies the next one in.
+    static constexpr uint32_t kLongestPayload = 16U << 10U;
+
+    uint8_t opcode;
+    uint8_t flags;
+    uint16_t size; ///< Of the payload, which follows the headers.
+    uint32_t immediate;
+};
+
+/// Follows in a WRITE, a READ and an atomic, whose soft::Operands come next.
+struct Target {
+    uint64_t address;
+    uint32_t key;
+    uint32_t length; ///< From this part to the end of the message.
+};
+
+/// Follows in a datagram.
+struct Label {
+    rdmadev_gid to;
+    uint32_t qp_num : 24;
+    uint32_t hop_limit : 8;
+    uint32_t source_qp;
+    uint32_t qkey;
+    uint32_t flow_label : 24;
+    uint32_t traffic_class : 8;
+};
+
+/// Work is counted in units of one record, and one more for every page of payload.
+constexpr uint32_t units_for(uint32_t payload_size) noexcept
+{
+    return 1 + payload_size / 4096;
+}
+/// How much of it a QP does before the next gets a turn.
+inline constexpr uint32_t kQuantum = 64;
+/// More looks than a full ring takes, so that only a peer that goes on writing outlasts them.
+inline constexpr uint32_t kLooksToEmpty = Ring::kSize / sizeof(Record) / kQuantum;
+
+/// Not a bool, since a peer may have stored any byte there.
+using Flag = std::atomic<uint8_t>;
+
+/// One end of an RC or UC connection. Only that end writes to it.
+struct Lane {
+    /// Seldom changes, so the peer can look at it for nothing.
+    struct alignas(kApart) Status {
+        /// This end will see what the peer publishes without hearing its bell.
+        Flag watching;
+        /// Release: nothing more will be written to the lane.
+        Flag closed;
+        Flag takes_fetches;
+        Flag has_begun; ///< It has carried out something of the peer's.
+        std::atomic<uint8_t> rnr_retry;
+        std::atomic<uint32_t> access;
+        std::atomic<uint32_t> first_psn;
+        /// The status of the peer's oldest request that is neither done nor answered. Release.
+        std::atomic<uint32_t> refusal;
+        /// The salt of the lane that this and the progress are about, or 0.
+        std::atomic<uint64_t> partner;
+    } status;
+
+    /// The peer looks at it only when it must, so that it is usually cheap to write.
+    struct alignas(kApart) Progress {
+        std::atomic<uint64_t> requests_read;
+        std::atomic<uint64_t> responses_read;
+        /// SENDs and WRITEs. Release: they have taken effect.
+        std::atomic<uint32_t> pushes_done;
+        /// How often a request has found no receive, and whether one is still waiting.
+        std::atomic<uint32_t> stalls;
+        Flag stalled;
+    } progress;
+
+    Ring requests;
+    Ring responses;
+};
+
+/// What one worker keeps for another, and both write to.
+struct Ledger {
+    static constexpr uint32_t kMaxRegions = 4096;
+
+    /// The serial number of the region that the other worker is copying to or from, or 0. It sets
+    /// this and then looks at the region's slot; the keeper clears the slot and then looks at this.
+    alignas(kApart) std::atomic<uint64_t> in_use;
+    /// The other worker's, for the datagrams.
+    alignas(kApart) Flag watching;
+    std::atomic<uint32_t> token;
+    alignas(kApart) std::atomic<uint64_t> datagrams_read;
+
+    /// By slot, the serial numbers of the keeper's regions that the other may use.
+    alignas(kApart) std::array<std::atomic<uint64_t>, kMaxRegions> serials;
+    Ring datagrams;
+};
+
+/// Names something that a worker can be asked to look at.
+enum class Token : uint32_t { sockets = 0 };
+
+/// How all of a worker's peers get its attention: a bit for each token, below two levels that say
+/// where bits are set.
+struct Bell {
+    static constexpr uint32_t kFanOut = 64;
+    static constexpr uint32_t kTokens = kFanOut * kFanOut * kFanOut;
+
+    alignas(kApart) std::atomic<uint64_t> top;
+    /// The worker sets it and then looks at the bits; a peer sets a bit and then looks at this.
+    Flag asleep;
+    alignas(kApart) std::array<std::atomic<uint64_t>, kFanOut> middle;
+    std::array<std::atomic<uint64_t>, size_t{kFanOut} * kFanOut> bottom;
+};
+
+static_assert(std::atomic<uint64_t>::is_always_lock_free);
+
+} // namespace rdmadev::shm

@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "outlet.hpp"
+
+#include "clock.hpp"
+#include "error.hpp"
+#include "lookout.hpp"
+#include "random.hpp"
+
+#include <sys/eventfd.h>
+
+namespace rdmadev::shm {
+
+uint64_t new_salt()
+{
+    return uint64_t{core::unpredictable()} << 32U | core::unpredictable() | 1U;
+}
+
+Outlet::Outlet(Socket socket, const rdmadev_gid &own_address) : socket_(std::move(socket))
+{
+    core::SharedFile file = core::create_shared_file("rdmadev-ledger", sizeof(Ledger));
+    const uint64_t salt = new_salt();
+    ledger_ = core::Mapped<Ledger>{*file};
+    datagrams_ = {ledger_->datagrams, salt};
+    send_locked(note::Hello{own_address, salt}, std::move(file));
+}
+
+void Outlet::send(const Note &note, core::SharedFile file)
+{
+    // Only the connection manager's can pile up, and it repeats them.
+    constexpr size_t kLongestBacklog = 1U << 15U;
+    std::unique_lock lock{mutex_};
+    if (backlog_.size() < kLongestBacklog) {
+        send_locked(note, std::move(file));
+    }
+    lock.unlock();
+    ring(Token::sockets);
+}
+
+void Outlet::send_locked(const Note &note, core::SharedFile file)
+{
+    backlog_.push_back({note, std::move(file)});
+    flush_locked();
+}
+
+bool Outlet::flush_locked() noexcept
+{
+    const size_t before = backlog_.size();
+    for (; !backlog_.empty(); backlog_.pop_front()) {
+        const auto &[note, file] = backlog_.front();
+        const int number = file ? file->get() : -1;
+        if (socket_.send(note, {&number, file ? 1U : 0U}) == Socket::Result::later) {
+            break;
+        }
+    }
+    clear_.store(backlog_.empty(), std::memory_order_relaxed);
+    return backlog_.size() != before;
+}
+
+bool Outlet::flush() noexcept
+{
+    if (!is_clear()) {
+        std::unique_lock lock{mutex_};
+        const bool any = flush_locked();
+        lock.unlock();
+        if (any) {
+            ring(Token::sockets);
+        }
+    }
+    return is_clear();
+}
+
+void Outlet::read_welcome() noexcept
+try {
+    const std::scoped_lock lock{mutex_};
+    Note note;
+    Socket::Files files;
+    if (socket_.receive(note, files) == Socket::Result::done && !bell_) {
+        bell_ = core::Mapped<Bell>{files[0]};
+        wake_ = std::move(files[1]);
+        welcomed_.store(true, std::memory_order_release);
+    }
+} catch (const std::exception &error) {
+    core::library_log().write(core::LogLevel::warning, "shm: cannot reach a peer: {}", error.what());
+    gone_.store(true, std::memory_order_relaxed);
+}
+
+void Outlet::ring(Token token) noexcept
+{
+    if (!welcomed_.load(std::memory_order_acquire)) [[unlikely]] {
+        read_welcome();
+        if (!welcomed_.load(std::memory_order_acquire)) {
+            return; // The other worker looks at everything once it has sent its bell.
+        }
+    }
+    if (Lookout::ring(*bell_, token)) {
+        eventfd_write(wake_.get(), 1);
+    }
+}
+
+bool Outlet::find_gone() noexcept
+{
+    if (socket_.peer_has_closed()) {
+        gone_.store(true, std::memory_order_relaxed);
+    }
+    return is_gone();
+}
+
+bool Outlet::was_just_there() noexcept
+{
+    // Less than it takes to end a process, and hundreds of times as long as the call.
+    constexpr soft::Time kMoment = std::chrono::microseconds{50};
+    const soft::Time now = Clock::now();
+    if (now - last_seen_ < kMoment) [[likely]] {
+        return !is_gone();
+    }
+    last_seen_ = now;
+    return !find_gone();
+}
+
+std::optional<note::Withdraw> Outlet::share(note::Share region, core::SharedFile file)
+{
+    std::unique_lock lock{mutex_};
+    if (free_slots_.empty()) {
+        if (slots_used_ == Ledger::kMaxRegions) {
+            return std::nullopt;
+        }
+        free_slots_.push_back(slots_used_++);
+    }
+    region.slot = free_slots_.back();
+    region.serial = ++last_serial_;
+    ledger_->serials[region.slot].store(region.serial, std::memory_order_relaxed);
+    send_locked(region, std::move(file));
+    free_slots_.pop_back();
+    lock.unlock();
+    ring(Token::sockets);
+    return note::Withdraw{region.serial, region.key, region.slot};
+}
+
+bool Outlet::revoke(const note::Withdraw &shared) noexcept
+{
+    ledger_->serials[shared.slot].store(0, std::memory_order_seq_cst);
+    return ledger_->in_use.load(std::memory_order_seq_cst) != shared.serial ||
+           socket_.peer_has_closed();
+}
+
+void Outlet::forget(const note::Withdraw &shared)
+{
+    std::unique_lock lock{mutex_};
+    const size_t unsent = std::erase_if(backlog_, [&](const Parcel &parcel) {
+        const auto *region = std::get_if<note::Share>(&parcel.note);
+        return region != nullptr && region->serial == shared.serial;
+    });
+    free_slots_.push_back(shared.slot);
+    if (unsent == 0) {
+        send_locked(shared, {});
+        lock.unlock();
+        ring(Token::sockets);
+    }
+}
+
+RingWriter *Outlet::datagrams(uint32_t size) noexcept
+{
+    if (datagrams_.room() < size) [[unlikely]] {
+        datagrams_.note_read(ledger_->datagrams_read.load(std::memory_order_acquire));
+        if (datagrams_.room() < size) {
+            full_since_ = std::min(full_since_, Clock::next_tick());
+            return nullptr;
+        }
+        full_since_ = soft::kNever;
+    }
+    return &datagrams_;
+}
+
+bool Outlet::is_stuck() const noexcept
+{
+    return full_since_ <= Clock::last_tick() - kUnreliablePatience;
+}
+
+void Outlet::announce_datagrams() noexcept
+{
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    if (ledger_->watching.load(std::memory_order_acquire) == 0) {
+        ring(Token{ledger_->token.load(std::memory_order_relaxed)});
+    }
+}
+
+} // namespace rdmadev::shm

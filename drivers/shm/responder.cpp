@@ -1,0 +1,367 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "responder.hpp"
+
+#include "clock.hpp"
+#include "serving.hpp"
+#include "shm_worker.hpp"
+#include "timeouts.hpp"
+
+namespace rdmadev::shm {
+namespace {
+
+using soft::Fault;
+using soft::Trailer;
+
+constexpr Trailer trailer_of(uint8_t opcode) noexcept
+{
+    if (opcode == RDMADEV_WR_SEND_WITH_INV) {
+        return Trailer::invalidate;
+    }
+    return opcode == RDMADEV_WR_SEND_WITH_IMM || opcode == RDMADEV_WR_RDMA_WRITE_WITH_IMM
+               ? Trailer::immediate
+               : Trailer::none;
+}
+
+constexpr bool is_send(uint8_t opcode) noexcept
+{
+    return opcode == RDMADEV_WR_SEND || opcode == RDMADEV_WR_SEND_WITH_IMM ||
+           opcode == RDMADEV_WR_SEND_WITH_INV;
+}
+
+constexpr bool is_fetch(uint8_t opcode) noexcept
+{
+    return core::kFetches.has(static_cast<rdmadev_wr_opcode>(opcode));
+}
+
+} // namespace
+
+Responder::Responder(Worker &worker, soft::QueuePair &qp, Pairing &pairing) noexcept
+    : Timer(worker.timers()), qp_(qp), pairing_(pairing), reliable_(qp.type() == RDMADEV_QPT_RC)
+{}
+
+void Responder::configure(const rdmadev_qp_attr &attr) noexcept
+{
+    expected_psn_ = attr.rq_psn;
+    rnr_timer_ = attr.min_rnr_timer;
+    takes_fetches_ = attr.max_dest_rd_atomic != 0;
+}
+
+void Responder::on_paired() noexcept
+{
+    requests_ = {pairing_.peer().lane->requests, pairing_.peer().note.salt};
+    responses_ = {pairing_.own().responses, pairing_.salt()};
+    pushes_done_ = offset_ = 0;
+    open_opcode_.reset();
+    has_begun_ = stalled_ = deaf_ = false;
+    stop();
+    pairing_.own().progress.stalled.store(0, std::memory_order_relaxed);
+    pairing_.own().status.refusal.store(0, std::memory_order_relaxed);
+}
+
+void Responder::disconnect() noexcept
+{
+    cancel();
+    stalled_ = false;
+}
+
+template <rdmadev_wr_opcode kOpcode>
+[[gnu::always_inline]] inline Fault Responder::serve_push(const Record &record, Records &records,
+                                                          Round &round) noexcept
+{
+    Target target{};
+    const std::byte *data =
+        is_send(kOpcode) || records.take(target) ? records.take_payload(record.size) : nullptr;
+    if (data == nullptr) [[unlikely]] {
+        return Fault::corrupt;
+    }
+    const auto serve = [&](const soft::Part &part) __attribute__((always_inline)) {
+        const Fault fault =
+            is_send(kOpcode) ? soft::serve_send(qp_, part, round.received_into)
+                             : soft::serve_write(qp_, part, {target.key, target.address, target.length},
+                                                 round.written_to);
+        if (fault == Fault::none && part.last) [[likely]] {
+            ++round.pushes;
+            round.writes += is_send(kOpcode) ? 0 : 1;
+            round.used_receives = round.used_receives || kOpcode != RDMADEV_WR_RDMA_WRITE;
+        }
+        return fault;
+    };
+    const uint32_t immediate = trailer_of(kOpcode) != Trailer::none ? record.immediate : 0;
+    if (record.flags == Record::kWhole && !open_opcode_) [[likely]] {
+        return serve({true, true, trailer_of(kOpcode), immediate, 0, record.size, data});
+    }
+
+    const bool first = (record.flags & Record::kFirst) != 0;
+    const bool last = (record.flags & Record::kLast) != 0;
+    // A UC sender may have given up a message, and this end may have dropped the start of one.
+    if (first ? open_opcode_ && reliable_ : open_opcode_ != kOpcode) {
+        return reliable_ ? Fault::corrupt : Fault::malformed;
+    }
+    uint32_t offset = first ? 0 : offset_;
+    if (kOpcode == RDMADEV_WR_RDMA_WRITE_WITH_IMM && (record.flags & Record::kPlaced) != 0) {
+        offset = std::exchange(target.length, 0);
+    }
+    if (offset > soft::kMaxMessageSize - record.size) {
+        return Fault::corrupt;
+    }
+    const Fault fault = serve({first, last, last ? trailer_of(kOpcode) : Trailer::none,
+                               last ? immediate : 0, offset, record.size, data});
+    if (fault == Fault::none) {
+        offset_ = last ? 0 : offset + record.size;
+        open_opcode_ = last ? std::nullopt : std::optional<uint8_t>{kOpcode};
+    }
+    return fault;
+}
+
+[[gnu::always_inline]] inline Fault Responder::serve_push(const Record &record, Records &records,
+                                                          Round &round) noexcept
+{
+    if (record.opcode == RDMADEV_WR_SEND) {
+        return serve_push<RDMADEV_WR_SEND>(record, records, round);
+    }
+    switch (record.opcode) {
+    case RDMADEV_WR_RDMA_WRITE:
+        return serve_push<RDMADEV_WR_RDMA_WRITE>(record, records, round);
+    case RDMADEV_WR_RDMA_WRITE_WITH_IMM:
+        return serve_push<RDMADEV_WR_RDMA_WRITE_WITH_IMM>(record, records, round);
+    case RDMADEV_WR_SEND_WITH_IMM:
+        return serve_push<RDMADEV_WR_SEND_WITH_IMM>(record, records, round);
+    case RDMADEV_WR_SEND_WITH_INV:
+        return reliable_ ? serve_push<RDMADEV_WR_SEND_WITH_INV>(record, records, round)
+                         : Fault::corrupt;
+    default:
+        return serve_other(record);
+    }
+}
+
+Fault Responder::serve_other(const Record &record) noexcept
+{
+    const auto confessed = static_cast<Fault>(record.immediate);
+    return reliable_ && record.opcode == Record::kConfession &&
+                   (confessed == Fault::not_allowed || confessed == Fault::remote_key ||
+                    confessed == Fault::misaligned_atomic)
+               ? confessed
+               : Fault::corrupt;
+}
+
+[[gnu::always_inline]] inline Fault
+Responder::answer_read(const Target &source, RingWriter::Batch &batch, Round &round) noexcept
+{
+    if (offset_ == 0) {
+        if (const Fault fault = soft::check_read(qp_, {source.key, source.address, source.length});
+            fault != Fault::none) [[unlikely]] {
+            return fault;
+        }
+    }
+    if (offset_ > source.length) [[unlikely]] {
+        return Fault::corrupt;
+    }
+    const uint32_t left = source.length - offset_;
+    const uint32_t size =
+        std::min({left, Record::kLongestPayload, batch.room() - uint32_t{sizeof(Record)}});
+    if (size != 0 && !qp_.memory().read({source.key, source.address + offset_, left},
+                                        RDMADEV_ACCESS_REMOTE_READ, batch.payload<Record>(), size))
+        [[unlikely]] {
+        return Fault::remote_key;
+    }
+    batch.add(size, Record{RDMADEV_WR_RDMA_READ, 0, static_cast<uint16_t>(size)});
+    round.units += units_for(size);
+    round.unfinished = size != left;
+    offset_ = round.unfinished ? offset_ + size : 0;
+    qp_.counters().rx_read_requests.add(round.unfinished ? 0 : 1);
+    return Fault::none;
+}
+
+Fault Responder::serve_fetches(Records &records, Round &round) noexcept
+{
+    if (!reliable_ || open_opcode_) [[unlikely]] {
+        return Fault::corrupt;
+    }
+    if (!takes_fetches_) [[unlikely]] {
+        return Fault::too_many_fetches;
+    }
+    if (responses_.room() < Record::kLongestPayload && pairing_.is_mutual()) {
+        responses_.note_read(
+            pairing_.peer().lane->progress.responses_read.load(std::memory_order_acquire));
+    }
+    responses_.be_frugal(static_cast<Worker &>(qp_.worker()).crowded());
+    RingWriter::Batch batch{responses_};
+    round.unfinished = batch.room() < Ring::kAssuredRoom;
+    Records rest = records;
+    for (Record record{}; !round.unfinished && batch.size() < Record::kLongestPayload &&
+                          batch.room() >= Ring::kLine && rest.take(record) && is_fetch(record.opcode);
+         records = round.unfinished ? records : rest) {
+        Target target{};
+        soft::Operands operands{};
+        if (!rest.take(target) || (record.opcode != RDMADEV_WR_RDMA_READ && !rest.take(operands)))
+            [[unlikely]] {
+            return Fault::corrupt;
+        }
+        if (record.opcode == RDMADEV_WR_RDMA_READ) {
+            if (const Fault fault = answer_read(target, batch, round); fault != Fault::none) {
+                return fault;
+            }
+            continue;
+        }
+        uint64_t old = 0;
+        if (const Fault fault = qp_.execute_atomic(record.opcode == RDMADEV_WR_ATOMIC_CMP_AND_SWP,
+                                                   target.key, target.address, operands, old);
+            fault != Fault::none) [[unlikely]] {
+            return fault;
+        }
+        soft::store(batch.payload<Record>(), old);
+        batch.add(sizeof old, Record{record.opcode, 0, sizeof old});
+        ++round.units;
+        qp_.counters().rx_atomic_requests.add();
+    }
+    // With something written, another batch is worth a try.
+    round.unfinished = batch.size() == 0 || (round.unfinished && round.units >= kQuantum);
+    return Fault::none;
+}
+
+[[gnu::always_inline]] inline Fault Responder::serve_batch(Round &round) noexcept
+{
+    Records records = requests_.peek();
+    Fault fault = Fault::none;
+    Record record{};
+    do {
+        Records rest = records;
+        if (!rest.take(record)) [[unlikely]] {
+            return Fault::corrupt;
+        }
+        if (is_fetch(record.opcode)) {
+            // These copies keep the originals in registers.
+            Round shared = round;
+            rest = records;
+            fault = serve_fetches(rest, shared);
+            records = rest;
+            round = shared;
+            continue;
+        }
+        fault = serve_push(record, rest, round);
+        if (fault != Fault::none && !reliable_) [[unlikely]] {
+            open_opcode_.reset();
+            if (!soft::discard_message(qp_, fault)) {
+                return fault;
+            }
+            fault = Fault::none;
+        }
+        if (fault == Fault::none) [[likely]] {
+            records = rest;
+            round.units += units_for(record.size);
+        }
+    } while (fault == Fault::none && !records.empty() && !round.unfinished);
+    last_opcode_ = record.opcode;
+    was_last_part_ = (record.flags & Record::kLast) != 0;
+    requests_.keep(records);
+    return fault;
+}
+
+bool Responder::admits_peer() noexcept
+{
+    // A request that was turned away for want of a receive is gone when its QP is.
+    deaf_ = deaf_ || (stalled_ && !pairing_.is_open());
+    if (deaf_ || (reliable_ && pairing_.peer().lane->status.first_psn.load(
+                                   std::memory_order_relaxed) != expected_psn_)) {
+        return false;
+    }
+    if (!qp_.has_had_request()) {
+        qp_.note_first_request();
+    }
+    return true;
+}
+
+Watched::Sight Responder::serve() noexcept
+{
+    if ((!has_begun_ || stalled_ || deaf_) && !admits_peer()) [[unlikely]] {
+        return {};
+    }
+    Round round;
+    Fault fault = Fault::none;
+    do {
+        fault = serve_batch(round);
+    } while (fault == Fault::none && !round.unfinished && round.units < kQuantum &&
+             requests_.has_records());
+    if (round.units != 0) {
+        publish(round);
+    }
+    if (fault == Fault::none) [[likely]] {
+        return {round.units};
+    }
+    if (fault != Fault::no_receive) {
+        refuse(fault);
+        return {round.units + 1};
+    }
+    if (!stalled_) {
+        rnr_retries_left_ = pairing_.peer().lane->status.rnr_retry.load(std::memory_order_relaxed);
+        stall();
+        ++round.units;
+    }
+    return {round.units, !deaf_};
+}
+
+[[gnu::always_inline]] inline void Responder::publish(const Round &round) noexcept
+{
+    Lane::Progress &progress = pairing_.own().progress;
+    if (!std::exchange(has_begun_, true)) [[unlikely]] {
+        pairing_.own().status.has_begun.store(1, std::memory_order_relaxed);
+    }
+    if (stalled_) [[unlikely]] {
+        stalled_ = false;
+        stop();
+        progress.stalled.store(0, std::memory_order_relaxed);
+    }
+    qp_.counters().rx_write_requests.add(round.writes);
+    pushes_done_ += round.pushes;
+    progress.requests_read.store(requests_.position(), std::memory_order_release);
+    progress.pushes_done.store(pushes_done_, std::memory_order_release);
+    if (round.used_receives) {
+        qp_.complete_receives();
+    }
+    pairing_.notify();
+}
+
+void Responder::stall() noexcept
+{
+    Lane::Progress &progress = pairing_.own().progress;
+    stalled_ = true;
+    qp_.counters().out_of_buffer.add();
+    progress.stalls.fetch_add(1, std::memory_order_relaxed);
+    progress.stalled.store(1, std::memory_order_relaxed);
+    if (rnr_retries_left_ == 0) {
+        turn_away(RDMADEV_WC_RNR_RETRY_EXC_ERR);
+    } else if (rnr_retries_left_ < soft::kUnlimitedRnrRetries) {
+        --rnr_retries_left_;
+        start(Clock::now() + soft::rnr_delay(rnr_timer_));
+    }
+    pairing_.notify();
+}
+
+void Responder::on_timer() noexcept
+{
+    serve();
+    if (stalled_ && !deaf_ && !running()) {
+        stall();
+    }
+}
+
+void Responder::turn_away(rdmadev_wc_status status) noexcept
+{
+    deaf_ = true;
+    pairing_.own().status.refusal.store(status, std::memory_order_release);
+}
+
+void Responder::refuse(Fault fault) noexcept
+{
+    if (reliable_) { // A UC QP has failed already, unless its batch made no sense.
+        turn_away(soft::consequences_of(fault).requester);
+    }
+    if (qp_.state() != RDMADEV_QPS_ERR) {
+        qp_.fail_request(fault, fault != Fault::corrupt &&
+                                    soft::fails_receive(fault, is_send(last_opcode_),
+                                                        was_last_part_ ? trailer_of(last_opcode_)
+                                                                       : Trailer::none));
+    }
+}
+
+} // namespace rdmadev::shm

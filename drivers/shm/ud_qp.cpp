@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#include "ud_qp.hpp"
+
+#include "serving.hpp"
+#include "shm_worker.hpp"
+#include "starting.hpp"
+
+#include <netinet/in.h>
+#include <rte_ip.h>
+
+namespace rdmadev::shm {
+namespace {
+
+using Grh = std::array<std::byte, RDMADEV_GRH_SIZE>;
+using soft::DatagramTarget;
+
+constexpr uint32_t kDatagramHeaders = sizeof(Record) + sizeof(Label);
+static_assert(kDatagramHeaders + core::kLargestMtu <= Ring::kAssuredRoom);
+
+/// The IP header that the datagram would have had as a RoCEv2 packet.
+Grh grh_of(const rdmadev_gid &from, const Label &label, size_t size, bool with_immediate) noexcept
+{
+    constexpr size_t kUdpToIcrc = 32;
+    const auto carried =
+        static_cast<uint16_t>(kUdpToIcrc + (with_immediate ? 4 : 0) + ((size + 3) & ~size_t{3}));
+    const core::IpAddress source{from};
+    const core::IpAddress destination{label.to};
+    Grh grh{};
+    if (source.is_ipv4() && destination.is_ipv4()) {
+        rte_ipv4_hdr ip{};
+        ip.version_ihl = RTE_IPV4_VHL_DEF;
+        ip.type_of_service = label.traffic_class;
+        ip.total_length = htons(carried + sizeof ip);
+        ip.time_to_live = label.hop_limit;
+        ip.next_proto_id = IPPROTO_UDP;
+        ip.src_addr = soft::load<uint32_t>(source.bytes().data());
+        ip.dst_addr = soft::load<uint32_t>(destination.bytes().data());
+        ip.hdr_checksum = rte_ipv4_cksum(&ip);
+        soft::store(&grh[grh.size() - sizeof ip], ip);
+    } else {
+        soft::store(grh.data(), htonl(6U << 28U | uint32_t{label.traffic_class} << 20U |
+                                      (label.flow_label & 0xfffffU)));
+        soft::store(&grh[4], htons(carried));
+        grh[6] = std::byte{IPPROTO_UDP};
+        grh[7] = static_cast<std::byte>(label.hop_limit);
+        soft::store(&grh[8], from);
+        soft::store(&grh[8 + sizeof from], label.to);
+    }
+    return grh;
+}
+
+} // namespace
+
+AddressHandle::AddressHandle(Worker &worker, core::Pd &pd, const rdmadev_path &path)
+    : soft::AddressHandle(worker, pd),
+      label{.to = path.gid,
+            .hop_limit = path.hop_limit != 0 ? path.hop_limit : uint8_t{IPDEFTTL},
+            .flow_label = path.flow_label & 0xfffffU,
+            .traffic_class = path.traffic_class}
+{
+    worker.on_engine([&] { set_num(worker.handles().insert(*this)); });
+}
+
+AddressHandle::~AddressHandle()
+{
+    auto &engine = static_cast<Worker &>(worker());
+    engine.on_engine([this, &engine] { engine.handles().erase(num()); });
+}
+
+UdQp::UdQp(Worker &worker, const rdmadev_qp_init_attr &attr, soft::Arena arena)
+    : QueuePair(worker, attr, arena), worker_(worker)
+{
+    worker.on_engine([this] { set_num(worker_.add_qp(*this)); });
+}
+
+UdQp::~UdQp()
+{
+    shut_down([this] { worker_.remove_qp(num()); });
+}
+
+void UdQp::configure(const rdmadev_qp_attr &attr, uint32_t /*mask*/)
+{
+    qkey_ = attr.qkey;
+    receiving_ = attr.state >= RDMADEV_QPS_RTR;
+}
+
+void UdQp::disconnect() noexcept
+{
+    receiving_ = false;
+    last_outlet_.reset();
+}
+
+bool UdQp::receive(const rdmadev_gid &from, const Label &label, std::span<const std::byte> payload,
+                   std::optional<uint32_t> immediate) noexcept
+{
+    if (!receiving_ || std::memcmp(&label.to, &worker_.device().info().gid, sizeof label.to) != 0)
+        [[unlikely]] {
+        return false;
+    }
+    const Grh grh = grh_of(from, label, payload.size(), immediate.has_value());
+    soft::serve_datagram(*this, {grh.data(), label.source_qp, label.qkey == qkey_}, payload,
+                         immediate);
+    return true;
+}
+
+inline rdmadev_wc_status UdQp::check(const soft::Request &request) const noexcept
+{
+    if (!core::kDatagrams.has(request.opcode()) ||
+        worker_.handles().find(DatagramTarget::decode(request.header()).handle) == nullptr) {
+        return RDMADEV_WC_LOC_QP_OP_ERR;
+    }
+    return request.header().length > core::kLargestMtu ? RDMADEV_WC_LOC_LEN_ERR : RDMADEV_WC_SUCCESS;
+}
+
+Outlet *UdQp::outlet_to(Block block) noexcept
+try {
+    if (!last_outlet_ || block != last_block_ || last_outlet_->is_gone()) {
+        last_outlet_ = worker_.rendezvous().outlet_to(block);
+        last_block_ = block;
+    }
+    return last_outlet_.get();
+} catch (const std::exception &error) {
+    worker_.device().log().write(core::LogLevel::warning, "shm: cannot reach a peer: {}",
+                                 error.what());
+    return nullptr;
+}
+
+rdmadev_wc_status UdQp::send_run(soft::Request &request, RingWriter &ring, uint32_t &units) noexcept
+{
+    RingWriter::Batch batch{ring};
+    do {
+        const soft::Header &header = request.header();
+        const auto target = DatagramTarget::decode(header);
+        std::byte *const to = batch.payload<Record, Label>();
+        if (request.control.has(RDMADEV_SEND_INLINE)) {
+            request.read_inline(0, to, header.length);
+        } else if (soft::SegmentCursor cursor;
+                   !memory().gather(request.segments(), cursor, 0, to, header.length)) [[unlikely]] {
+            return RDMADEV_WC_LOC_PROT_ERR;
+        }
+        Label label = worker_.handles().guess(target.handle)->label;
+        label.qp_num = target.qp_num & core::kMax24Bits;
+        label.source_qp = num();
+        label.qkey = target.qkey_or(qkey_);
+        batch.add(header.length,
+                  Record{static_cast<uint8_t>(request.opcode()), Record::kWhole,
+                         static_cast<uint16_t>(header.length), header.immediate},
+                  label);
+        units += units_for(header.length);
+        request = request.next();
+    } while (units < kQuantum && batch.size() < Record::kLongestPayload && request.control.valid() &&
+             check(request) == RDMADEV_WC_SUCCESS &&
+             block_of(DatagramTarget::decode(request.header()).qp_num) == last_block_ &&
+             kDatagramHeaders + request.header().length <= batch.room());
+    return RDMADEV_WC_SUCCESS;
+}
+
+soft::Turn UdQp::take_turn() noexcept
+{
+    using Ending = soft::Turn::Ending;
+    soft::Request request{sends().ring(), sends().started()};
+    if (request.control.valid() && state() == RDMADEV_QPS_SQD) {
+        return {Ending::waiting, 0};
+    }
+    rdmadev_wc_status status = RDMADEV_WC_SUCCESS;
+    uint32_t units = 0;
+    while (status == RDMADEV_WC_SUCCESS && request.control.valid() && units < kQuantum &&
+           (status = check(request)) == RDMADEV_WC_SUCCESS) {
+        Outlet *outlet = outlet_to(block_of(DatagramTarget::decode(request.header()).qp_num));
+        if (RingWriter *ring = outlet != nullptr
+                                   ? outlet->datagrams(kDatagramHeaders + request.header().length)
+                                   : nullptr) [[likely]] {
+            status = send_run(request, *ring, units);
+            outlet->announce_datagrams();
+        } else if (outlet != nullptr && !outlet->is_stuck()) {
+            break;
+        } else if (!soft::buffers_are_readable(memory(), request)) {
+            status = RDMADEV_WC_LOC_PROT_ERR;
+        } else {
+            worker_.counters().tx_unreachable.add();
+            request = request.next();
+            ++units;
+        }
+    }
+    if (units != 0) {
+        sends().start_up_to(request.position);
+        sends().finish_up_to(request.position);
+        schedule_delivery();
+    }
+    if (status != RDMADEV_WC_SUCCESS) [[unlikely]] {
+        fail_send(status);
+        return {Ending::waiting, units};
+    }
+    return {request.control.valid() ? Ending::no_room : Ending::empty, units};
+}
+
+void UdQp::examine_transport(core::Diagnosis &diagnosis)
+{
+    if (!sends().has_new() || state() != RDMADEV_QPS_RTS) {
+        return;
+    }
+    if (last_outlet_ && last_outlet_->is_full()) {
+        diagnosis.wait(core::Wait::tx_queue, "the receiver's worker has not read the earlier datagrams");
+    } else {
+        worker_.blame_polling(diagnosis, "send");
+    }
+}
+
+} // namespace rdmadev::shm

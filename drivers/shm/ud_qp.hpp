@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include "address_handle.hpp"
+#include "outlet.hpp"
+#include "queue_pair.hpp"
+
+namespace rdmadev::shm {
+
+class Worker;
+
+class AddressHandle final : public soft::AddressHandle {
+public:
+    AddressHandle(Worker &worker, core::Pd &pd, const rdmadev_path &path);
+    ~AddressHandle() override;
+
+    /// With what the path decides filled in.
+    Label label;
+};
+
+/// A UD QP. Its datagrams go in the ring that its worker keeps for the receiver's worker.
+class UdQp final : public soft::QueuePair {
+public:
+    UdQp(Worker &worker, const rdmadev_qp_init_attr &attr)
+        : UdQp(worker, attr, soft::Arena::behind(this))
+    {}
+    ~UdQp() override;
+
+    /// False if it is not for this QP in its present state.
+    bool receive(const rdmadev_gid &from, const Label &label, std::span<const std::byte> payload,
+                 std::optional<uint32_t> immediate) noexcept;
+
+private:
+    UdQp(Worker &worker, const rdmadev_qp_init_attr &attr, soft::Arena arena);
+
+    soft::Turn take_turn() noexcept override;
+    void configure(const rdmadev_qp_attr &attr, uint32_t mask) override;
+    void disconnect() noexcept override;
+    void examine_transport(core::Diagnosis &diagnosis) override;
+
+    /// The status with which the request fails, whatever its buffers and its receiver.
+    [[nodiscard]] rdmadev_wc_status check(const soft::Request &request) const noexcept;
+    /// Null if no worker has the block.
+    Outlet *outlet_to(Block block) noexcept;
+    /// Sends the datagrams for one worker, from @p request on, and moves that past them.
+    rdmadev_wc_status send_run(soft::Request &request, RingWriter &ring, uint32_t &units) noexcept;
+
+    Worker &worker_;
+    uint32_t qkey_ = 0;
+    bool receiving_ = false;
+    Block last_block_{};
+    std::shared_ptr<Outlet> last_outlet_;
+};
+
+} // namespace rdmadev::shm
