@@ -3,6 +3,8 @@
 // under names that start with "BugKind".
 #include "conformance.hpp"
 
+#include <thread>
+
 #include <rte_errno.h>
 
 #include <algorithm>
@@ -55,7 +57,11 @@ TEST_P(BugKind, RnrCount)
     need(RDMADEV_CAP_RNR_RETRY);
     reconnect({.rnr_retry = 7, .min_rnr_timer = 1});
     a.post(wr::send({}));
-    await_counted(a.qp, "rnr_nak_retry_err", 300);
+    await_counted(a.qp, "rnr_nak_retry_err", deviates(Deviation::never_resends) ? 1 : 300);
+    if (deviates(Deviation::never_resends)) {
+        std::this_thread::sleep_for(std::chrono::milliseconds{1}); // Far more than seven pauses.
+        settle();
+    }
     b.post_recv({});
     EXPECT_TRUE(completed(a.next_send(), 0));
 }
@@ -203,7 +209,10 @@ TEST_P(BugKind, SqAccounting)
         post_unsignalled(wr::write(a.memory.sge(0, 8), b.memory.remote()));
         post_unsignalled(wr::local_inv(key));
     }
-    near.await([&] { return counter(pair.b.qp, "rx_write_requests") == 200; });
+    near.await([&] {
+        return counter(pair.b.qp, "rx_write_requests") + counter(near.worker, "mapped_requests") ==
+               200;
+    });
     EXPECT_TRUE(poll_all(pair.a.send_cq).empty());
 }
 

@@ -460,7 +460,7 @@ protected:
     std::vector<Qp> clients;
     std::vector<Qp> servers;
 };
-RUN_ON(LargeCrowd, one_set_up());
+RUN_ON(LargeCrowd, one_set_up_per_driver());
 
 TEST_P(LargeCrowd, ConnectsAllAtOnceWorksAndDisconnectsAllAtOnce)
 {

@@ -159,8 +159,10 @@ TEST_P(Cm, AFailureSaysWhyAndTheQpTriesAgainWithItsReceives)
     };
     client.qp.connect({testbed.absent_host(), 1}, kImpatient);
     client.post_recv(client.memory.sge());
-    EXPECT_EQ(text_of(expect_failure(RDMADEV_CM_CAUSE_NO_NEIGHBOUR, 0).peer.gid),
-              text_of(testbed.absent_host()));
+    const auto absent = deviates(Deviation::no_network)
+                            ? expect_failure(RDMADEV_CM_CAUSE_NO_LISTENER, 8)
+                            : expect_failure(RDMADEV_CM_CAUSE_NO_NEIGHBOUR, 0);
+    EXPECT_EQ(text_of(absent.peer.gid), text_of(testbed.absent_host()));
 
     const Listener for_uc = has(RDMADEV_CAP_UC)
                                 ? Listener(serving.worker, {.port = 7471, .type = RDMADEV_QPT_UC})
@@ -268,7 +270,8 @@ TEST_P(Lookup, ThatFailsSaysWhy)
 
     where.gid = testbed.absent_host();
     check(rdmadev_lookup(near.worker, &where, &param));
-    fails(RDMADEV_CM_CAUSE_NO_NEIGHBOUR);
+    fails(deviates(Deviation::no_network) ? RDMADEV_CM_CAUSE_NO_LISTENER
+                                          : RDMADEV_CM_CAUSE_NO_NEIGHBOUR);
     EXPECT_TRUE(quiet());
 }
 
@@ -277,7 +280,8 @@ TEST_P(Lookup, RefusesBadArgumentsAndKeepsItsRequest)
     const rdmadev_address outside{testbed.unreachable_host(), 1};
     const auto long_question = saying(RDMADEV_MAX_LOOKUP_DATA + 1);
     const auto long_answer = saying(RDMADEV_MAX_LOOKUP_ANSWER_DATA + 1);
-    EXPECT_TRUE(refused(rdmadev_lookup(near.worker, &outside, nullptr), ENETUNREACH));
+    EXPECT_TRUE(deviates(Deviation::no_network) ||
+                refused(rdmadev_lookup(near.worker, &outside, nullptr), ENETUNREACH));
     EXPECT_TRUE(refused(rdmadev_lookup(near.worker, &where, &long_question), EINVAL, "180"));
 
     rdmadev_request *asked = ask().request;
@@ -401,7 +405,8 @@ TEST_P(CmParams, AQpOfTheWrongTypeOrStateOrAnAddressOutOfReachIsRefused)
     EXPECT_TRUE(!has(RDMADEV_CAP_UD) ||
                 refused(connect(Side(near, {.type = RDMADEV_QPT_UD}), address), EINVAL, "UD"));
     EXPECT_TRUE(refused(connect(a, address), EINVAL, "RTS"));
-    EXPECT_TRUE(refused(connect(client, {outside, 1}), ENETUNREACH, text_of(outside)));
+    EXPECT_TRUE(deviates(Deviation::no_network) ||
+                refused(connect(client, {outside, 1}), ENETUNREACH, text_of(outside)));
     EXPECT_TRUE(refused(connect(client, {{}, 1}), EINVAL));
     EXPECT_TRUE(refused(connect(client, {serving.gid(), 0}), EINVAL, "port"));
     EXPECT_EQ(client.state(), RDMADEV_QPS_RESET);

@@ -3,6 +3,8 @@
 // of Linux 6.12. What is said of all NICs, or of all iWARP, has been seen on those two alone.
 #include "deviations.hpp"
 
+#include "support/buffer.hpp"
+
 #include <algorithm>
 #include <array>
 #include <fstream>
@@ -13,7 +15,7 @@
 namespace rdmadev::test {
 namespace {
 
-enum class Devices : uint8_t { nics, rxe, iwarp, siw, shm };
+enum class Devices : uint8_t { nics, rxe, iwarp, siw, shm, shm_mapped };
 
 struct Entry {
     Deviation deviation;
@@ -22,6 +24,15 @@ struct Entry {
 };
 
 constexpr auto kEntries = std::to_array<Entry>({
+    {Deviation::no_network, Devices::shm,
+     "shm has no routes or neighbours, so an address that nobody has is one where nobody listens, "
+     "and a UC or UD message for a peer that is not there is dropped by its sender"},
+    {Deviation::never_resends, Devices::shm,
+     "on shm a message that finds no receive waits in the ring, and its buffer is not read again"},
+    {Deviation::mapped_in_turn, Devices::shm_mapped,
+     "a request for mapped memory starts when all before it have finished, finishes before the next "
+     "starts, and is not counted by its target"},
+
     {Deviation::own_pace, Devices::nics,
      "a NIC works at its own pace, so a completion is waited for and is never known to be there"},
     {Deviation::chooses_keys, Devices::nics,
@@ -173,6 +184,8 @@ bool deviates(const rdmadev_device_info &device, Deviation deviation)
         return !provider.empty() && (device.capabilities & RDMADEV_CAP_CONNECT_BY_HAND) == 0;
     case Devices::shm:
         return std::string_view(device.driver) == "shm";
+    case Devices::shm_mapped:
+        return std::string_view(device.driver) == "shm" && Buffer::shareable;
     case Devices::siw:
         break;
     }

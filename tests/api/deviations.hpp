@@ -14,6 +14,10 @@ namespace rdmadev::test {
 /// What some devices do otherwise than the headers say, and their driver cannot mend.
 /// deviations.cpp says which devices, what they do instead, and why.
 enum class Deviation : uint8_t {
+    // shm.
+    no_network,
+    never_resends,
+    mapped_in_turn,
     // NICs.
     own_pace,
     chooses_keys,

@@ -178,7 +178,7 @@ Column documented(const std::string &heading)
 }
 
 using Matrix = Conformance;
-RUN_ON(Matrix, one_set_up());
+RUN_ON(Matrix, one_set_up_per_driver());
 
 TEST_P(Matrix, InTheManualIsWhatTheDeviceReports)
 {

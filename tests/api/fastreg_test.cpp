@@ -202,6 +202,7 @@ TEST_P(Fences, RegisterReadIntoItAndFencedInvalidateSucceeds)
 
 TEST_P(Fences, AnUnfencedInvalidateDoesNotWaitSoTheReadFails)
 {
+    skip_if(Deviation::mapped_in_turn);
     fill_pattern(b.memory.bytes(0, kLength), 1);
     post_together({registration().id(0), wr::read(registered(), b.memory.remote()).id(1),
                    wr::local_inv(key).id(2)});
@@ -228,11 +229,12 @@ TEST_P(Fences, RetransmissionSkipsRegistrationBindAndInvalidate)
     Window window(near.worker, near.pd, RDMADEV_MW_TYPE_2);
     const rdmadev_bind_info bind{window,      window.next_key(), kRemoteAccess,
                                  a.memory.mr, a.memory.addr(),   8};
+    const unsigned resends = deviates(Deviation::never_resends) ? 1 : 3;
     a.complete(registration());
     // The SEND is resent until it finds a receive. Any of the others fails if it runs twice.
     post_together({wr::send({}).id(0), wr::local_inv(key).id(1), registration().id(2),
                    wr::bind(bind).id(3), wr::write(registered(), b.memory.remote()).id(4)});
-    near.await([&] { return counter(a.qp, "rnr_nak_retry_err") >= 3; });
+    near.await([&] { return counter(a.qp, "rnr_nak_retry_err") >= resends; });
     b.post_recv({});
     EXPECT_TRUE(in_order(near.take(a.send_cq, 5), 5));
 }
@@ -260,6 +262,7 @@ TEST_P(Fences, BugKindFenceScope)
 
 TEST_P(Fences, ARegistrationIgnoresTheFlag)
 {
+    skip_if(Deviation::mapped_in_turn);
     // It takes effect although the READ before it is stuck behind a SEND.
     post_together({wr::send({}), wr::read(a.memory.sge(kLength, 8), b.memory.remote()),
                    registration().fenced()});

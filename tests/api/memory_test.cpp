@@ -137,6 +137,7 @@ TEST_P(Deregistration, StopsReceivesIntoIt)
 
 TEST_P(Deregistration, StopsARetransmission)
 {
+    skip_if(Deviation::never_resends);
     need(RDMADEV_CAP_RNR_RETRY);
     a.post(wr::send(here.sge(0, 5000)));
     settle();

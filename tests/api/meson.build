@@ -27,10 +27,13 @@ api_test = executable('api_test',
 )
 
 threaded = '*Thread*:*_service'
+elsewhere = 'Large*:Nic*:*/shm*'
 foreach part : [
     # Name, GoogleTest filter, suites.
-    ['api', '-Large*:Nic*:' + threaded, []],
-    ['api-threads', threaded + '-Large*:Nic*', ['threads']],
+    ['api', '-' + elsewhere + ':' + threaded, []],
+    ['api-threads', threaded + '-' + elsewhere, ['threads']],
+    # ThreadSanitizer cannot follow an order that passes through two mappings of the same memory.
+    ['api-shm', '*/shm*-Large*', []],
     ['api-large', 'Large*', ['large']],
 ]
     test(part[0], api_test,

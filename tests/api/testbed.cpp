@@ -301,7 +301,7 @@ class ShmTestbed final : public Testbed {
 public:
     explicit ShmTestbed(ShmKind kind) : Testbed(2), kind_(kind)
     {
-        Mapping::shareable = kind != ShmKind::heap;
+        Buffer::shareable = kind != ShmKind::heap;
         if (kind == ShmKind::engines) {
             service_core_.emplace();
         }
@@ -311,23 +311,20 @@ public:
     ~ShmTestbed() override
     {
         close_all();
-        Mapping::shareable = false;
+        Buffer::shareable = false;
     }
 
     void settle() override
     {
         // A peer that has mapped the memory would go on without the other engine.
-        const bool shareable = std::exchange(Mapping::shareable, false);
+        const bool shareable = std::exchange(Buffer::shareable, false);
         Pair probe(near(), far());
-        Mapping::shareable = shareable;
+        Buffer::shareable = shareable;
         make_round_trips(probe);
     }
 
     [[nodiscard]] rdmadev_gid absent_host() const override { return gid_of("192.0.2.77"); }
-    [[nodiscard]] rdmadev_gid unreachable_host() const override
-    {
-        skip("shm has no routes");
-    }
+    [[nodiscard]] rdmadev_gid unreachable_host() const override { return gid_of("198.51.100.1"); }
 
 private:
     /// Ports are shared with whatever else runs on this host, so the addresses are this process's.
@@ -398,6 +395,15 @@ std::vector<SetUpInfo> set_ups_with_two_devices()
 std::vector<SetUpInfo> one_set_up()
 {
     return {set_ups().front()};
+}
+
+std::vector<SetUpInfo> one_set_up_per_driver()
+{
+    auto chosen = one_set_up();
+    if (named_device() == nullptr) {
+        chosen.push_back(shm("shm", ShmKind::heap));
+    }
+    return chosen;
 }
 
 std::vector<SetUpInfo> roce_set_up()

@@ -84,6 +84,7 @@ std::ostream &operator<<(std::ostream &out, const SetUpInfo &set_up);
 std::vector<SetUpInfo> set_ups();
 std::vector<SetUpInfo> set_ups_with_two_devices();
 std::vector<SetUpInfo> one_set_up();
+std::vector<SetUpInfo> one_set_up_per_driver();
 /// Whatever device is named.
 std::vector<SetUpInfo> roce_set_up();
 /// For the suites in which the network's headers matter.

@@ -111,7 +111,12 @@ TEST_P(Unreliable, AMessageThatFindsNoReceiveOrNoQpIsDroppedAndCounted)
         expect_dropped(pair, pair.send(pair.a.memory.sge(0, 3000)), "out_of_buffer");
         pair.expect_message(3000);
         pair.b.move_to(RDMADEV_QPS_RESET);
-        expect_dropped(pair, pair.send({}), "rx_no_qp");
+        if (pair.ah.get() == nullptr && deviates(Deviation::no_network)) {
+            pair.a.complete(pair.send({}));
+            EXPECT_EQ(counter(near.worker, "tx_unreachable"), 1U);
+        } else {
+            expect_dropped(pair, pair.send({}), "rx_no_qp");
+        }
     });
 }
 
@@ -491,7 +496,8 @@ TEST_P(Ud, AHandleNeedsAHostThatItCanReach)
         return result == 0 ? rdmadev_ah_destroy(ah) : result;
     };
     const auto outside = testbed.unreachable_host();
-    EXPECT_TRUE(refused(create({outside}), ENETUNREACH, text_of(outside)));
+    EXPECT_TRUE(deviates(Deviation::no_network) ||
+                refused(create({outside}), ENETUNREACH, text_of(outside)));
     EXPECT_TRUE(refused(create({}), EINVAL));
     EXPECT_TRUE(refused(create({.gid = far.gid(), .priority = 8}), EINVAL, "priority"));
     EXPECT_TRUE(refused(create({.gid = far.gid(), .flow_label = 1U << 20U}), EINVAL, "flow label"));
@@ -519,6 +525,7 @@ RUN_ON(SilentHost, set_ups_with_two_devices());
 
 TEST_P(SilentHost, DelaysDatagramsOnceAndFailsAUcSend)
 {
+    skip_if(Deviation::no_network);
     Side uc(near, {.type = kUc});
     auto absent = b.qp.endpoint();
     absent.gid = testbed.absent_host();

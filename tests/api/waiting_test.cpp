@@ -177,9 +177,14 @@ TEST_P(Waiting, EndsForATimerOfAQp)
 TEST_P(Waiting, EndsForATimerOfTheConnectionManager)
 {
     Side client(sleeper);
+    // It never answers.
+    const Listener silent(far.worker, {});
+    const rdmadev_address peer = deviates(Deviation::no_network)
+                                     ? rdmadev_address{far.gid(), silent.port()}
+                                     : rdmadev_address{testbed.absent_host(), 1};
     expect_wake_up(
         [&] {
-            client.qp.connect({testbed.absent_host(), 1}, {.timeout_ms = 40});
+            client.qp.connect(peer, {.timeout_ms = 40});
             check(rdmadev_worker_arm(sleeper.worker));
         },
         [&] { return !sleeper.cm_events().empty(); });

@@ -18,7 +18,7 @@ size_t with_guard_pages(size_t size)
 
 } // namespace
 
-Mapping::Mapping(size_t size)
+Mapping::Mapping(size_t size, bool shareable)
 {
     if (shareable) {
         allocated_ = Memory{size};
@@ -50,7 +50,7 @@ void Mapping::protect(int protection) const
 }
 
 Buffer::Buffer(rdmadev_pd *pd, size_t size, uint32_t access)
-    : mapping(size), mr(pd, mapping.bytes(), access), lkey_(mr.lkey()), rkey_(mr.rkey())
+    : mapping(size, shareable), mr(pd, mapping.bytes(), access), lkey_(mr.lkey()), rkey_(mr.rkey())
 {}
 
 Buffer::~Buffer() = default;

@@ -19,7 +19,8 @@ inline constexpr uint32_t kFullAccess =
 /// Zeroed pages of its own, between two that fault when touched.
 class Mapping {
 public:
-    explicit Mapping(size_t size);
+    /// A @p shareable one comes from rdmadev_mem_alloc(), and has no such neighbours.
+    explicit Mapping(size_t size, bool shareable = false);
     Mapping(const Mapping &) = delete;
     Mapping &operator=(const Mapping &) = delete;
     ~Mapping();
@@ -27,9 +28,6 @@ public:
     [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
     /// Sets PROT_* on all of it.
     void protect(int protection) const;
-
-    /// While this is set, new ones come from rdmadev_mem_alloc(), and have no guard pages.
-    static inline bool shareable = false;
 
 private:
     Memory allocated_;
@@ -53,6 +51,9 @@ public:
     [[nodiscard]] rdmadev_sge sge(size_t offset, size_t length) const noexcept;
     [[nodiscard]] rdmadev_sge sge() const noexcept { return sge(0, size()); }
     [[nodiscard]] Remote remote(size_t offset = 0) const noexcept { return {addr(offset), rkey_}; }
+
+    /// While this is set, new ones can be mapped by peers.
+    static inline bool shareable = false;
 
     Mapping mapping;
     Mr mr;
