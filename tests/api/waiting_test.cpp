@@ -298,6 +298,9 @@ TEST_P(Waiting, LeavesNoDescriptorBehind)
     const auto open_descriptors = [] {
         return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
     };
+    for (Host *host : {&near, &far, &sleeper}) {
+        testbed.set_running(*host, false); // Its engine might take a descriptor from a peer.
+    }
     const auto before = open_descriptors();
     {
         const auto other = GetParam().create();
