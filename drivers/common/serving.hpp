@@ -16,7 +16,8 @@ namespace rdmadev::soft {
         return Fault::no_receive;
     }
     const auto receive = qp.receives().oldest();
-    const Fault fault = receive.place(qp.receive_memory(), part.offset, part.data, part.size, region);
+    const Fault fault =
+        receive.place(qp.receive_memory(), part.offset, part.data, part.size, region);
     if (fault != Fault::none || !part.last) {
         return fault;
     }

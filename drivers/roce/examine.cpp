@@ -55,7 +55,7 @@ bool Requester::examine(Diagnosis &diagnosis) const
         diagnosis.wait(Wait::rnr, "the peer has no receive posted for PSN {:#x}; retries left: {}",
                        unacked_.value(),
                        allowed_.rnr == soft::kUnlimitedRnrRetries ? "no limit"
-                                                            : fmt::to_string(left_.rnr));
+                                                                  : fmt::to_string(left_.rnr));
     }
     const soft::Request request{qp_.sends().ring(), cursor_.position};
     if (!request.control.valid() || rnr_pause_ || qp_.flushes_sends()) {

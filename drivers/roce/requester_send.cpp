@@ -284,7 +284,8 @@ bool Requester::acknowledge_own() noexcept
 
 Requester::Attempt Requester::pass_key_change(const Request &request, uint32_t ordinal) noexcept
 {
-    const Attempt attempt = ordinal <= kQuantum ? soft::start_key_change(qp_, request) : Attempt::again;
+    const Attempt attempt =
+        ordinal <= kQuantum ? soft::start_key_change(qp_, request) : Attempt::again;
     if (attempt == Attempt::sent) {
         cursor_.position = request.end();
     }
@@ -315,7 +316,8 @@ soft::Turn Requester::send_on(uint32_t quantum, uint32_t window) noexcept
         const Request request{ring, cursor_.position};
         if (!request.control.valid()) {
             attempt = Attempt::nothing_posted;
-        } else if ((draining || request.control.has(soft::Fence::normal)) && !soft::may_start(qp_, request, fetches_sent_ != fetches_done_)) {
+        } else if ((draining || request.control.has(soft::Fence::normal)) &&
+                   !soft::may_start(qp_, request, fetches_sent_ != fetches_done_)) {
             attempt = Attempt::waiting;
         } else if (core::kKeyChanges.has(request.opcode())) {
             attempt = pass_key_change(request, ++key_changes);

@@ -83,7 +83,7 @@ private:
     soft::Fault execute(const Packet &packet, uint32_t size, soft::LastRegion &region) noexcept;
     template <Opcode kOpcode>
     soft::Fault execute_push(const Packet &packet, uint32_t size,
-                              soft::LastRegion &region) noexcept;
+                             soft::LastRegion &region) noexcept;
     template <Opcode kOpcode> soft::Fault accept_fetch(const Packet &packet) noexcept;
     /// What is done once for a whole run.
     void end_fetches(OpcodeInfo info, uint32_t accepted) noexcept;

@@ -33,9 +33,9 @@ template <Opcode kOpcode>
         fault = soft::serve_send(qp_, part, region);
     } else {
         const soft::KeyedRange target =
-            kInfo.first
-                ? soft::KeyedRange{packet.remote_key(), packet.remote_address(), packet.dma_length()}
-                : unwritten_;
+            kInfo.first ? soft::KeyedRange{packet.remote_key(), packet.remote_address(),
+                                           packet.dma_length()}
+                        : unwritten_;
         fault = soft::serve_write(qp_, part, target, region);
         if (!kInfo.last && fault == Fault::none) {
             unwritten_ = {target.key, target.address + size, target.length - size};
@@ -270,7 +270,8 @@ void Responder::refuse(Fault fault, OpcodeInfo info) noexcept
     }
     fault_ = fault;
     fault_uses_receive_ = soft::fails_receive(
-        fault, open_operation_ == Operation::send || info.operation == Operation::send, info.trailer);
+        fault, open_operation_ == Operation::send || info.operation == Operation::send,
+        info.trailer);
     owe(Reply::fatal_nak);
 }
 

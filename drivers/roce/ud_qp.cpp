@@ -111,8 +111,7 @@ inline std::optional<Ending> UdQp::send(const soft::Request &request, uint32_t r
     const bool with_immediate = request.opcode() == RDMADEV_WR_SEND_WITH_IMM;
     Outbox::Batch batch = handle->open_batch(1);
     const std::byte *const start = batch.start();
-    std::byte *at =
-        batch.address(target.qp_num, target.qkey_or(qkey_), num());
+    std::byte *at = batch.address(target.qp_num, target.qkey_or(qkey_), num());
     if (with_immediate) {
         store32(at, header.immediate);
         at += kImmediateSize;

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "copy.hpp"
+#include "driver.hpp"
 #include "part.hpp"
 #include "timeouts.hpp"
-#include "driver.hpp"
 
 #include <rdmadev.h>
 

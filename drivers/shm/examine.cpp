@@ -18,8 +18,9 @@ void Responder::examine(Diagnosis &diagnosis) const
 
 void Requester::examine(Diagnosis &diagnosis) const
 {
-    const bool stalled = pairing_.is_open() && pairing_.is_mutual() &&
-                         pairing_.peer().lane->progress.stalled.load(std::memory_order_relaxed) != 0;
+    const bool stalled =
+        pairing_.is_open() && pairing_.is_mutual() &&
+        pairing_.peer().lane->progress.stalled.load(std::memory_order_relaxed) != 0;
     if (stalled) {
         diagnosis.wait(Wait::rnr, "the peer has no receive posted");
     }
@@ -27,8 +28,8 @@ void Requester::examine(Diagnosis &diagnosis) const
         return;
     }
     const Request next{qp_.sends().ring(), cursor_};
-    if (next.control.valid() && !soft::examine_start(qp_, next, fetches_, max_fetches_, diagnosis) &&
-        qp_.is_scheduled()) {
+    if (next.control.valid() &&
+        !soft::examine_start(qp_, next, fetches_, max_fetches_, diagnosis) && qp_.is_scheduled()) {
         worker_.blame_polling(diagnosis, "send");
     }
     if (!awaits_peer() || stalled) {

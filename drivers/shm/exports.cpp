@@ -9,11 +9,10 @@ class Exports::Region final : public soft::Export {
 public:
     Region(Exports &exports, const core::Mr &mr, uint32_t access)
         : exports_(exports), domain_(static_cast<soft::Domain &>(mr.pd()).id()),
-          file_(mr.allocation()->file),
-          region_{.range = mr.range(),
-                  .key = mr.keys().remote,
-                  .access = access & core::kRemoteAccess,
-                  .domain = static_cast<uint32_t>(domain_)}
+          file_(mr.allocation()->file), region_{.range = mr.range(),
+                                                .key = mr.keys().remote,
+                                                .access = access & core::kRemoteAccess,
+                                                .domain = static_cast<uint32_t>(domain_)}
     {}
 
     /// Only a registration that is being undone gets here with holders, who never had its key.

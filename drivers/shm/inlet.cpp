@@ -63,10 +63,10 @@ inline bool Inlet::take_datagram(Records &records, uint32_t &units) noexcept
     units += units_for(record.size);
     soft::QueuePair *qp = worker_.find_qp(label.qp_num);
     if (qp == nullptr || qp->type() != RDMADEV_QPT_UD ||
-        !static_cast<UdQp *>(qp)->receive(address_, label, {payload, record.size},
-                                          opcode == RDMADEV_WR_SEND_WITH_IMM
-                                              ? std::optional{record.immediate}
-                                              : std::nullopt)) [[unlikely]] {
+        !static_cast<UdQp *>(qp)->receive(
+            address_, label, {payload, record.size},
+            opcode == RDMADEV_WR_SEND_WITH_IMM ? std::optional{record.immediate} : std::nullopt))
+        [[unlikely]] {
         worker_.counters().rx_no_qp.add();
     }
     return true;
@@ -82,8 +82,9 @@ Watched::Sight Inlet::look(bool /*thorough*/) noexcept
         } while (!corrupt_ && !records.empty());
         if (corrupt_) [[unlikely]] {
             worker_.counters().rx_malformed.add();
-            worker_.device().log().write(core::LogLevel::warning,
-                                         "shm: a peer's ring of datagrams is corrupt, and is ignored");
+            worker_.device().log().write(
+                core::LogLevel::warning,
+                "shm: a peer's ring of datagrams is corrupt, and is ignored");
             break;
         }
         datagrams_.keep(records);

@@ -25,7 +25,8 @@ public:
     Watched(const Watched &) = delete;
     Watched &operator=(const Watched &) = delete;
 
-    /// Does a bounded amount of what there is to do. Unless @p thorough, what is not urgent may wait.
+    /// Does a bounded amount of what there is to do. Unless @p thorough, what is not urgent may
+    /// wait.
     virtual Sight look(bool thorough) noexcept = 0;
     virtual void tell_watching(bool watching) noexcept = 0;
 

@@ -67,7 +67,8 @@ try {
     const note::Management note =
         note_of(message, worker_.device().info().gid, worker_.first_block());
     if (destination.type == Destination::Type::worker) {
-        if (const auto outlet = worker_.rendezvous().outlet_to(static_cast<Block>(destination.number))) {
+        if (const auto outlet =
+                worker_.rendezvous().outlet_to(static_cast<Block>(destination.number))) {
             outlet->send(note);
         }
     } else if (const auto socket =

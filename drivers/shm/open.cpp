@@ -47,16 +47,39 @@ public:
     [[nodiscard]] std::span<const std::string_view> kept_counters() const noexcept override
     {
         // The rest are of packets and ports.
-        static constexpr auto kKept = std::to_array<std::string_view>(
-            {"send_requests", "recv_requests", "doorbells", "rx_write_requests",
-             "rx_read_requests", "rx_atomic_requests", "out_of_buffer", "rx_discarded",
-             "rnr_nak_retry_err", "local_ack_timeout_err", "req_cqe_error", "resp_cqe_error",
-             "cq_full_waits", "req_cqe_flush_error", "req_remote_access_errors",
-             "req_remote_invalid_request", "req_transport_retries_exceeded",
-             "req_rnr_retries_exceeded", "resp_cqe_flush_error", "resp_local_length_error",
-             "resp_remote_access_errors", "rx_malformed", "rx_no_qp", "mapped_requests",
-             "peers_lost", "tx_unreachable", "cm_tx_messages", "cm_rx_messages", "cm_retries",
-             "cm_duplicates", "cm_rx_dropped", "cm_stale_connections"});
+        static constexpr auto kKept =
+            std::to_array<std::string_view>({"send_requests",
+                                             "recv_requests",
+                                             "doorbells",
+                                             "rx_write_requests",
+                                             "rx_read_requests",
+                                             "rx_atomic_requests",
+                                             "out_of_buffer",
+                                             "rx_discarded",
+                                             "rnr_nak_retry_err",
+                                             "local_ack_timeout_err",
+                                             "req_cqe_error",
+                                             "resp_cqe_error",
+                                             "cq_full_waits",
+                                             "req_cqe_flush_error",
+                                             "req_remote_access_errors",
+                                             "req_remote_invalid_request",
+                                             "req_transport_retries_exceeded",
+                                             "req_rnr_retries_exceeded",
+                                             "resp_cqe_flush_error",
+                                             "resp_local_length_error",
+                                             "resp_remote_access_errors",
+                                             "rx_malformed",
+                                             "rx_no_qp",
+                                             "mapped_requests",
+                                             "peers_lost",
+                                             "tx_unreachable",
+                                             "cm_tx_messages",
+                                             "cm_rx_messages",
+                                             "cm_retries",
+                                             "cm_duplicates",
+                                             "cm_rx_dropped",
+                                             "cm_stale_connections"});
         return kKept;
     }
 

@@ -80,7 +80,8 @@ try {
         welcomed_.store(true, std::memory_order_release);
     }
 } catch (const std::exception &error) {
-    core::library_log().write(core::LogLevel::warning, "shm: cannot reach a peer: {}", error.what());
+    core::library_log().write(core::LogLevel::warning, "shm: cannot reach a peer: {}",
+                              error.what());
     gone_.store(true, std::memory_order_relaxed);
 }
 

@@ -154,8 +154,8 @@ uint32_t Rendezvous::on_ready(int descriptor)
         }
         return 0;
     }
-    const auto outlet = std::ranges::find(outlets_, descriptor,
-                                          [](const auto &each) { return each.second->descriptor(); });
+    const auto outlet = std::ranges::find(
+        outlets_, descriptor, [](const auto &each) { return each.second->descriptor(); });
     if (outlet != outlets_.end()) {
         outlet->second->read_welcome();
         if (outlet->second->find_gone()) {

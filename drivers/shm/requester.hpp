@@ -6,8 +6,8 @@
 
 namespace rdmadev::shm {
 
-/// Takes a QP's requests to its peer: through the own lane, or straight to the peer's mapped memory.
-/// Nothing is ever lost, so a timeout only counts how long the peer has done nothing.
+/// Takes a QP's requests to its peer: through the own lane, or straight to the peer's mapped
+/// memory. Nothing is ever lost, so a timeout only counts how long the peer has done nothing.
 class Requester final : soft::Timer {
 public:
     Requester(Worker &worker, soft::QueuePair &qp, Pairing &pairing) noexcept;

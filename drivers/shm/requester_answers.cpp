@@ -8,7 +8,8 @@
 namespace rdmadev::shm {
 namespace {
 
-constexpr const char *kCorruptLane = "The peer's ring is corrupt: look for a stray write in its process.";
+constexpr const char *kCorruptLane =
+    "The peer's ring is corrupt: look for a stray write in its process.";
 
 rdmadev_wc_status believe(uint32_t refusal) noexcept
 {
@@ -48,7 +49,8 @@ void Requester::finish_pushes(uint32_t count) noexcept
 
 inline bool Requester::take_acks() noexcept
 {
-    const uint32_t done = pairing_.peer().lane->progress.pushes_done.load(std::memory_order_acquire);
+    const uint32_t done =
+        pairing_.peer().lane->progress.pushes_done.load(std::memory_order_acquire);
     // A response may have told of more than the count does yet.
     const auto news = static_cast<int32_t>(done - pushes_done_);
     if (news > static_cast<int32_t>(pushes_sent_ - pushes_done_)) [[unlikely]] {
@@ -68,7 +70,8 @@ rdmadev_wc_status Requester::take_responses(uint32_t limit, uint32_t &units) noe
         Records records = responses_.peek();
         do {
             Record record{};
-            const std::byte *data = records.take(record) ? records.take_payload(record.size) : nullptr;
+            const std::byte *data =
+                records.take(record) ? records.take_payload(record.size) : nullptr;
             if (data == nullptr || fetches_ == 0) [[unlikely]] {
                 return RDMADEV_WC_BAD_RESP_ERR;
             }
@@ -93,7 +96,8 @@ rdmadev_wc_status Requester::take_responses(uint32_t limit, uint32_t &units) noe
             }
         } while (!records.empty());
         responses_.keep(records);
-        pairing_.own().progress.responses_read.store(responses_.position(), std::memory_order_release);
+        pairing_.own().progress.responses_read.store(responses_.position(),
+                                                     std::memory_order_release);
     }
     if (units != 0) {
         finish_pushes(0); // Key changes may follow.
@@ -120,9 +124,9 @@ uint32_t Requester::take_answers() noexcept
     const uint32_t refusal = reliable_ ? peer.status.refusal.load(std::memory_order_acquire) : 0;
     const uint32_t finished = qp_.sends().finished();
     uint32_t units = 0;
-    rdmadev_wc_status status =
-        fetches_ != 0 ? take_responses(refusal != 0 ? UINT32_MAX : kQuantum, units)
-                      : RDMADEV_WC_SUCCESS;
+    rdmadev_wc_status status = fetches_ != 0
+                                   ? take_responses(refusal != 0 ? UINT32_MAX : kQuantum, units)
+                                   : RDMADEV_WC_SUCCESS;
     // While it only waits for responses, it leaves the peer's line alone.
     if (reliable_ && status == RDMADEV_WC_SUCCESS && pushes_sent_ != pushes_done_) {
         status = take_acks() ? status : RDMADEV_WC_BAD_RESP_ERR;

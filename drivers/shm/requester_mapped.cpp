@@ -58,8 +58,8 @@ const Import *Requester::find_mapped(const Request &request) noexcept
     }
     // The lane has the right answer to all that is unusual.
     const rdmadev_wr_opcode opcode = request.opcode();
-    bool suits =
-        reliable_ && offset_ == 0 && header.length != copied_ && peer.note.expected_psn == first_psn_;
+    bool suits = reliable_ && offset_ == 0 && header.length != copied_ &&
+                 peer.note.expected_psn == first_psn_;
     if (opcode == RDMADEV_WR_RDMA_WRITE_WITH_IMM) {
         suits = suits && header.length >= kShortestWithImmediate &&
                 check_mapped(header, opcode, *import) == Fault::none;
@@ -164,7 +164,7 @@ Requester::Attempt Requester::send_mapped(const Request &request, const Import &
 
     rdmadev_wc_status status = RDMADEV_WC_SUCCESS;
     if (const Inlet::Visit visit{*pairing_.peer().inlet, import}; !visit) [[unlikely]] {
-        return Attempt::again; // By way of the lane.
+        return Attempt::again;                   // By way of the lane.
     } else if (opcode == RDMADEV_WR_RDMA_READ) { // NOLINT(*-else-after-return): it needs the visit
         status = run_mapped<RDMADEV_WR_RDMA_READ>(request, import);
     } else if (opcode == RDMADEV_WR_ATOMIC_FETCH_AND_ADD) {
@@ -194,7 +194,8 @@ Requester::Attempt Requester::send_mapped(const Request &request, const Import &
 void Requester::confess(Fault fault) noexcept
 {
     // The peer has read all that went before, so there is room.
-    requests_.note_read(pairing_.peer().lane->progress.requests_read.load(std::memory_order_acquire));
+    requests_.note_read(
+        pairing_.peer().lane->progress.requests_read.load(std::memory_order_acquire));
     if (RingWriter::Batch batch{requests_}; batch.room() >= sizeof(Record)) {
         batch.add(0, Record{Record::kConfession, Record::kWhole, 0, static_cast<uint32_t>(fault)});
     }

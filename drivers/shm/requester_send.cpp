@@ -74,9 +74,8 @@ void Requester::on_paired() noexcept
 inline bool Requester::find_room(uint32_t size) noexcept
 {
     if (requests_.room() < size && pairing_.is_mutual() &&
-        requests_.note_read(
-            pairing_.peer().lane->progress.requests_read.load(std::memory_order_acquire)))
-        [[unlikely]] {
+        requests_.note_read(pairing_.peer().lane->progress.requests_read.load(
+            std::memory_order_acquire))) [[unlikely]] {
         out_of_patience_ = false;
         retries_left_ = retries_;
         stop();
@@ -126,10 +125,9 @@ template <class... Extra>
         return Attempt::bad_buffer;
     }
     RingWriter::Batch batch{requests_};
-    const uint32_t size =
-        placed ? 0
-               : std::min({length - offset_, Record::kLongestPayload,
-                           (batch.room() - kHeaders<Extra...>) & -Ring::kLine});
+    const uint32_t size = placed ? 0
+                                 : std::min({length - offset_, Record::kLongestPayload,
+                                             (batch.room() - kHeaders<Extra...>)&-Ring::kLine});
     if (!qp_.memory().gather(request.segments(), gathered_, offset_,
                              batch.payload<Record, Extra...>(), size)) [[unlikely]] {
         return Attempt::bad_buffer;

@@ -76,9 +76,10 @@ template <rdmadev_wr_opcode kOpcode>
     }
     const auto serve = [&](const soft::Part &part) __attribute__((always_inline)) {
         const Fault fault =
-            is_send(kOpcode) ? soft::serve_send(qp_, part, round.received_into)
-                             : soft::serve_write(qp_, part, {target.key, target.address, target.length},
-                                                 round.written_to);
+            is_send(kOpcode)
+                ? soft::serve_send(qp_, part, round.received_into)
+                : soft::serve_write(qp_, part, {target.key, target.address, target.length},
+                                    round.written_to);
         if (fault == Fault::none && part.last) [[likely]] {
             ++round.pushes;
             round.writes += is_send(kOpcode) ? 0 : 1;
@@ -188,8 +189,9 @@ Fault Responder::serve_fetches(Records &records, Round &round) noexcept
     RingWriter::Batch batch{responses_};
     round.unfinished = batch.room() < Ring::kAssuredRoom;
     Records rest = records;
-    for (Record record{}; !round.unfinished && batch.size() < Record::kLongestPayload &&
-                          batch.room() >= Ring::kLine && rest.take(record) && is_fetch(record.opcode);
+    for (Record record{};
+         !round.unfinished && batch.size() < Record::kLongestPayload &&
+         batch.room() >= Ring::kLine && rest.take(record) && is_fetch(record.opcode);
          records = round.unfinished ? records : rest) {
         Target target{};
         soft::Operands operands{};

@@ -50,7 +50,8 @@ private:
     soft::Fault serve_push(const Record &record, Records &records, Round &round) noexcept;
     template <rdmadev_wr_opcode kOpcode>
     soft::Fault serve_push(const Record &record, Records &records, Round &round) noexcept;
-    /// Answers the READs and atomics with which @p records starts, and takes those that it finishes.
+    /// Answers the READs and atomics with which @p records starts, and takes those that it
+    /// finishes.
     soft::Fault serve_fetches(Records &records, Round &round) noexcept;
     soft::Fault answer_read(const Target &source, RingWriter::Batch &batch, Round &round) noexcept;
     [[gnu::cold]] soft::Fault serve_other(const Record &record) noexcept;

@@ -77,7 +77,10 @@ public:
             }
         }
 
-        [[nodiscard]] uint32_t size() const noexcept { return static_cast<uint32_t>(next_ - start_); }
+        [[nodiscard]] uint32_t size() const noexcept
+        {
+            return static_cast<uint32_t>(next_ - start_);
+        }
         [[nodiscard]] uint32_t room() const noexcept { return static_cast<uint32_t>(end_ - next_); }
         /// Where the payload of a record with these headers goes. It may be overshot by kSlack.
         template <class... Headers> [[nodiscard]] std::byte *payload() const noexcept

@@ -50,8 +50,9 @@ Block Worker::claim_block()
         const uint32_t number = 1 + (start + tried) % kChoices;
         const auto block = static_cast<Block>(number);
         if (Rendezvous::OpenDoor door = rendezvous_.open_door(Socket::name_of(block))) {
-            blocks_.emplace(block, Numbers{std::move(door),
-                                           {number * kBlockSize, kBlockSize, kBlockSize / 2, "QPs"}});
+            blocks_.emplace(
+                block,
+                Numbers{std::move(door), {number * kBlockSize, kBlockSize, kBlockSize / 2, "QPs"}});
             return block;
         }
     }
@@ -205,8 +206,9 @@ soft::Time Worker::prepare_to_sleep() noexcept
         (busy() && !held_up())) {
         return {};
     }
-    const soft::Time longest =
-        held_up() || rendezvous_.is_congested() || !unoffered_.empty() ? kRetryInterval : soft::kNever;
+    const soft::Time longest = held_up() || rendezvous_.is_congested() || !unoffered_.empty()
+                                   ? kRetryInterval
+                                   : soft::kNever;
     return timers().next() == soft::kNever ? longest
                                            : std::min(longest, timers().next() - Clock::now());
 }

@@ -39,7 +39,8 @@ struct Envelope {
         uint64_t kind;
         std::array<std::byte, sizeof(Note)> bytes;
     } contents{};
-    alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int) * std::tuple_size_v<Socket::Files>)> control{};
+    alignas(cmsghdr)
+        std::array<char, CMSG_SPACE(sizeof(int) * std::tuple_size_v<Socket::Files>)> control{};
     iovec part{&contents, sizeof contents};
     msghdr header{.msg_iov = &part,
                   .msg_iovlen = 1,

@@ -109,7 +109,8 @@ inline rdmadev_wc_status UdQp::check(const soft::Request &request) const noexcep
         worker_.handles().find(DatagramTarget::decode(request.header()).handle) == nullptr) {
         return RDMADEV_WC_LOC_QP_OP_ERR;
     }
-    return request.header().length > core::kLargestMtu ? RDMADEV_WC_LOC_LEN_ERR : RDMADEV_WC_SUCCESS;
+    return request.header().length > core::kLargestMtu ? RDMADEV_WC_LOC_LEN_ERR
+                                                       : RDMADEV_WC_SUCCESS;
 }
 
 Outlet *UdQp::outlet_to(Block block) noexcept
@@ -134,8 +135,8 @@ rdmadev_wc_status UdQp::send_run(soft::Request &request, RingWriter &ring, uint3
         std::byte *const to = batch.payload<Record, Label>();
         if (request.control.has(RDMADEV_SEND_INLINE)) {
             request.read_inline(0, to, header.length);
-        } else if (soft::SegmentCursor cursor;
-                   !memory().gather(request.segments(), cursor, 0, to, header.length)) [[unlikely]] {
+        } else if (soft::SegmentCursor cursor; !memory().gather(request.segments(), cursor, 0, to,
+                                                                header.length)) [[unlikely]] {
             return RDMADEV_WC_LOC_PROT_ERR;
         }
         Label label = worker_.handles().guess(target.handle)->label;
@@ -148,8 +149,8 @@ rdmadev_wc_status UdQp::send_run(soft::Request &request, RingWriter &ring, uint3
                   label);
         units += units_for(header.length);
         request = request.next();
-    } while (units < kQuantum && batch.size() < Record::kLongestPayload && request.control.valid() &&
-             check(request) == RDMADEV_WC_SUCCESS &&
+    } while (units < kQuantum && batch.size() < Record::kLongestPayload &&
+             request.control.valid() && check(request) == RDMADEV_WC_SUCCESS &&
              block_of(DatagramTarget::decode(request.header()).qp_num) == last_block_ &&
              kDatagramHeaders + request.header().length <= batch.room());
     return RDMADEV_WC_SUCCESS;
@@ -200,7 +201,8 @@ void UdQp::examine_transport(core::Diagnosis &diagnosis)
         return;
     }
     if (last_outlet_ && last_outlet_->is_full()) {
-        diagnosis.wait(core::Wait::tx_queue, "the receiver's worker has not read the earlier datagrams");
+        diagnosis.wait(core::Wait::tx_queue,
+                       "the receiver's worker has not read the earlier datagrams");
     } else {
         worker_.blame_polling(diagnosis, "send");
     }

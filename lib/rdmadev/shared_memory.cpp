@@ -55,8 +55,8 @@ Mapping::Mapping(const Descriptor &file, size_t size, bool writable)
         static_cast<size_t>(status.st_size) < size) {
         fail(EPROTO, "the memory to be mapped is not sealed at {} bytes or more", size);
     }
-    void *start =
-        mmap(nullptr, size, writable ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED, file.get(), 0);
+    void *start = mmap(nullptr, size, writable ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED,
+                       file.get(), 0);
     if (start == MAP_FAILED) {
         fail(ENOMEM, "cannot map {} bytes of shared memory; check vm.max_map_count and ulimit -v",
              size);

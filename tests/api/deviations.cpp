@@ -30,7 +30,8 @@ constexpr auto kEntries = std::to_array<Entry>({
     {Deviation::never_resends, Devices::shm,
      "on shm a message that finds no receive waits in the ring, and its buffer is not read again"},
     {Deviation::mapped_in_turn, Devices::shm_mapped,
-     "a request for mapped memory starts when all before it have finished, finishes before the next "
+     "a request for mapped memory starts when all before it have finished, finishes before the "
+     "next "
      "starts, and is not counted by its target"},
 
     {Deviation::own_pace, Devices::nics,

@@ -380,9 +380,12 @@ std::vector<SetUpInfo> set_ups()
         const std::string spec = named_device();
         return {nic("nic", spec), nic("nic_classic", spec + ",calls=classic")};
     }
-    return {roce_set_up().front(), roce("roce_service", {.service_engine = true}),
-            roce("roce_one_device", {.devices = 1}), shm("shm", ShmKind::heap),
-            shm("shm_mapped", ShmKind::mapped), shm("shm_engines", ShmKind::engines)};
+    return {roce_set_up().front(),
+            roce("roce_service", {.service_engine = true}),
+            roce("roce_one_device", {.devices = 1}),
+            shm("shm", ShmKind::heap),
+            shm("shm_mapped", ShmKind::mapped),
+            shm("shm_engines", ShmKind::engines)};
 }
 
 std::vector<SetUpInfo> set_ups_with_two_devices()
