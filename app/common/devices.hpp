@@ -4,14 +4,26 @@
 #include <rdmadev.h>
 
 #include <string>
+#include <string_view>
 
 // What the tools ask of a device, whatever its driver.
 namespace rdmadev::app {
 
-/// One without an ethdev port, such as a NIC under verbs, moves its packets by itself.
 inline bool has_port(const rdmadev_device_info &info) noexcept
 {
     return info.port_id >= 0;
+}
+
+/// A NIC moves its packets by itself, and pins its memory. Any other device has an engine.
+inline bool is_nic(const rdmadev_device_info &info) noexcept
+{
+    return std::string_view{info.driver} == "verbs";
+}
+
+/// Such a device has no packets, and reaches only others of its kind.
+inline bool is_shm(const rdmadev_device_info &info) noexcept
+{
+    return std::string_view{info.driver} == "shm";
 }
 
 /// Whether the device can be opened as things are, and has no ethdev port.

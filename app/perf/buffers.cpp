@@ -62,17 +62,25 @@ void Buffers::take_from_pool(rdmadev_pd *pd, const Case &c)
     std::ranges::sort(buffers_, {}, &Buffer::address);
 }
 
-void Buffers::take_from_range(rdmadev_pd *pd, const Case &c)
+std::span<std::byte> Buffers::allocate(Memory kind, size_t size)
 {
-    const auto size = RTE_ALIGN_CEIL(c.buffers * c.stride(), kAlignment);
-    const bool heap = c.memory != Memory::kRange;
+    if (kind == Memory::kMapped) {
+        mapped_ = rdmadev::Memory(size);
+        return mapped_.bytes();
+    }
+    const bool heap = kind != Memory::kRange;
     range_ = heap ? Range{std::aligned_alloc(kAlignment, size), std::free}
                   : Range{rte_malloc("messages", size, kAlignment), rte_free};
     if (!range_) {
         throw std::runtime_error(fmt::format("cannot allocate {} bytes of {} memory for messages",
                                              size, heap ? "heap" : "EAL"));
     }
-    const std::span bytes{static_cast<std::byte *>(range_.get()), size};
+    return {static_cast<std::byte *>(range_.get()), size};
+}
+
+void Buffers::take_from_range(rdmadev_pd *pd, const Case &c)
+{
+    const std::span bytes = allocate(c.memory, RTE_ALIGN_CEIL(c.buffers * c.stride(), kAlignment));
     mr_ = Mr(pd, bytes, rights_for(c));
     for (size_t i = 0; i < c.buffers; ++i) {
         add(bytes.subspan(i * c.stride() + c.headroom(), c.size), mr_);

@@ -74,6 +74,7 @@ public:
 private:
     void take_from_pool(rdmadev_pd *pd, const Case &c);
     void take_from_range(rdmadev_pd *pd, const Case &c);
+    std::span<std::byte> allocate(Memory kind, size_t size);
     void add(std::span<std::byte> bytes, const rdmadev_mr *mr);
 
     struct MbufDeleter {
@@ -85,6 +86,7 @@ private:
     std::vector<std::unique_ptr<rte_mbuf, MbufDeleter>> mbufs_;
     PoolRegistration registration_;
     Range range_{nullptr, nullptr};
+    rdmadev::Memory mapped_;
     Mr mr_;
     std::vector<Buffer> buffers_;
     uint32_t groups_;

@@ -66,7 +66,7 @@ std::string channel_obstacle(const Test &test, const Options &options)
 void adapt_to_channels(Case &c, const Options &options, const Terms &terms)
 {
     c.echo = options.echo && !c.test.latency;
-    c.lazy_acks = options.lazy_acks.value_or(c.lazy_acks || (c.echo && !c.on_nic));
+    c.lazy_acks = options.lazy_acks.value_or(c.lazy_acks || (c.echo && c.is_in_sight()));
     c.channel_window = options.window.value_or(kDefaultWindow);
     c.signal_every = 0;
     c.memory = Memory::kPool;

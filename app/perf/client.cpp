@@ -92,8 +92,7 @@ void Client::connect(uint8_t timeout)
         // Packets sent before that would cost a timeout. If it stays down, connecting says so.
         app::wait_for_link(port->id(), kLinkPatience);
     }
-    const rdmadev_address peer = options_.connect.value_or(
-        rdmadev_address{testbed_.station(Role::kServer).info().gid, options_.port});
+    const rdmadev_address peer = server_ ? server_->address() : options_.connect.value();
     const uint64_t start = rte_rdtsc();
     while (!try_to_connect(peer, timeout, seconds_since(start) > kListenerSeconds)) {
         pass(kRetrySeconds);
@@ -144,6 +143,7 @@ void Client::measure(const Case &c, const Progress &progress)
     if (!server_ || testbed_.stations().size() == 2) {
         result_.packets.dropped += peer.dropped;
         result_.packets.resent += peer.resent;
+        result_.packets.mapped += peer.mapped;
     }
 }
 

@@ -37,6 +37,7 @@ constexpr const char *kExamples =
     "  rdmadev-perf read_bw --size 8..1m --qps 4 --loss 1% --verify\n"
     "  rdmadev-perf channel_bw,channel_lat --size 32 --echo --histogram\n"
     "  rdmadev-perf --listen & rdmadev-perf write_bw,send_lat --connect 192.0.2.1\n"
+    "  rdmadev-perf -d shm --listen & rdmadev-perf -d shm --connect 127.0.0.1 --memory heap\n"
     "  rdmadev-perf --device verbs,name=mlx5_0 --verify\n"
     "  rdmadev-perf -l 0 --no-pci --no-huge -m 256 --vdev=net_ring0 -- send_lat \\\n"
     "      --device roce,port=net_ring0,ip=192.0.2.1,mtu=4096,loopback=port";
@@ -227,7 +228,8 @@ private:
             [this](Text text) {
                 options_.inline_limit = parse_count<uint32_t>(text, 0, kMaxInline);
             });
-        add("--memory", "KIND", "pool, range or heap (pool if an mbuf holds the size, else heap)",
+        add("--memory", "KIND",
+            "pool, range, heap or mapped (mapped on shm; else pool, or heap if large)",
             [this](Text text) {
                 options_.memory = static_cast<Memory>(
                     parse_choice(text, {kMemoryNames.begin(), kMemoryNames.end()}));

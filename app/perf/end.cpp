@@ -138,7 +138,7 @@ bool End::settled()
         }
         return false;
     }
-    const bool spread = case_.on_nic || std::ranges::max(case_.spread) > 1;
+    const bool spread = !case_.is_in_sight() || std::ranges::max(case_.spread) > 1;
     if (waited < (spread ? kStragglerSecondsAcrossLcores : kStragglerSeconds)) {
         return false;
     }

@@ -43,7 +43,7 @@ Json result_object(const Result &result, Role role)
         object["connection"] = rdmadev_qp_type_name(c.transport);
         object["connect_seconds"] = figures.connect_seconds;
     }
-    if (!c.is_bare() && c.is_reliable()) {
+    if (c.has_acks()) {
         object["acks"] = c.lazy_acks ? "lazy" : "eager";
         object["recovery"] = c.recovery();
     }
@@ -66,12 +66,14 @@ Json result_object(const Result &result, Role role)
         object["window"] = c.channel_window;
     }
     object["loss"] = c.loss.tx;
-    // A NIC's packets and queues are out of the process's sight.
-    if (!c.on_nic) {
+    if (c.path == Path::kShm) {
+        object["mapped_requests"] = result.packets.mapped;
+    }
+    if (c.is_in_sight()) {
         object["dropped_packets"] = result.packets.dropped;
         object["resent_packets"] = result.packets.resent;
     }
-    if (!c.on_nic && !c.is_bare()) {
+    if (c.is_in_sight() && !c.is_bare()) {
         object["bytes_per_qp"] = result.bytes_per_qp;
     }
     for (const Bin &bin : figures.histogram) {

@@ -47,7 +47,7 @@ void fail_post()
 
 Sender::Sender(const Case &c, const Share &share, const Buffers &local, RemoteBuffers remote,
                Credits *credits)
-    : case_(c), cq_(share.send_cq), credits_(credits), window_(c.window()),
+    : case_(c), worker_(share.worker), cq_(share.send_cq), credits_(credits), window_(c.window()),
       flags_(c.inline_size == 0 ? 0 : uint16_t{RDMADEV_SEND_INLINE}),
       ends_signalled_(!c.is_ping_pong()),
       personal_(c.verify || c.is_numbered() ||
@@ -88,6 +88,32 @@ void Sender::wind_down()
     for (Lane &lane : lanes_) {
         lane.limit = std::min(lane.limit, (lane.posted + every - 1) / every * every);
     }
+}
+
+void Sender::prepare(MessageId id)
+{
+    const Lane &lane = lanes_[lane_of(id)];
+    if (lane.limit >= lane.completed + window_ || lane.posted < lane.limit) {
+        return;
+    }
+    prepared_ = {id, lane.qp, lane.requests[remainder(place_of(id), case_.slots)]};
+    if (unlikely(personal_)) {
+        personalise({&prepared_.request, 1}, lane, place_of(id));
+    }
+    if (remainder(lane.posted + 1, case_.signal_every) == 0) {
+        prepared_.request.wr_id = message_id(lane_of(id), lane.posted);
+        prepared_.request.flags |= RDMADEV_SEND_SIGNALED;
+    }
+}
+
+void Sender::send_unprepared(MessageId id)
+{
+    prepared_.id = kNoMessage;
+    Lane &lane = lanes_[lane_of(id)];
+    if (likely(++lane.limit <= lane.completed + window_)) {
+        post(lane, 1, place_of(id));
+    }
+    rdmadev_worker_poll(worker_);
 }
 
 void Sender::flush()

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <span>
+#include <utility>
 #include <vector>
 
 // What an lcore does in the timed loops. A lane is one QP of a case. Requests are built once for
@@ -86,13 +87,25 @@ public:
     /// Gives up the messages that come after each QP's next signalled one.
     void wind_down();
 
-    /// Posts the message that has this place on a lane, now or when there is room.
-    void send_one(size_t lane_index, uint64_t place)
+    /// Builds the request for the message that send_one() is likely to be given next.
+    void prepare(MessageId id);
+
+    /// Posts a message, now or when there is room, and polls the worker so that it leaves. For the
+    /// one that was prepared, nothing else comes before that.
+    void send_one(MessageId id)
     {
-        Lane &lane = lanes_[lane_index];
-        if (likely(++lane.limit <= lane.completed + window_)) {
-            post(lane, 1, place);
+        if (unlikely(id != prepared_.id)) {
+            send_unprepared(id);
+            return;
         }
+        if (unlikely(rdmadev_post_send(prepared_.qp, &prepared_.request, 1) != 1)) {
+            fail_post();
+        }
+        rdmadev_worker_poll(worker_);
+        Lane &lane = lanes_[lane_of(std::exchange(prepared_.id, kNoMessage))];
+        lane.limit = ++lane.posted;
+        ++posted_;
+        awaited_ += prepared_.request.wr_id != kUnsignalled ? 1 : 0;
     }
     /// After send_one(): has the unsignalled messages acknowledged.
     void flush();
@@ -123,6 +136,13 @@ public:
 
 private:
     static constexpr uint64_t kUnsignalled = UINT64_MAX;
+    static constexpr MessageId kNoMessage = UINT64_MAX;
+
+    struct Prepared {
+        MessageId id = kNoMessage;
+        rdmadev_qp *qp = nullptr;
+        rdmadev_send_wr request{};
+    };
 
     struct Lane {
         rdmadev_qp *qp;
@@ -189,12 +209,14 @@ private:
         posted_ += count;
     }
 
+    void send_unprepared(MessageId id);
     void top_up_on_credit(Lane &lane, bool after_read);
     void personalise(std::span<rdmadev_send_wr> burst, const Lane &lane, uint64_t place) const;
     [[noreturn]] void fail(std::span<const rdmadev_wc> taken);
     void account(std::span<const rdmadev_wc> taken);
 
     Case case_;
+    rdmadev_worker *worker_;
     rdmadev_cq *cq_;
     Credits *credits_;
     uint32_t window_;
@@ -205,6 +227,7 @@ private:
     std::vector<RequestRing<rdmadev_send_wr>> rings_;
     std::vector<Lane> lanes_;
     size_t next_lane_ = 0;
+    Prepared prepared_;
     /// Signalled requests that have not completed.
     uint64_t awaited_ = 0;
     uint64_t posted_ = 0;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "client.hpp"
 #include "command_line.hpp"
+#include "devices.hpp"
 #include "eal.hpp"
 #include "report.hpp"
 #include "text.hpp"
@@ -81,7 +82,7 @@ public:
             setup.devices.push_back(station.spec());
             if (station.info().service_engine) {
                 setup.engine = Engine::kService;
-            } else if (station.port() && setup.engine == Engine::kNic) {
+            } else if (!app::is_nic(station.info()) && setup.engine == Engine::kNic) {
                 setup.engine = Engine::kInline;
             }
         }
@@ -217,9 +218,8 @@ void serve_one_run(Testbed &testbed, const Options &options, Reporter &reporter)
                   {.on_client = [&](const Side &side) { reporter.add_setup(testbed, side); },
                    .on_result = [&](const Result &result) { reporter.add_result(result); }});
     const Station &station = testbed.station(Role::kServer);
-    const rdmadev_address own{station.info().gid, options.port};
     std::array<char, RDMADEV_ADDRESS_STRLEN> text{};
-    fmt::print(stderr, "Listening on {}\n", rdmadev_address_format(&own, text.data()));
+    fmt::print(stderr, "Listening on {}\n", rdmadev_address_format(&server.address(), text.data()));
     try {
         while (!server.has_client()) {
             if (server.step() == 0) {

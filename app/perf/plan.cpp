@@ -36,6 +36,8 @@ constexpr size_t kMaxInFlight = kMiB;
 /// In all the send queues, idle ones included.
 constexpr size_t kMaxQueued = 8 * kMiB;
 constexpr uint32_t kPingsPerCompletion = 16;
+/// Over shared memory the way round the tool's main loop would be a good part of the latency.
+constexpr uint32_t kLooksAtSharedMemory = 16;
 /// Nothing holds back a sender that needs no ACKs, so a receiver must outlast whole bursts.
 constexpr uint32_t kUnreliableReceives = 256;
 /// 1 ms, for which UC and UD wait for a ping that may be lost. A run would else be mostly waiting.
@@ -135,6 +137,12 @@ void check_options(const Options &options, const Terms &terms)
     if (options.loss > 0) {
         refuse(lack("--loss", RDMADEV_CAP_LOSS_INJECTION, terms));
     }
+    if (options.memory == Memory::kMapped) {
+        refuse(lack("--memory mapped", RDMADEV_CAP_MAPPED_MEMORY, terms));
+    }
+    if (terms.path == Path::kShm && (options.selective_recovery || options.lazy_acks)) {
+        refuse("--acks and --recovery are not for shm, which has no packets to lose");
+    }
     if (options.selective_recovery && options.transport != RDMADEV_QPT_RC) {
         refuse("--recovery is for RC, since UC and UD resend nothing");
     }
@@ -156,12 +164,13 @@ std::string device_obstacle(const Test &test, const Options &options, const Term
         return "bare needs a path through a port, and these packets stay inside the device: "
                "give two devices, or loopback=port on a port that loops back";
     }
-    if (test.verb == Verb::kNone && terms.path == Path::kNic) {
+    if (test.verb == Verb::kNone && terms.path != Path::kPort) {
         return "bare needs an ethdev port at both ends, and a device has none";
     }
     if (test.verb == Verb::kChannel && terms.mtu_lowered) {
-        return fmt::format("{} runs at its device's MTU: give mtu= in the SPEC in place of --mtu",
-                           test.name);
+        return fmt::format("{} runs at its device's MTU: {} --mtu", test.name,
+                           terms.path == Path::kShm ? "leave out"
+                                                    : "give mtu= in the SPEC in place of");
     }
     if (test.verb == Verb::kChannel && !test.latency && !options.echo && options.depth) {
         // Without it a sender hears what has arrived only when it is given more room.
@@ -238,7 +247,7 @@ size_t lockable_buffers(const Case &c, const Terms &terms)
 void choose_pacing(Case &c, const Options &options, const Terms &terms)
 {
     c.lazy_acks = c.is_reliable() && !c.is_bare() &&
-                  options.lazy_acks.value_or(c.is_ping_pong() && !c.on_nic);
+                  options.lazy_acks.value_or(c.is_ping_pong() && c.is_in_sight());
     c.selective_recovery =
         c.is_reliable() && !c.is_bare() &&
         options.selective_recovery.value_or(terms.has(RDMADEV_CAP_SELECTIVE_RECOVERY));
@@ -247,6 +256,8 @@ void choose_pacing(Case &c, const Options &options, const Terms &terms)
     if (c.test.latency) {
         c.depth = c.burst = 1;
         c.signal_every = c.is_ping_pong() ? kPingsPerCompletion : 1;
+        const bool apart = c.path == Path::kShm && options.two_processes();
+        c.looks_per_turn = apart ? kLooksAtSharedMemory : 1;
         return;
     }
     const size_t bytes = std::min(kBytesInFlight, kVerifyBudget / c.busy_qps);
@@ -297,7 +308,9 @@ void choose_memory(Case &c, const Options &options, const Terms &terms)
     }
 
     const bool fits_mbuf = c.size <= kMaxPoolSize;
-    c.memory = options.memory.value_or(fits_mbuf ? Memory::kPool : Memory::kHeap);
+    const bool maps = c.path == Path::kShm && terms.has(RDMADEV_CAP_MAPPED_MEMORY);
+    const Memory unmapped = fits_mbuf ? Memory::kPool : Memory::kHeap;
+    c.memory = options.memory.value_or(maps ? Memory::kMapped : unmapped);
     if (c.memory == Memory::kPool && !fits_mbuf && !c.is_channel()) {
         throw std::invalid_argument(fmt::format(
             "--memory pool holds at most {} bytes in an mbuf, not {}: use range or heap",
@@ -348,7 +361,7 @@ Case make_case(const Test &test, uint32_t size, const Options &options, const Te
            .bidirectional = options.bidirectional,
            .lazy_acks = false,
            .verify = options.verify,
-           .on_nic = terms.path == Path::kNic,
+           .path = terms.path,
            .histogram = options.histogram && test.latency};
     if (c.transport == RDMADEV_QPT_UD && size > terms.mtu) {
         throw std::invalid_argument(fmt::format(
@@ -540,7 +553,8 @@ unsigned eal_memory_mib(const std::vector<Case> &plan)
     constexpr size_t kBase = 256 * kMiB;
     size_t most = 0;
     for (const Case &c : plan) {
-        most = std::max(most, queue_bytes(c) + (c.memory == Memory::kHeap ? 0 : buffer_bytes(c)));
+        const bool from_eal = c.memory == Memory::kPool || c.memory == Memory::kRange;
+        most = std::max(most, queue_bytes(c) + (from_eal ? buffer_bytes(c) : 0));
     }
     return static_cast<unsigned>((kBase + 2 * most) / kMiB);
 }

@@ -38,8 +38,8 @@ inline constexpr std::array kTests{
 /// The client decides the run and times it. The server is the listener, or shares its process.
 enum class Role : uint8_t { kClient, kServer };
 
-enum class Memory : uint8_t { kPool, kRange, kHeap };
-inline constexpr std::array<std::string_view, 3> kMemoryNames{"pool", "range", "heap"};
+enum class Memory : uint8_t { kPool, kRange, kHeap, kMapped };
+inline constexpr std::array<std::string_view, 4> kMemoryNames{"pool", "range", "heap", "mapped"};
 
 inline constexpr uint32_t kMaxSize = 1U << 30U;
 inline constexpr uint32_t kMaxQps = 1U << 16U;
@@ -117,9 +117,10 @@ struct Options {
 enum class Path : uint8_t {
     kPort,
     kInternal, ///< Packets stay inside the one device.
-    kNic,      ///< A device at either end has no ethdev port, and moves its packets by itself.
+    kNic,      ///< A device at either end is a NIC, which moves its packets by itself.
+    kShm,      ///< There are no packets: messages go through shared memory.
 };
-inline constexpr std::array<std::string_view, 3> kPathNames{"port", "internal", "nic"};
+inline constexpr std::array<std::string_view, 4> kPathNames{"port", "internal", "nic", "shm"};
 
 /// What the two ends have between them. Until they have met, this is a guess.
 struct Terms {
@@ -172,7 +173,9 @@ struct Case {
     rdmadev_loss loss;
     bool verify;
     bool beside_bare;
-    bool on_nic;
+    Path path;
+    /// How often an end of a latency test looks for its message before it sees to other things.
+    uint32_t looks_per_turn;
     /// See Credits.
     bool needs_credits;
     bool histogram;
@@ -190,6 +193,15 @@ struct Case {
                (test.verb == Verb::kWrite || test.verb == Verb::kSend || is_channel());
     }
     [[nodiscard]] bool is_reliable() const { return transport == RDMADEV_QPT_RC; }
+    /// Whether its packets and all its queues are this process's own, and so can be counted.
+    [[nodiscard]] bool is_in_sight() const
+    {
+        return path == Path::kPort || path == Path::kInternal;
+    }
+    [[nodiscard]] bool has_acks() const
+    {
+        return is_reliable() && !is_bare() && path != Path::kShm;
+    }
     [[nodiscard]] const char *recovery() const
     {
         return selective_recovery ? "selective" : "go-back-n";

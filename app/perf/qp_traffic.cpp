@@ -61,7 +61,8 @@ protected:
     explicit Rally(const Parts &parts)
         : QpTraffic(parts), settings(parts.settings),
           watched_buffers_(settings.is_ping_pong() && !settings.uses_receives() ? &*parts.exposed
-                                                                                : nullptr)
+                                                                                : nullptr),
+          arrives_in_turn_(settings.is_reliable() && !settings.verify)
     {}
 
     [[nodiscard]] MessageId after(MessageId id) const
@@ -93,13 +94,10 @@ protected:
             return written ? std::optional{due} : std::nullopt;
         }
         taken_ = receiver->take(1);
-        return taken_.empty() ? std::nullopt : std::optional{receiver->identify(taken_.front())};
-    }
-
-    void send_now(MessageId id)
-    {
-        sender->send_one(lane_of(id), place_of(id));
-        rdmadev_worker_poll(worker);
+        if (taken_.empty()) {
+            return std::nullopt;
+        }
+        return likely(arrives_in_turn_) ? due : receiver->identify(taken_.front());
     }
 
     /// All that can wait until the next message has left.
@@ -109,6 +107,15 @@ protected:
             receiver->restock(std::exchange(taken_, {}));
         }
         sender->step();
+    }
+
+    /// A step once no more messages are due.
+    uint32_t wind_up()
+    {
+        const uint32_t work = rdmadev_worker_poll(worker);
+        tidy();
+        set_finished(sender->idle());
+        return work;
     }
 
     /// While nothing arrives, only a failure can complete.
@@ -123,6 +130,8 @@ protected:
 
 private:
     const Buffers *watched_buffers_;
+    /// Then there is nothing to find out about a message, or to check.
+    bool arrives_in_turn_;
     std::byte *watched_ = nullptr;
     std::byte blank_{};
     std::span<const rdmadev_wc> taken_;
@@ -147,14 +156,18 @@ public:
 
     uint32_t step() override
     {
-        const uint32_t work = rdmadev_worker_poll(worker);
         if (unlikely(!waiting_)) {
-            tidy();
-            set_finished(sender->idle());
-        } else if (answered()) {
-            take_answer();
-            return 1;
-        } else if (ping_pong_) {
+            return wind_up();
+        }
+        uint32_t work = 0;
+        for (uint32_t looks = settings.looks_per_turn; looks > 0; --looks) {
+            work += rdmadev_worker_poll(worker);
+            if (answered()) {
+                take_answer();
+                return 1;
+            }
+        }
+        if (ping_pong_) {
             tidy_now_and_then();
             if (!settings.is_reliable() && wait_.extend() > patience_) {
                 give_up_ping();
@@ -183,7 +196,7 @@ private:
     void send_ping()
     {
         watch(ping_);
-        send_now(ping_);
+        sender->send_one(ping_);
         wait_.end();
     }
 
@@ -214,6 +227,7 @@ private:
         set_received(received() + 1);
         if (ping_pong_) {
             tidy();
+            sender->prepare(after(ping_));
         }
     }
 
@@ -263,23 +277,31 @@ public:
 
     uint32_t step() override
     {
-        const uint32_t work = rdmadev_worker_poll(worker);
         if (unlikely(!listening_)) {
-            tidy();
-            set_finished(sender->idle());
-        } else if (const std::optional<MessageId> ping = arrival(due_)) {
-            due_ = after(*ping);
-            watch(due_);
-            send_now(*ping);
-            tidy();
-            return 1;
-        } else {
-            tidy_now_and_then();
+            return wind_up();
         }
+        uint32_t work = 0;
+        for (uint32_t looks = settings.looks_per_turn; looks > 0; --looks) {
+            work += rdmadev_worker_poll(worker);
+            if (const std::optional<MessageId> ping = arrival(due_)) {
+                answer(*ping);
+                return 1;
+            }
+        }
+        tidy_now_and_then();
         return work;
     }
 
 private:
+    void answer(MessageId ping)
+    {
+        due_ = after(ping);
+        watch(due_);
+        sender->send_one(ping);
+        tidy();
+        sender->prepare(due_);
+    }
+
     bool listening_ = false;
     MessageId due_ = 0;
 };

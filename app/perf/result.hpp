@@ -61,6 +61,8 @@ struct Figures {
 struct PacketCounts {
     uint64_t dropped = 0;
     uint64_t resent = 0;
+    /// Requests that needed no packet or ring, since their target was mapped.
+    uint64_t mapped = 0;
 };
 
 struct Result {

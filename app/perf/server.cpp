@@ -13,12 +13,18 @@ constexpr size_t kLongestRefusal = RDMADEV_MAX_LOOKUP_ANSWER_DATA - 32;
 } // namespace
 
 Server::Server(Testbed &testbed, const Options &options, Observer observer)
-    : side_(testbed, Role::kServer), apart_(options.listen), observer_(std::move(observer))
+    : side_(testbed, Role::kServer), apart_(options.listen), observer_(std::move(observer)),
+      address_{side_.station.info().gid, options.port}
 {
+    // The ports of shm are the host's, and runs that have both their ends must not collide there.
+    if (!apart_ && testbed.terms().path == Path::kShm) {
+        address_.port = 0;
+    }
     const auto listen = [&](rdmadev_qp_type type) {
         listeners_.emplace_back(
             side_.station.worker(0),
-            rdmadev_listen_attr{.port = options.port, .type = type, .context = &tag_});
+            rdmadev_listen_attr{.port = address_.port, .type = type, .context = &tag_});
+        address_.port = listeners_.back().port();
     };
     listen(RDMADEV_QPT_RC);
     if (testbed.terms().has(RDMADEV_CAP_UC)) {

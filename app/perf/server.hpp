@@ -29,6 +29,7 @@ public:
         return work;
     }
 
+    [[nodiscard]] const rdmadev_address &address() const { return address_; }
     [[nodiscard]] bool has_client() const { return state_ != State::kListening; }
     [[nodiscard]] bool is_over() const { return state_ == State::kOver; }
 
@@ -66,6 +67,7 @@ private:
     /// Whether the client is in another process.
     bool apart_;
     Observer observer_;
+    rdmadev_address address_;
     CmTag tag_{this, 0};
     std::vector<Listener> listeners_;
     State state_ = State::kListening;

@@ -31,7 +31,9 @@ void Side::agree(const message::Hello &peer)
     terms_ = testbed_.terms();
     (client ? terms_.server_lcores : terms_.client_lcores) = peer.lcores;
     terms_.mtu = std::min(terms_.mtu, peer.mtu);
-    terms_.path = peer.has_port ? terms_.path : Path::kNic;
+    if (!peer.has_port && terms_.path != Path::kShm) {
+        terms_.path = Path::kNic;
+    }
     terms_.capabilities &= peer.capabilities;
     patience_seconds_ = timeout_seconds(peer.timeout) * rdmadev_conn_param_default().retry_cnt / 2;
     if (terms_.path == Path::kPort) {
@@ -68,7 +70,8 @@ void Side::open_case(const Case &c)
 PacketCounts Side::packet_counts() const
 {
     const PacketCounts now = station.packet_counts();
-    return {now.dropped - packets_before_.dropped, now.resent - packets_before_.resent};
+    return {now.dropped - packets_before_.dropped, now.resent - packets_before_.resent,
+            now.mapped - packets_before_.mapped};
 }
 
 PacketCounts Side::close_case()

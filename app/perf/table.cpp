@@ -83,7 +83,7 @@ std::string describe_qps(const Result &result)
     return fmt::format(
         "Connected {} {}{}{} in {} ms{}.{}{}\n", c.qps, kind, c.qps == 1 ? "" : "s",
         c.srq ? " with shared receives" : "", figure(1e3 * result.figures.connect_seconds),
-        c.on_nic ? "" : fmt::format(", with {} bytes of memory each", result.bytes_per_qp),
+        c.is_in_sight() ? fmt::format(", with {} bytes of memory each", result.bytes_per_qp) : "",
         c.bidirectional ? " Rates are the sum of both directions." : "",
         c.echo ? " Rates count echoes, and bare's count messages one way." : "");
 }
@@ -124,10 +124,11 @@ std::string describe(const Setup &setup)
         text += fmt::format("Device: {}\n", device);
     }
     constexpr std::array kEngines{"", ", engine inline", ", engine on a service core"};
-    constexpr std::array kPaths{"cross a port", "stay inside the device and cross no port",
-                                "go through a NIC or the kernel"};
+    constexpr std::array kPaths{
+        "Packets cross a port", "Packets stay inside the device and cross no port",
+        "Packets go through a NIC or the kernel", "Messages go through shared memory"};
     const Terms &terms = setup.terms;
-    text += fmt::format("{}{}, path MTU {}. Packets {}.\n", describe_ends(setup),
+    text += fmt::format("{}{}, path MTU {}. {}.\n", describe_ends(setup),
                         kEngines.at(static_cast<size_t>(setup.engine)), terms.mtu,
                         kPaths.at(static_cast<size_t>(terms.path)));
     if (terms.lockable && setup.role != Role::kServer) {
@@ -165,11 +166,11 @@ std::string Table::row(const Result &result)
     columns.add("signal", 6, setting(c, c.signal_every));
     columns.add("inline", 6, setting(c, c.inline_size));
     columns.add("memory", 6, kMemoryNames.at(static_cast<size_t>(c.memory)));
-    if (c.test.latency || c.lazy_acks) {
+    if ((c.test.latency && c.path != Path::kShm) || c.lazy_acks) {
         const char *otherwise = c.is_reliable() ? "eager" : "-";
         columns.add("ACKs", 5, c.lazy_acks ? "lazy" : otherwise);
     }
-    if (c.is_reliable() && !c.is_bare() && !c.on_nic && (c.loss.tx > 0 || !c.selective_recovery)) {
+    if (c.has_acks() && c.is_in_sight() && (c.loss.tx > 0 || !c.selective_recovery)) {
         columns.add("recovery", 9, c.recovery());
     }
     if (c.loss.tx > 0) {

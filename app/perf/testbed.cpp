@@ -124,7 +124,9 @@ PacketCounts Station::packet_counts() const
         const auto found = std::ranges::find(counters, name, &rdmadev_counter::name);
         return found == counters.end() ? 0 : found->value;
     };
-    return {.dropped = value("injected_drops"), .resent = value("retransmitted_packets")};
+    return {.dropped = value("injected_drops"),
+            .resent = value("retransmitted_packets"),
+            .mapped = value("mapped_requests")};
 }
 
 void Station::pause_engines()
@@ -181,7 +183,10 @@ Testbed::Testbed(const Options &options)
             if (has_port && other.port_id == device.info().port_id) {
                 throw std::runtime_error("two devices cannot share a port: give --device once");
             }
-            if (std::ranges::equal(other.gid.raw, device.info().gid.raw)) {
+            if (app::is_shm(other) != app::is_shm(device.info())) {
+                throw std::runtime_error("an shm device reaches only other shm devices");
+            }
+            if (!app::is_shm(other) && std::ranges::equal(other.gid.raw, device.info().gid.raw)) {
                 throw std::runtime_error("the two devices need different addresses");
             }
         }
@@ -208,7 +213,9 @@ void Testbed::settle_terms(const Options &options)
               .mtu = options.mtu.value_or(largest),
               .mtu_lowered = options.mtu.value_or(largest) < largest,
               .capabilities = near.capabilities & far.capabilities};
-    if (!app::has_port(near) || !app::has_port(far)) {
+    if (app::is_shm(near)) {
+        terms_.path = Path::kShm;
+    } else if (app::is_nic(near) || app::is_nic(far)) {
         terms_.path = Path::kNic;
         if (const std::optional<uint64_t> limit = memlock_limit()) {
             // A quarter is left for the queues, which a NIC pins too.
