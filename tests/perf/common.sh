@@ -96,6 +96,15 @@ awaits() {
     fail "no '$2' in $1"
 }
 
+# kill_during NAME ARGUMENT...: kills one process of a long run.
+kill_during() {
+    start client "${@:2}" -D 1000
+    awaits client.out '^Client on'
+    sleep 0.3
+    kill -KILL "${pids[$1]}"
+    ends "$1" 137
+}
+
 # stop_listener RUNS: once it has served so many.
 stop_listener() {
     awaits listener.err '^Listening' $(($1 + 1))

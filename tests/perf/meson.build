@@ -24,6 +24,14 @@ foreach group : [
     )
 endforeach
 
+foreach group : ['memory', 'kills']
+    test('perf_shm_' + group, on_shm,
+        args: [files('shm_test.sh'), rdmadev_perf, group],
+        suite: 'perf',
+        timeout: 180,
+    )
+endforeach
+
 perf_pair_test = find_program('pair_test.sh')
 foreach group : ['tests', 'channels', 'setups', 'lcores', 'endings', 'kills']
     test('perf_pair_' + group, perf_pair_test,

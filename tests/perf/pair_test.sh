@@ -48,7 +48,7 @@ test_channels() {
     each '.lcores == 2 and .messages == 300'
 
     # The next client comes while a hub still has the worker's events.
-    kill_during client channel_bw --echo -s 1500 --no-bare
+    kill_during client channel_bw --echo -s 1500 --no-bare --connect "192.0.2.1:$port"
     verified channel_lat "${client[@]}" -n 10
     stop_listener 6
     jq -se "all(.buffers_returned) and .[2].results[1].histogram == $histogram and
@@ -136,30 +136,21 @@ test_endings() {
     says err "no memif server appeared .* with --port $((port % 10000 + 1))"
 }
 
-# kill_during NAME ARGUMENT...: kills one process of a long run.
-kill_during() {
-    start client "${@:2}" --connect "192.0.2.1:$port" -D 1000
-    awaits client.out '^Client on'
-    sleep 0.3
-    kill -KILL "${pids[$1]}"
-    ends "$1" 137
-}
-
 test_kills() {
     listen
-    kill_during listener send_bw -b -s 1m --no-bare
+    kill_during listener send_bw -b -s 1m --no-bare --connect "192.0.2.1:$port"
     ends client 1
     says err 'send_bw at size 1M failed: .*RETRY_EXC_ERR\. [A-Z]'
     says err 'drained: [1-9][0-9]* requests were flushed, and all buffers came back'
 
     listen
-    kill_during client send_bw -s 8 -q 4 --no-bare
+    kill_during client send_bw -s 8 -q 4 --no-bare --connect "192.0.2.1:$port"
     ends listener 1
     holds '(.error | test("RETRY_EXC_ERR\\. [A-Z]")) and .buffers_returned and .flushed_requests > 0'
 
     # The next client comes before the listener has noticed.
     listen --forever
-    kill_during client write_bw -s 8
+    kill_during client write_bw -s 8 --connect "192.0.2.1:$port"
     verified write_bw "${client[@]}" -s 8 -n 100
     stop_listener 2
     jq -se '[.[] | has("error")] == [true, false, false] and all(.buffers_returned)' "$work/out" >/dev/null ||
