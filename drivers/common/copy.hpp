@@ -29,13 +29,17 @@ template <class Word> [[gnu::always_inline]] inline void store(std::byte *to, Wo
     asm volatile(""); // NOLINT(hicpp-no-assembler)
 }
 
-/// Past this the C library uses "rep movsb", which is slow on some CPUs when its ends are as
-/// differently aligned as a payload and its buffer are.
+/// Past this the C library uses "rep movsb". That is the fastest there is if its ends are aligned
+/// alike, and slow on some CPUs if they are not, as with a packet's payload and its buffer.
 inline constexpr size_t kLongestLibcCopy = 2048;
 
 [[gnu::noinline]] inline void copy_long(std::byte *to, const std::byte *from, size_t size) noexcept
 {
-    rte_memcpy(to, from, size);
+    if ((reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from)) % 64 == 0) {
+        std::memcpy(to, from, size);
+    } else {
+        rte_memcpy(to, from, size);
+    }
 }
 
 template <class Word>

@@ -47,9 +47,8 @@ public:
 
     bool close_to_binds() noexcept override
     {
-        int64_t pins = 0;
-        return region_->pins.compare_exchange_strong(pins, -1, std::memory_order_acquire) ||
-               pins < 0;
+        int64_t unpinned = 0;
+        return region_->pins.compare_exchange_strong(unpinned, -1, std::memory_order_acquire);
     }
 
     void reopen_to_binds() noexcept override { region_->pins.store(0, std::memory_order_relaxed); }

@@ -23,7 +23,7 @@ ConnectedQp::~ConnectedQp()
 void ConnectedQp::configure(const rdmadev_qp_attr &attr, uint32_t mask)
 {
     if ((mask & RDMADEV_QP_PATH) != 0) {
-        check_reachable(attr.path);
+        check_host_address(attr.path.gid);
     }
     if (attr.state == RDMADEV_QPS_RTR) {
         aim(attr);
@@ -109,19 +109,30 @@ bool ConnectedQp::is_fresh() const noexcept
 
 void ConnectedQp::try_to_pair() noexcept
 {
-    const bool again = pairing_.is_paired();
+    if (!connected_ || !pairing_.has_offered() || pairing_.is_open()) {
+        return;
+    }
     // A peer that is reset and comes back is like one that comes late, if nothing has happened.
-    if (!connected_ || !pairing_.has_offered() || (again && (pairing_.is_open() || !is_fresh())) ||
-        !pairing_.take(terms_.path.gid, terms_.dest_qp_num, [&](const note::Offer &offer) {
+    // Otherwise UC starts afresh, and on RC the PSNs would not agree.
+    const bool again = pairing_.is_paired();
+    if (again && !is_fresh()) {
+        if (type() == RDMADEV_QPT_UC && pairing_.has_open_offer(terms_.dest_qp_num)) {
+            pairing_.close();
+            pairing_.reset(false);
+            worker_.offer_later(unoffered_hook_);
+            worker_.expect_notes();
+        }
+        return;
+    }
+    if (pairing_.take(terms_.path.gid, terms_.dest_qp_num, [&](const note::Offer &offer) {
             return !again || terms_.state < RDMADEV_QPS_RTS || type() == RDMADEV_QPT_UC ||
                    offer.expected_psn == terms_.sq_psn;
         })) {
-        return;
+        responder_.on_paired();
+        requester_.on_paired();
+        watch();
+        pairing_.announce();
     }
-    responder_.on_paired();
-    requester_.on_paired();
-    watch();
-    pairing_.notify();
 }
 
 Watched::Sight ConnectedQp::look(bool thorough) noexcept
@@ -153,8 +164,11 @@ void ConnectedQp::check_peer() noexcept
     has_mourned_ = true;
     for (uint32_t round = 0; round < kLooksToEmpty && look(true).work != 0; ++round) {
     }
-    // A peer that closed its lane left in good order, and on its own that fails nothing.
-    if (connected_ && pairing_.is_paired() && (pairing_.is_open() || requester_.awaits_peer())) {
+    // A peer that closed its lane left in good order, and on its own that fails nothing. Nor does a
+    // number that was nobody's.
+    if (connected_ && (pairing_.is_paired() ? pairing_.is_open() || requester_.awaits_peer()
+                                            : pairing_.has_open_offer(terms_.dest_qp_num) ||
+                                                  (pairing_.outlet && requester_.awaits_peer()))) {
         requester_.mourn();
     }
     if (connection() != 0) {
@@ -169,6 +183,9 @@ void ConnectedQp::disconnect() noexcept
     requester_.disconnect(!resets);
     responder_.disconnect();
     pairing_.close();
+    if (worker_.in_command() && pairing_.has_offered()) {
+        outwait_copies([this] { return !pairing_.outlet->copies_for(pairing_.salt()); });
+    }
     connected_ = false;
     unoffered_hook_.unlink();
     // In ERR the lanes stay, since this may be in the middle of reading one.

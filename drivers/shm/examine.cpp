@@ -27,9 +27,10 @@ void Requester::examine(Diagnosis &diagnosis) const
     if (qp_.flushes_sends()) {
         return;
     }
-    const Request next{qp_.sends().ring(), cursor_};
-    if (next.control.valid() &&
-        !soft::examine_start(qp_, next, fetches_, max_fetches_, diagnosis) && qp_.is_scheduled()) {
+    const Request request = next();
+    if (request.control.valid() &&
+        !soft::examine_start(qp_, request, fetches_, max_fetches_, diagnosis) &&
+        qp_.is_scheduled()) {
         worker_.blame_polling(diagnosis, "send");
     }
     if (!awaits_peer() || stalled) {

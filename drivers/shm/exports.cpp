@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "exports.hpp"
 
-#include <thread>
-
 namespace rdmadev::shm {
 
 class Exports::Region final : public soft::Export {
@@ -34,10 +32,15 @@ public:
         }
     }
 
-    /// Under the lock.
-    void give_to(const std::shared_ptr<Outlet> &outlet)
+    /// These two are called under the lock.
+    void forget_departed() noexcept
     {
         std::erase_if(holders_, [](const auto &holder) { return holder.first->is_gone(); });
+    }
+
+    void give_to(const std::shared_ptr<Outlet> &outlet)
+    {
+        forget_departed();
         if (!holders_.contains(outlet)) {
             if (const auto shared = outlet->share(region_, file_)) {
                 holders_.emplace(outlet, *shared);
@@ -47,28 +50,23 @@ public:
 
     void withdraw() override
     {
-        constexpr std::chrono::milliseconds kPatience{100};
         unpublish();
-        const auto deadline = std::chrono::steady_clock::now() + kPatience;
-        for (;;) {
-            std::erase_if(holders_, [](const auto &holder) {
-                const auto &[outlet, shared] = holder;
-                const bool done = outlet->revoke(shared);
-                if (done) {
-                    outlet->forget(shared);
-                }
-                return done;
-            });
-            if (holders_.empty()) {
-                return;
+        const auto let_go = [](const auto &holder) {
+            const auto &[outlet, shared] = holder;
+            const bool done = outlet->revoke(shared);
+            if (done) {
+                outlet->forget(shared);
             }
-            if (std::chrono::steady_clock::now() > deadline) {
-                core::fail(EBUSY,
-                           "a peer has been copying to or from the region for {} ms, and may be "
-                           "stopped; it starts no further copy, so try again later",
-                           kPatience.count());
-            }
-            std::this_thread::sleep_for(std::chrono::microseconds{20});
+            return done;
+        };
+        if (!outwait_copies([&] {
+                std::erase_if(holders_, let_go);
+                return holders_.empty();
+            })) {
+            core::fail(EBUSY,
+                       "a peer has been copying to or from the region for {} ms, and may be "
+                       "stopped; it starts no further copy, so try again later",
+                       kCopyPatience.count());
         }
     }
 
@@ -128,10 +126,11 @@ Exports::Subscription::Subscription(Exports &exports, soft::DomainId domain,
 Exports::Subscription::~Subscription()
 {
     const std::scoped_lock lock{exports_.mutex_};
-    auto &subscriptions = exports_.domains_.find(domain_)->second.subscriptions;
+    auto &[regions, subscriptions] = exports_.domains_.find(domain_)->second;
     const auto found = subscriptions.find(outlet_);
     if (--found->second == 0) {
         subscriptions.erase(found);
+        std::ranges::for_each(regions, &Region::forget_departed);
         exports_.drop_if_unused(domain_);
     }
 }

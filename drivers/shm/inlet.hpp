@@ -49,13 +49,17 @@ public:
                    : nullptr;
     }
 
-    /// Holds off a region's deregistration for as long as it lives, unless that had begun.
+    /// Holds off a region's deregistration and the end of a lane's QP, unless either had begun.
     class Visit {
     public:
-        Visit(const Inlet &inlet, const Import &import) noexcept : in_use_(inlet.ledger_->in_use)
+        Visit(const Inlet &inlet, const Import &import, const Lane &lane,
+              uint64_t lane_salt) noexcept
+            : in_use_(inlet.ledger_->in_use)
         {
+            inlet.ledger_->in_use_for.store(lane_salt, std::memory_order_relaxed);
             in_use_.store(import.region.serial, std::memory_order_seq_cst);
-            admitted_ = inlet.is_live(import, std::memory_order_seq_cst);
+            admitted_ = inlet.is_live(import, std::memory_order_seq_cst) &&
+                        lane.status.closed.load(std::memory_order_seq_cst) == 0;
         }
         Visit(const Visit &) = delete;
         Visit &operator=(const Visit &) = delete;

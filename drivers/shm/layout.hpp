@@ -22,8 +22,6 @@ struct Record {
     static constexpr uint8_t kPlaced = 1U << 2U;
     /// In place of an opcode: a request has broken the rules of mapped memory, with this Fault.
     static constexpr uint8_t kConfession = 0xff;
-    /// Short enough for the reader to copy one out while the writer copies the next one in.
-    static constexpr uint32_t kLongestPayload = 16U << 10U;
 
     uint8_t opcode;
     uint8_t flags;
@@ -90,6 +88,10 @@ struct Lane {
         /// How often a request has found no receive, and whether one is still waiting.
         std::atomic<uint32_t> stalls;
         Flag stalled;
+        /// A requester that waits for that counts up, and its peer repeats the count if it is
+        /// there.
+        std::atomic<uint32_t> calls;
+        std::atomic<uint32_t> echo;
     } progress;
 
     Ring requests;
@@ -103,6 +105,8 @@ struct Ledger {
     /// The serial number of the region that the other worker is copying to or from, or 0. It sets
     /// this and then looks at the region's slot; the keeper clears the slot and then looks at this.
     alignas(kApart) std::atomic<uint64_t> in_use;
+    /// The salt of the keeper's lane for whose QP it does so. The same goes for closing that.
+    std::atomic<uint64_t> in_use_for;
     /// The other worker's, for the datagrams.
     alignas(kApart) Flag watching;
     std::atomic<uint32_t> token;
@@ -114,7 +118,7 @@ struct Ledger {
 };
 
 /// Names something that a worker can be asked to look at.
-enum class Token : uint32_t { sockets = 0 };
+enum class Token : uint32_t { sockets, everything };
 
 /// How all of a worker's peers get its attention: a bit for each token, below two levels that say
 /// where bits are set.

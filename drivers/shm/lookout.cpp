@@ -87,8 +87,10 @@ bool Lookout::answer() noexcept
     take_bits(bell_->top, 0, [&](uint32_t middle) {
         take_bits(bell_->middle[middle], middle, [&](uint32_t bottom) {
             take_bits(bell_->bottom[bottom], bottom, [&](uint32_t token) {
-                sockets = sockets || Token{token} == Token::sockets;
-                if (token < by_token_.size() && by_token_[token] != nullptr) {
+                sockets = sockets || Token{token} <= Token::everything;
+                if (Token{token} == Token::everything) {
+                    watch_all();
+                } else if (token < by_token_.size() && by_token_[token] != nullptr) {
                     by_token_[token]->watch();
                 }
             });

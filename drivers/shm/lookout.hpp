@@ -89,6 +89,11 @@ public:
     uint32_t sweep() noexcept;
 
     void set_asleep(bool asleep) noexcept;
+    /// False once a peer has woken the worker.
+    [[nodiscard]] bool is_asleep() const noexcept
+    {
+        return bell_->asleep.load(std::memory_order_relaxed) != 0;
+    }
 
 private:
     friend Watched;
@@ -106,7 +111,7 @@ private:
     core::Mapped<Bell> bell_;
     std::vector<Watched *> watched_;
     size_t next_ = 0;
-    std::vector<Watched *> by_token_{nullptr};
+    std::vector<Watched *> by_token_{nullptr, nullptr}; ///< The first two are no Watched's.
     std::vector<Token> free_tokens_;
 };
 

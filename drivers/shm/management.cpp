@@ -23,11 +23,6 @@ void aim(rdmadev_path &path, Destination destination) noexcept
     std::memcpy(&path.mac[0], &destination, sizeof destination);
 }
 
-class KnownHop final : public soft::cm::NextHop {
-    void fill_in(rdmadev_path & /*path*/) const noexcept override {}
-    void doubt() noexcept override {}
-};
-
 struct PortDoor final : soft::cm::PortClaim {
     explicit PortDoor(Rendezvous::OpenDoor opened) noexcept : door(std::move(opened)) {}
     Rendezvous::OpenDoor door;
@@ -41,6 +36,27 @@ note::Management note_of(const soft::cm::Message &message, const rdmadev_gid &fr
 }
 
 } // namespace
+
+/// There is nothing to find, but one lives for as long as each exchange does.
+class Management::Hop final : public soft::cm::NextHop {
+public:
+    explicit Hop(Management &management) noexcept : management_(management)
+    {
+        ++management_.exchanges_;
+    }
+    ~Hop() override
+    {
+        if (--management_.exchanges_ == 0) {
+            management_.last_calls_.clear();
+        }
+    }
+
+private:
+    void fill_in(rdmadev_path & /*path*/) const noexcept override {}
+    void doubt() noexcept override {}
+
+    Management &management_;
+};
 
 rdmadev_path Management::origin_of(const note::Management &note) noexcept
 {
@@ -57,8 +73,8 @@ soft::Time Management::now() noexcept
 std::unique_ptr<soft::cm::NextHop> Management::find_next_hop(const rdmadev_path &path,
                                                              std::function<void()> /*on_found*/)
 {
-    check_reachable(path);
-    return std::make_unique<KnownHop>();
+    check_host_address(path.gid);
+    return std::make_unique<Hop>(*this);
 }
 
 bool Management::send(const rdmadev_path &path, const soft::cm::Message &message) noexcept
@@ -71,11 +87,8 @@ try {
                 worker_.rendezvous().outlet_to(static_cast<Block>(destination.number))) {
             outlet->send(note);
         }
-    } else if (const auto socket =
-                   Socket::connect(Socket::name_of(path.gid, ServiceId{destination.number}))) {
-        // The socket is not kept, since another process may have the port next time.
-        std::ignore = socket->send(note);
-    } else if (message.kind() == Kind::request || message.kind() == Kind::lookup) {
+    } else if (!send_to_port(Socket::name_of(path.gid, ServiceId{destination.number}), note) &&
+               (message.kind() == Kind::request || message.kind() == Kind::lookup)) {
         bounced.push_back(note_of(message.refusal(soft::cm::Reason::no_listener), path.gid, {}));
     }
     worker_.expect_notes();
@@ -84,6 +97,20 @@ try {
     worker_.device().log().write(core::LogLevel::warning, "shm: cannot reach a peer: {}",
                                  error.what());
     return true;
+}
+
+bool Management::send_to_port(const std::string &name, const Note &note)
+{
+    // Each time anew, since another process may have the port by now.
+    if (std::optional<Socket> socket = Socket::connect(name)) {
+        std::ignore = socket->send(note);
+        if (exchanges_ != 0) {
+            last_calls_.insert_or_assign(name, std::move(*socket));
+        }
+        return true;
+    }
+    const auto last = last_calls_.find(name);
+    return last != last_calls_.end() && last->second.send(note) != Socket::Result::closed;
 }
 
 std::unique_ptr<soft::cm::PortClaim> Management::claim(ServiceId service)

@@ -2,9 +2,10 @@
 #pragma once
 
 #include "cm/transport.hpp"
-#include "note.hpp"
+#include "socket.hpp"
 
 #include <deque>
+#include <map>
 
 namespace rdmadev::shm {
 
@@ -37,7 +38,16 @@ public:
     std::deque<note::Management> bounced;
 
 private:
+    class Hop;
+
+    /// False if nobody is there.
+    bool send_to_port(const std::string &name, const Note &note);
+
     Worker &worker_;
+    uint32_t exchanges_ = 0;
+    /// A worker may have taken a request and then stopped listening, and must still get its
+    /// repeats.
+    std::map<std::string, Socket> last_calls_;
 };
 
 } // namespace rdmadev::shm

@@ -17,7 +17,9 @@ rdmadev_parts += static_library('rdmadev_shm',
     'shm_worker.cpp',
     'socket.cpp',
     'ud_qp.cpp',
-    cpp_args: library_args,
+    # A vector load of fields that were just stored one by one waits for all earlier stores, and some
+    # of those are to lines that the peer has.
+    cpp_args: [library_args, cpp.get_supported_arguments('-fno-tree-slp-vectorize')],
     override_options: library_options,
     include_directories: [core_include, common_include],
     dependencies: [dpdk, fmt],

@@ -15,9 +15,7 @@ rdmadev_device_info describe_device(const core::Options &options)
     const std::string ip = options.text("ip").value_or("127.0.0.1");
     // A prefix length is what a roce device would be given, and means nothing here.
     const auto address = core::IpAddress::parse(ip.substr(0, ip.find('/')));
-    if (!address.is_unicast()) {
-        core::fail(EINVAL, "{} is not an address that a host can have", address.text());
-    }
+    check_host_address(address.gid());
     return {.driver = "shm",
             .gid = address.gid(),
             .port_id = -1,

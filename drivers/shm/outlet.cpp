@@ -8,6 +8,8 @@
 
 #include <sys/eventfd.h>
 
+#include <thread>
+
 namespace rdmadev::shm {
 
 uint64_t new_salt()
@@ -15,7 +17,8 @@ uint64_t new_salt()
     return uint64_t{core::unpredictable()} << 32U | core::unpredictable() | 1U;
 }
 
-Outlet::Outlet(Socket socket, const rdmadev_gid &own_address) : socket_(std::move(socket))
+Outlet::Outlet(Socket socket, const rdmadev_gid &own_address, core::SharedFile own_wake)
+    : socket_(std::move(socket)), own_wake_(std::move(own_wake))
 {
     core::SharedFile file = core::create_shared_file("rdmadev-ledger", sizeof(Ledger));
     const uint64_t salt = new_salt();
@@ -52,11 +55,13 @@ bool Outlet::flush_locked() noexcept
             break;
         }
     }
-    clear_.store(backlog_.empty(), std::memory_order_relaxed);
+    if (clear_.exchange(backlog_.empty(), std::memory_order_relaxed) && !backlog_.empty()) {
+        eventfd_write(own_wake_->get(), 1);
+    }
     return backlog_.size() != before;
 }
 
-bool Outlet::flush() noexcept
+void Outlet::flush() noexcept
 {
     if (!is_clear()) {
         std::unique_lock lock{mutex_};
@@ -66,33 +71,46 @@ bool Outlet::flush() noexcept
             ring(Token::sockets);
         }
     }
-    return is_clear();
 }
 
-void Outlet::read_welcome() noexcept
+bool Outlet::read_welcome() noexcept
 try {
     const std::scoped_lock lock{mutex_};
     Note note;
     Socket::Files files;
-    if (socket_.receive(note, files) == Socket::Result::done && !bell_) {
+    if (socket_.peek(note, files) != Socket::Result::done) {
+        return true;
+    }
+    if (!bell_) {
         bell_ = core::Mapped<Bell>{files[0]};
         wake_ = std::move(files[1]);
         welcomed_.store(true, std::memory_order_release);
     }
-} catch (const std::exception &error) {
-    core::library_log().write(core::LogLevel::warning, "shm: cannot reach a peer: {}",
-                              error.what());
-    gone_.store(true, std::memory_order_relaxed);
+    socket_.skip();
+    if (std::exchange(has_missed_rings_, false)) {
+        ring_bell(Token::everything);
+    }
+    return true;
+} catch (const std::exception &) {
+    const std::scoped_lock lock{mutex_};
+    has_missed_rings_ = true;
+    return false;
 }
 
 void Outlet::ring(Token token) noexcept
 {
     if (!welcomed_.load(std::memory_order_acquire)) [[unlikely]] {
         read_welcome();
+        // If it has not sent its bell, it has yet to look at what is behind this socket.
         if (!welcomed_.load(std::memory_order_acquire)) {
-            return; // The other worker looks at everything once it has sent its bell.
+            return;
         }
     }
+    ring_bell(token);
+}
+
+void Outlet::ring_bell(Token token) const noexcept
+{
     if (Lookout::ring(*bell_, token)) {
         eventfd_write(wake_.get(), 1);
     }
@@ -142,6 +160,25 @@ bool Outlet::revoke(const note::Withdraw &shared) noexcept
     ledger_->serials[shared.slot].store(0, std::memory_order_seq_cst);
     return ledger_->in_use.load(std::memory_order_seq_cst) != shared.serial ||
            socket_.peer_has_closed();
+}
+
+bool Outlet::copies_for(uint64_t lane_salt) const noexcept
+{
+    return ledger_->in_use.load(std::memory_order_seq_cst) != 0 &&
+           ledger_->in_use_for.load(std::memory_order_relaxed) == lane_salt &&
+           !socket_.peer_has_closed();
+}
+
+bool outwait_copies(const std::function<bool()> &over)
+{
+    const soft::Time deadline = Clock::now() + kCopyPatience;
+    while (!over()) {
+        if (Clock::now() > deadline) {
+            return false;
+        }
+        std::this_thread::sleep_for(std::chrono::microseconds{20});
+    }
+    return true;
 }
 
 void Outlet::forget(const note::Withdraw &shared)

@@ -6,6 +6,7 @@
 #include "timer.hpp"
 
 #include <deque>
+#include <functional>
 #include <mutex>
 
 namespace rdmadev::shm {
@@ -14,18 +15,18 @@ namespace rdmadev::shm {
 /// for a long time. Any thread may use it, except where it says otherwise.
 class Outlet {
 public:
-    Outlet(Socket socket, const rdmadev_gid &own_address);
+    /// @p own_wake is signalled when notes begin to wait.
+    Outlet(Socket socket, const rdmadev_gid &own_address, core::SharedFile own_wake);
 
     /// A note that finds no room waits for flush(), unless very many do.
     void send(const Note &note, core::SharedFile file = {});
-    /// True if no note waits any more.
-    bool flush() noexcept;
+    void flush() noexcept;
     [[nodiscard]] bool is_clear() const noexcept { return clear_.load(std::memory_order_relaxed); }
 
     /// Call after publishing something that the other worker is not watching.
     void ring(Token token) noexcept;
-    /// Takes the other worker's bell, if it has come.
-    void read_welcome() noexcept;
+    /// Takes the other worker's bell, if it has come. False if that is to be tried again.
+    bool read_welcome() noexcept;
 
     /// Whether the other worker is no more, as last known.
     [[nodiscard]] bool is_gone() const noexcept { return gone_.load(std::memory_order_relaxed); }
@@ -37,7 +38,9 @@ public:
     std::optional<note::Withdraw> share(note::Share region, core::SharedFile file);
     /// The other worker starts no further copy. False while it is in the middle of one.
     bool revoke(const note::Withdraw &shared) noexcept;
-    /// Once that has succeeded.
+    /// Whether it is in the middle of a copy for the QP that has the lane with this salt.
+    [[nodiscard]] bool copies_for(uint64_t lane_salt) const noexcept;
+    /// Once revoke() has succeeded.
     void forget(const note::Withdraw &shared);
 
     // For its worker's engine.
@@ -59,11 +62,13 @@ private:
         core::SharedFile file;
     };
 
+    void ring_bell(Token token) const noexcept;
     void send_locked(const Note &note, core::SharedFile file);
     /// Returns whether any went.
     bool flush_locked() noexcept;
 
     Socket socket_;
+    core::SharedFile own_wake_;
     core::Mapped<Ledger> ledger_;
     std::atomic<bool> gone_{false};
     std::atomic<bool> clear_{true};
@@ -78,6 +83,7 @@ private:
 
     std::mutex mutex_;
     std::deque<Parcel> backlog_;
+    bool has_missed_rings_ = false;
     std::vector<uint32_t> free_slots_;
     uint32_t slots_used_ = 0;
     uint64_t last_serial_ = 0;
@@ -85,6 +91,10 @@ private:
 
 /// A peer that takes nothing for this long is not being polled, and UC and UD wait no longer.
 inline constexpr soft::Time kUnreliablePatience = std::chrono::milliseconds{100};
+
+inline constexpr std::chrono::milliseconds kCopyPatience{100};
+/// Waits that long at most for peers' copies to be @p over, and says whether they are.
+bool outwait_copies(const std::function<bool()> &over);
 
 /// Never 0.
 uint64_t new_salt();

@@ -21,7 +21,8 @@ void Pairing::keep(Offer offer)
     std::erase_if(kept_, [&](const Offer &old) {
         return old.note.qp_num == offer.note.qp_num || old.is_closed();
     });
-    if (kept_.size() == kMostKept) {
+    kept_.reserve(kMostKept + 1);
+    while (kept_.size() >= kMostKept) {
         kept_.erase(kept_.begin());
     }
     kept_.push_back(std::move(offer));
@@ -43,13 +44,25 @@ bool Pairing::take(const rdmadev_gid &address, uint32_t qp_num,
     }
     peer_ = std::move(*found);
     kept_.erase(found);
-    own_->status.partner.store(peer_.note.salt, std::memory_order_release);
     return true;
+}
+
+void Pairing::announce() const noexcept
+{
+    own_->status.partner.store(peer_.note.salt, std::memory_order_release);
+    notify();
+}
+
+bool Pairing::has_open_offer(uint32_t qp_num) const noexcept
+{
+    return std::ranges::any_of(kept_, [&](const Offer &offer) {
+        return offer.note.qp_num == qp_num && !offer.is_closed();
+    });
 }
 
 void Pairing::close() noexcept
 {
-    if (has_offered() && own_->status.closed.exchange(1, std::memory_order_release) == 0 &&
+    if (has_offered() && own_->status.closed.exchange(1, std::memory_order_seq_cst) == 0 &&
         is_paired()) {
         notify();
     }
@@ -58,11 +71,11 @@ void Pairing::close() noexcept
 void Pairing::reset(bool peer_is_fresh) noexcept
 {
     Offer old = std::exchange(peer_, {});
-    if (peer_is_fresh && old.lane && !old.is_closed() && kept_.empty()) {
-        kept_.push_back(std::move(old)); // It was taken from there, so there is room.
+    // Its place there has been kept.
+    if (peer_is_fresh && old.lane && !old.is_closed()) {
+        kept_.push_back(std::move(old));
     }
     own_ = {};
-    outlet.reset();
 }
 
 } // namespace rdmadev::shm

@@ -31,6 +31,9 @@ public:
     /// Pairs with the latest offer of that QP, in place of any earlier one, if @p suits it.
     bool take(const rdmadev_gid &address, uint32_t qp_num,
               const std::function<bool(const note::Offer &)> &suits) noexcept;
+    /// Tells the peer that the own lane is about its lane, once it has been made so.
+    void announce() const noexcept;
+    [[nodiscard]] bool has_open_offer(uint32_t qp_num) const noexcept;
     /// Tells the peer that nothing more will come.
     void close() noexcept;
     /// Lets go of both lanes. With @p peer_is_fresh the peer's counts as an offer again.

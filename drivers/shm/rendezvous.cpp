@@ -36,9 +36,10 @@ void Rendezvous::Close::operator()(Door *door) const noexcept
 
 Rendezvous::Rendezvous(Worker &worker)
     : worker_(worker), epoll_(core::checked_call(epoll_create1(EPOLL_CLOEXEC), "epoll_create1")),
-      wake_(core::checked_call(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"))
+      wake_(std::make_shared<const core::Descriptor>(
+          core::checked_call(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")))
 {
-    add_to_epoll(wake_.get(), EPOLLIN | EPOLLET); // So it need never be read.
+    add_to_epoll(wake_->get(), EPOLLIN | EPOLLET); // So it need never be read.
 }
 
 Rendezvous::~Rendezvous()
@@ -77,7 +78,7 @@ std::shared_ptr<Outlet> Rendezvous::outlet_to(Block block)
     if (!socket) {
         return nullptr;
     }
-    auto outlet = std::make_shared<Outlet>(std::move(*socket), worker_.device().info().gid);
+    auto outlet = std::make_shared<Outlet>(std::move(*socket), worker_.device().info().gid, wake_);
     add_to_epoll(outlet->descriptor(), EPOLLIN);
     return outlets_[block] = outlet;
 }
@@ -95,6 +96,7 @@ Rendezvous::News Rendezvous::serve() noexcept
     // A new caller takes one round to be accepted, and another to be heard.
     constexpr unsigned kRounds = 4;
     News news{.more = true};
+    short_of_files_ = false;
     for (unsigned round = 0; round < kRounds && news.more; ++round) {
         std::array<epoll_event, 64> events; // NOLINT(*-member-init)
         const int count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
@@ -102,11 +104,10 @@ Rendezvous::News Rendezvous::serve() noexcept
         for (const epoll_event &event : std::span{events}.first(std::max(count, 0))) {
             try {
                 news.notes += on_ready(event.data.fd);
-                news.more = news.more || event.data.fd != wake_.get();
+                news.more = news.more || event.data.fd != wake_->get();
             } catch (const std::exception &error) {
-                worker_.device().log().write(core::LogLevel::warning,
-                                             "shm: cannot take what a peer has sent: {}",
-                                             error.what());
+                short_of_files_ = true;
+                complain(error);
             }
         }
     }
@@ -115,17 +116,28 @@ Rendezvous::News Rendezvous::serve() noexcept
     return news;
 }
 
+void Rendezvous::complain(const std::exception &error) const noexcept
+{
+    worker_.device().log().write(core::LogLevel::warning,
+                                 "shm: cannot take what a peer has sent: {}", error.what());
+}
+
+bool Rendezvous::is_congested() const noexcept
+{
+    return owes_welcome_ || short_of_files_ ||
+           std::ranges::any_of(outlets_, [](const auto &each) { return !each.second->is_clear(); });
+}
+
 void Rendezvous::retry_what_waits() noexcept
 {
-    const bool was_congested = std::exchange(congested_, false);
     for (auto at = outlets_.begin(); at != outlets_.end();) {
         if (at->second->is_gone()) {
             drop_outlet(at++);
         } else {
-            congested_ = !(at++)->second->flush() || congested_;
+            (at++)->second->flush();
         }
     }
-    if (!was_congested) {
+    if (!std::exchange(owes_welcome_, false)) {
         return;
     }
     for (auto &[descriptor, caller] : callers_) {
@@ -157,9 +169,10 @@ uint32_t Rendezvous::on_ready(int descriptor)
     const auto outlet = std::ranges::find(
         outlets_, descriptor, [](const auto &each) { return each.second->descriptor(); });
     if (outlet != outlets_.end()) {
-        outlet->second->read_welcome();
         if (outlet->second->find_gone()) {
             drop_outlet(outlet);
+        } else if (!outlet->second->read_welcome()) {
+            core::fail(EMFILE, "there is no descriptor or mapping left for its bell");
         }
     }
     return 0;
@@ -171,20 +184,33 @@ uint32_t Rendezvous::listen_to(Caller &caller)
     Note note;
     Socket::Files files;
     for (uint32_t count = 0; count < kNotesAtOnce; ++count) {
-        const Socket::Result result = caller.socket.receive(note, files);
-        if (result == Socket::Result::closed) {
-            if (caller.inlet) {
-                caller.inlet->close();
+        try {
+            if (const Socket::Result result = caller.socket.peek(note, files);
+                result != Socket::Result::done) {
+                if (result == Socket::Result::closed) {
+                    hang_up(caller);
+                }
+                return count;
             }
-            remove_from_epoll(caller.socket.descriptor());
-            callers_.erase(caller.socket.descriptor());
+            take(caller, note, files);
+        } catch (const core::Error &error) {
+            if (error.code() != EPROTO) {
+                throw; // The note stays until there is room for what it brings.
+            }
+            complain(error);
         }
-        if (result != Socket::Result::done) {
-            return count;
-        }
-        take(caller, note, files);
+        caller.socket.skip();
     }
     return kNotesAtOnce;
+}
+
+void Rendezvous::hang_up(Caller &caller) noexcept
+{
+    if (caller.inlet) {
+        caller.inlet->close();
+    }
+    remove_from_epoll(caller.socket.descriptor());
+    callers_.erase(caller.socket.descriptor());
 }
 
 void Rendezvous::take(Caller &caller, const Note &note, const Socket::Files &files)
@@ -207,9 +233,9 @@ void Rendezvous::take(Caller &caller, const Note &note, const Socket::Files &fil
 
 void Rendezvous::welcome(Caller &caller) noexcept
 {
-    const std::array files{worker_.lookout().bell_file().get(), wake_.get()};
+    const std::array files{worker_.lookout().bell_file().get(), wake_->get()};
     caller.owed_welcome = caller.socket.send(note::Welcome{}, files) == Socket::Result::later;
-    congested_ = congested_ || caller.owed_welcome;
+    owes_welcome_ = owes_welcome_ || caller.owed_welcome;
 }
 
 } // namespace rdmadev::shm

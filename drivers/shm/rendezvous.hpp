@@ -40,8 +40,8 @@ public:
     };
     /// Reads and sends a bounded number of notes.
     News serve() noexcept;
-    /// Something waits for room in a socket, of which nothing will tell.
-    [[nodiscard]] bool is_congested() const noexcept { return congested_; }
+    /// Something waits for room in a socket or for a descriptor, of which nothing will tell.
+    [[nodiscard]] bool is_congested() const noexcept;
 
 private:
     struct Caller {
@@ -56,19 +56,22 @@ private:
 
     uint32_t on_ready(int descriptor);
     uint32_t listen_to(Caller &caller);
+    void hang_up(Caller &caller) noexcept;
     void take(Caller &caller, const Note &note, const Socket::Files &files);
     void welcome(Caller &caller) noexcept;
+    void complain(const std::exception &error) const noexcept;
     void retry_what_waits() noexcept;
     void drop_outlet(std::map<Block, std::shared_ptr<Outlet>>::iterator outlet) noexcept;
 
     Worker &worker_;
     core::Descriptor epoll_;
-    core::Descriptor wake_;
+    core::SharedFile wake_;
     std::map<int, const Socket *> doors_;
     std::map<int, Caller> callers_;
     std::map<Block, std::shared_ptr<Outlet>> outlets_;
     bool departures_ = false;
-    bool congested_ = false;
+    bool owes_welcome_ = false;
+    bool short_of_files_ = false;
 };
 
 } // namespace rdmadev::shm

@@ -45,25 +45,38 @@ private:
     using Attempt = soft::Attempt;
     using Request = soft::Request;
 
+    /// What is out of line finds it anew, so that it stays in registers for the rest.
+    [[nodiscard]] Request next() const noexcept { return {qp_.sends().ring(), cursor_}; }
+
     // In requester_send.cpp.
     /// Sends a run of like requests from the cursor, or a part of one, and adds to units_.
     Attempt send_run(const Request &request) noexcept;
-    Attempt do_without_peer(const Request &request) noexcept;
-    /// Whether a batch can have @p size bytes. Otherwise the requester is blocked.
+    Attempt do_without_peer() noexcept;
+    /// Whether a batch can have @p size bytes.
     bool find_room(uint32_t size) noexcept;
     template <class... Extra> Attempt push_short(Request request) noexcept;
-    template <class... Extra> Attempt push_part(const Request &request) noexcept;
-    Attempt fetch(Request request) noexcept;
+    template <class... Extra> Attempt push_part() noexcept;
+    Attempt fetch() noexcept;
     void end_turn(Attempt attempt) noexcept;
 
     // In requester_mapped.cpp.
     /// Null if the request is to go through the lane.
-    const Import *find_mapped(const Request &request) noexcept;
-    Attempt send_mapped(const Request &request, const Import &import) noexcept;
+    [[nodiscard, gnu::always_inline]] const Import *
+    find_mapped(const Request &request) const noexcept
+    {
+        const Offer &peer = pairing_.peer();
+        const Import *import = peer.inlet->find(request.header().remote_key, peer.note.domain);
+        return import != nullptr && suits_mapping(request.header(), request.opcode(), *import)
+                   ? import
+                   : nullptr;
+    }
+    [[nodiscard]] bool suits_mapping(const soft::Header &header, rdmadev_wr_opcode opcode,
+                                     const Import &import) const noexcept;
+    Attempt send_mapped(const Import &import) noexcept;
     [[nodiscard]] soft::Fault check_mapped(const soft::Header &header, rdmadev_wr_opcode opcode,
                                            const Import &import) const noexcept;
     template <rdmadev_wr_opcode kOpcode>
-    rdmadev_wc_status run_mapped(Request request, const Import &import) noexcept;
+    rdmadev_wc_status run_mapped(const Import &import) noexcept;
     template <rdmadev_wr_opcode kOpcode>
     bool copy_mapped(const Request &request, std::byte *remote, uint32_t offset, uint32_t size,
                      soft::LastRegion &region) noexcept;
@@ -78,6 +91,8 @@ private:
     void note_stalls() noexcept;
     void on_progress() noexcept;
     void restart_timer() noexcept;
+    /// Whether it does, and has been polled since this was last asked.
+    bool peer_awaits_receive() noexcept;
     void on_timer() noexcept override;
     void fail(rdmadev_wc_status status, const char *cause = nullptr) noexcept;
 
@@ -99,10 +114,10 @@ private:
     /// It cannot go on until the peer has done something.
     bool blocked_ = false;
     bool eager_ = false;
-    bool published_ = false; ///< In the present turn.
-    /// For UC: it has waited long enough, for a peer to appear or for room.
-    bool has_asked_ = false;
-    bool out_of_patience_ = false;
+    bool published_ = false;       ///< In the present turn.
+    bool out_of_patience_ = false; ///< For UC: it has waited long enough for room.
+    /// The worker's socket_rounds() when it found that it had no peer.
+    std::optional<uint32_t> asked_in_;
 
     RingReader responses_;
     uint32_t fetched_ = 0; ///< How much of the oldest fetch has been answered.

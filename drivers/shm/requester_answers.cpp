@@ -174,6 +174,22 @@ void Requester::restart_timer() noexcept
     }
 }
 
+bool Requester::peer_awaits_receive() noexcept
+{
+    if (!pairing_.is_open() || !pairing_.is_mutual()) {
+        return false;
+    }
+    const Lane::Progress &peer = pairing_.peer().lane->progress;
+    std::atomic<uint32_t> &calls = pairing_.own().progress.calls;
+    if (peer.stalled.load(std::memory_order_relaxed) == 0 ||
+        peer.echo.load(std::memory_order_relaxed) != calls.load(std::memory_order_relaxed)) {
+        return false;
+    }
+    calls.fetch_add(1, std::memory_order_relaxed);
+    pairing_.notify();
+    return true;
+}
+
 void Requester::on_timer() noexcept
 {
     if (!awaits_peer() || qp_.flushes_sends() || (pairing_.is_paired() && take_answers() != 0)) {
@@ -184,9 +200,9 @@ void Requester::on_timer() noexcept
         qp_.schedule();
         return;
     }
-    // A peer that waits for a receive is there.
-    if (!pairing_.is_open() ||
-        pairing_.peer().lane->progress.stalled.load(std::memory_order_relaxed) == 0) {
+    if (peer_awaits_receive()) {
+        retries_left_ = retries_;
+    } else {
         qp_.counters().local_ack_timeout_err.add();
         if (retries_left_-- == 0) {
             fail(RDMADEV_WC_RETRY_EXC_ERR);
@@ -198,6 +214,9 @@ void Requester::on_timer() noexcept
 
 bool Requester::is_fresh() const noexcept
 {
+    if (!reliable_) { // A message that was sent before is not for a later peer.
+        return requests_.is_unused();
+    }
     return !pairing_.is_mutual() ||
            pairing_.peer().lane->status.has_begun.load(std::memory_order_relaxed) == 0;
 }
@@ -226,7 +245,8 @@ void Requester::disconnect(bool settle) noexcept
     cancel();
     pushes_sent_ = pushes_done_;
     fetches_ = 0;
-    blocked_ = eager_ = published_ = has_asked_ = out_of_patience_ = false;
+    blocked_ = eager_ = published_ = out_of_patience_ = false;
+    asked_in_.reset();
 }
 
 } // namespace rdmadev::shm

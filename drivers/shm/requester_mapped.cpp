@@ -29,6 +29,13 @@ template <bool kAtomic>
            (!kAtomic || header.remote_address % sizeof(uint64_t) == 0);
 }
 
+/// Then a bad buffer is found before anything has been written.
+[[gnu::always_inline]] inline bool has_one_buffer(const soft::Request &request) noexcept
+{
+    return request.control.has(RDMADEV_SEND_INLINE) ||
+           request.header().length <= request.segments()(0).length;
+}
+
 } // namespace
 
 Fault Requester::check_mapped(const soft::Header &header, rdmadev_wr_opcode opcode,
@@ -46,29 +53,24 @@ Fault Requester::check_mapped(const soft::Header &header, rdmadev_wr_opcode opco
                : Fault::remote_key;
 }
 
-const Import *Requester::find_mapped(const Request &request) noexcept
+bool Requester::suits_mapping(const soft::Header &header, rdmadev_wr_opcode opcode,
+                              const Import &import) const noexcept
 {
     // It has to wait for the one before it, which for less costs more than a second copy does.
     constexpr uint32_t kShortestWithImmediate = 16U << 10U;
-    const soft::Header &header = request.header();
     const Offer &peer = pairing_.peer();
-    const Import *import = peer.inlet->find(header.remote_key, peer.note.domain);
-    if (import == nullptr) {
-        return nullptr;
-    }
     // The lane has the right answer to all that is unusual.
-    const rdmadev_wr_opcode opcode = request.opcode();
     bool suits = reliable_ && offset_ == 0 && header.length != copied_ &&
                  peer.note.expected_psn == first_psn_;
     if (opcode == RDMADEV_WR_RDMA_WRITE_WITH_IMM) {
         suits = suits && header.length >= kShortestWithImmediate &&
-                check_mapped(header, opcode, *import) == Fault::none;
+                check_mapped(header, opcode, import) == Fault::none;
     } else if (opcode != RDMADEV_WR_RDMA_WRITE) {
         suits = suits && max_fetches_ != 0 &&
                 peer.lane->status.takes_fetches.load(std::memory_order_relaxed) != 0 &&
                 (opcode == RDMADEV_WR_RDMA_READ || header.length == sizeof(uint64_t));
     }
-    return suits ? import : nullptr;
+    return suits;
 }
 
 template <rdmadev_wr_opcode kOpcode>
@@ -96,9 +98,9 @@ template <rdmadev_wr_opcode kOpcode>
 /// The first request has been checked. Those that follow with the same key and opcode need only
 /// their bounds checked.
 template <rdmadev_wr_opcode kOpcode>
-[[gnu::noinline]] rdmadev_wc_status Requester::run_mapped(Request request,
-                                                          const Import &import) noexcept
+[[gnu::noinline]] rdmadev_wc_status Requester::run_mapped(const Import &import) noexcept
 {
+    Request request = next();
     constexpr bool kAtomic = core::kAtomics.has(kOpcode);
     constexpr uint32_t kLongestInRun = 4096;
     soft::LastRegion region;
@@ -137,23 +139,25 @@ template <rdmadev_wr_opcode kOpcode>
              request.header().remote_key == key &&
              (kAtomic ? request.header().length == sizeof(uint64_t)
                       : request.header().length - 1 < kLongestInRun) &&
-             fits<kAtomic>(request.header(), range));
+             fits<kAtomic>(request.header(), range) &&
+             (kOpcode != RDMADEV_WR_RDMA_WRITE || has_one_buffer(request)));
     cursor_ = request.position;
     units_ += count;
     worker_.counters().mapped_requests.add(count);
     return status;
 }
 
-Requester::Attempt Requester::send_mapped(const Request &request, const Import &import) noexcept
+Requester::Attempt Requester::send_mapped(const Import &import) noexcept
 {
+    const Request request = next();
     soft::SendQueue &sends = qp_.sends();
     const rdmadev_wr_opcode opcode = request.opcode();
     if (sends.finished() != cursor_) {
         return Attempt::waiting; // It overtakes nothing.
     }
     const Fault fault = check_mapped(request.header(), opcode, import);
-    const bool single = request.header().length <= request.segment(0).length;
-    if (core::kPushes.has(opcode) && copied_ == 0 && (fault != Fault::none || !single) &&
+    if (core::kPushes.has(opcode) && copied_ == 0 &&
+        (fault != Fault::none || !has_one_buffer(request)) &&
         !soft::buffers_are_readable(qp_.memory(), request)) [[unlikely]] {
         return Attempt::bad_buffer;
     }
@@ -162,20 +166,22 @@ Requester::Attempt Requester::send_mapped(const Request &request, const Import &
         return Attempt::waiting;
     }
 
+    const Offer &peer = pairing_.peer();
     rdmadev_wc_status status = RDMADEV_WC_SUCCESS;
-    if (const Inlet::Visit visit{*pairing_.peer().inlet, import}; !visit) [[unlikely]] {
+    if (const Inlet::Visit visit{*peer.inlet, import, *peer.lane, peer.note.salt}; !visit)
+        [[unlikely]] {
         return Attempt::again;                   // By way of the lane.
     } else if (opcode == RDMADEV_WR_RDMA_READ) { // NOLINT(*-else-after-return): it needs the visit
-        status = run_mapped<RDMADEV_WR_RDMA_READ>(request, import);
+        status = run_mapped<RDMADEV_WR_RDMA_READ>(import);
     } else if (opcode == RDMADEV_WR_ATOMIC_FETCH_AND_ADD) {
-        status = run_mapped<RDMADEV_WR_ATOMIC_FETCH_AND_ADD>(request, import);
+        status = run_mapped<RDMADEV_WR_ATOMIC_FETCH_AND_ADD>(import);
     } else if (opcode == RDMADEV_WR_ATOMIC_CMP_AND_SWP) {
-        status = run_mapped<RDMADEV_WR_ATOMIC_CMP_AND_SWP>(request, import);
+        status = run_mapped<RDMADEV_WR_ATOMIC_CMP_AND_SWP>(import);
     } else {
-        status = run_mapped<RDMADEV_WR_RDMA_WRITE>(request, import);
+        status = run_mapped<RDMADEV_WR_RDMA_WRITE>(import);
     }
-    // Afterwards, so that it delays no WRITE.
-    if (!pairing_.outlet->was_just_there()) [[unlikely]] {
+    // Afterwards, so that it delays no WRITE. A peer that has closed its lane was there to see it.
+    if (!pairing_.outlet->was_just_there() && !peer.is_closed()) [[unlikely]] {
         worker_.expect_orphans();
         mourn();
         return Attempt::waiting;

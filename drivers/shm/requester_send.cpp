@@ -13,14 +13,12 @@ using soft::Request;
 
 /// A longer message is sent in parts, each with a batch to itself.
 constexpr uint32_t kLongestShort = 4096;
-/// The reader can start on one batch while the next is written.
-constexpr uint32_t kUsualBatch = 8192;
 /// Somebody waits for a request with one of these to finish.
 constexpr uint32_t kAwaited = RDMADEV_SEND_SIGNALED | soft::Control::kHasMbuf;
 
 template <class... Extra> constexpr uint32_t kHeaders = (sizeof(Record) + ... + sizeof(Extra));
 static_assert(kHeaders<Target> + kLongestShort <= Ring::kAssuredRoom);
-static_assert(soft::SendRing::kFirstChunk <= RingWriter::kSlack);
+static_assert(soft::SendRing::kFirstChunk <= Ring::kLine);
 
 /// Adds a SEND's or a WRITE's record, whose payload is in place.
 template <class... Extra>
@@ -46,6 +44,7 @@ void Requester::configure(const rdmadev_qp_attr &attr, uint32_t mask) noexcept
     if (attr.state == RDMADEV_QPS_INIT || attr.cur_state == RDMADEV_QPS_SQE) {
         cursor_ = qp_.sends().finished();
         offset_ = copied_ = 0;
+        blocked_ = false;
     }
     first_psn_ = attr.sq_psn;
     max_fetches_ = attr.max_rd_atomic;
@@ -61,7 +60,7 @@ void Requester::configure(const rdmadev_qp_attr &attr, uint32_t mask) noexcept
 void Requester::on_offered() noexcept
 {
     requests_ = {pairing_.own().requests, pairing_.salt()};
-    pushes_sent_ = pushes_done_ = 0;
+    pushes_sent_ = pushes_done_ = offset_ = 0;
 }
 
 void Requester::on_paired() noexcept
@@ -92,10 +91,10 @@ template <class... Extra>
     uint32_t count = 0;
     uint32_t controls = 0;
     RingWriter::Batch batch{requests_};
-    const uint32_t spare = batch.room() - std::min(batch.room(), kUsualBatch);
+    const uint32_t spare = batch.room() - std::min(batch.room(), Ring::kUsualBatch);
     do {
         const uint32_t size = request.header().length;
-        std::byte *const to = batch.payload<Record, Extra...>();
+        std::byte *const to = batch.payload<Record, Extra...>(size);
         if (request.control.has(RDMADEV_SEND_INLINE)) {
             request.read_inline(0, to, size);
         } else if (!qp_.memory().gather(request.segments(), gathered_, 0, to, size)) [[unlikely]] {
@@ -116,20 +115,19 @@ template <class... Extra>
     return attempt;
 }
 
-template <class... Extra>
-[[gnu::noinline]] Attempt Requester::push_part(const Request &request) noexcept
+template <class... Extra> [[gnu::noinline]] Attempt Requester::push_part() noexcept
 {
+    const Request request = next();
     const uint32_t length = request.header().length;
     const bool placed = copied_ == length;
     if (offset_ == 0 && !placed && !soft::buffers_are_readable(qp_.memory(), request)) {
         return Attempt::bad_buffer;
     }
     RingWriter::Batch batch{requests_};
-    const uint32_t size = placed ? 0
-                                 : std::min({length - offset_, Record::kLongestPayload,
-                                             (batch.room() - kHeaders<Extra...>)&-Ring::kLine});
+    const uint32_t size =
+        placed ? 0 : std::min(length - offset_, batch.longest_part<Record, Extra...>());
     if (!qp_.memory().gather(request.segments(), gathered_, offset_,
-                             batch.payload<Record, Extra...>(), size)) [[unlikely]] {
+                             batch.payload<Record, Extra...>(size), size)) [[unlikely]] {
         return Attempt::bad_buffer;
     }
     const bool last = placed || offset_ + size == length;
@@ -146,8 +144,9 @@ template <class... Extra>
     return Attempt::sent;
 }
 
-[[gnu::noinline]] Attempt Requester::fetch(Request request) noexcept
+[[gnu::noinline]] Attempt Requester::fetch() noexcept
 {
+    Request request = next();
     constexpr uint32_t kLongestRecord = kHeaders<Target, soft::Operands>;
     const rdmadev_wr_opcode opcode = request.opcode();
     const Record record{static_cast<uint8_t>(opcode), Record::kWhole};
@@ -173,17 +172,20 @@ template <class... Extra>
         request = request.next();
         cursor_ = request.position;
     } while (request.control.is_unfenced(opcode) && batch.room() >= kLongestRecord &&
-             find_mapped(request) == nullptr);
+             qp_.state() != RDMADEV_QPS_SQD && find_mapped(request) == nullptr);
     return Attempt::sent;
 }
 
-Attempt Requester::do_without_peer(const Request &request) noexcept
+[[gnu::cold]] Attempt Requester::do_without_peer() noexcept
 {
+    const Request request = next();
     if (core::kPushes.has(request.opcode()) && !soft::buffers_are_readable(qp_.memory(), request)) {
         return Attempt::bad_buffer;
     }
     // Its offer may lie in a socket.
-    if (!pairing_.is_open() && !std::exchange(has_asked_, true)) {
+    if (!pairing_.is_open() &&
+        asked_in_.value_or(worker_.socket_rounds()) == worker_.socket_rounds()) {
+        asked_in_ = worker_.socket_rounds();
         worker_.expect_notes();
         return Attempt::again;
     }
@@ -204,25 +206,25 @@ Attempt Requester::do_without_peer(const Request &request) noexcept
         return Attempt::bad_operation;
     }
     if (!pairing_.is_open()) [[unlikely]] {
-        return do_without_peer(request);
+        return do_without_peer();
     }
     const bool is_write = opcode <= RDMADEV_WR_RDMA_WRITE_WITH_IMM;
     const bool is_fetch = core::kFetches.has(opcode);
     if (is_write || is_fetch) {
         if (const Import *import = find_mapped(request)) {
-            return send_mapped(request, *import);
+            return send_mapped(*import);
         }
     }
     const uint32_t length = is_fetch ? 0 : request.header().length;
-    if (!find_room(Ring::kLine + std::min(length, kLongestShort))) [[unlikely]] {
-        return do_without_peer(request);
+    if (!find_room(2 * Ring::kLine + std::min(length, kLongestShort))) [[unlikely]] {
+        return do_without_peer();
     }
     published_ = true;
     if (is_fetch) {
-        return fetch(request);
+        return fetch();
     }
     if (length > kLongestShort) {
-        return is_write ? push_part<Target>(request) : push_part<>(request);
+        return is_write ? push_part<Target>() : push_part<>();
     }
     return is_write ? push_short<Target>(request) : push_short<>(request);
 }
@@ -235,16 +237,16 @@ soft::Turn Requester::transmit() noexcept
     units_ = 0;
     Attempt attempt = Attempt::sent;
     while (attempt == Attempt::sent) {
-        const Request request{sends.ring(), cursor_};
+        const Request request = next();
         if (!request.control.valid()) {
             attempt = Attempt::nothing_posted;
         } else if (units_ >= kQuantum) {
             attempt = Attempt::no_room;
         } else if ((draining || request.control.has(soft::Fence::normal)) &&
-                   !soft::may_start(qp_, request, fetches_ != 0)) {
+                   !soft::may_start(qp_, next(), fetches_ != 0)) {
             attempt = Attempt::waiting;
         } else if (core::kKeyChanges.has(request.opcode())) [[unlikely]] {
-            attempt = soft::start_key_change(qp_, request);
+            attempt = soft::start_key_change(qp_, next());
             cursor_ = attempt == Attempt::sent ? request.end() : cursor_;
             eager_ = true;
             ++units_;
@@ -270,7 +272,9 @@ inline void Requester::end_turn(Attempt attempt) noexcept
     if (std::exchange(published_, false)) {
         pairing_.notify();
     }
-    has_asked_ = has_asked_ && attempt != Attempt::nothing_posted;
+    if (attempt == Attempt::nothing_posted) {
+        asked_in_.reset();
+    }
     // A request that fails waits for those before it, and one that SQD holds back for no peer.
     blocked_ = attempt != Attempt::nothing_posted && attempt != Attempt::no_room &&
                attempt != Attempt::again &&

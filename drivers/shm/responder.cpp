@@ -135,7 +135,7 @@ template <rdmadev_wr_opcode kOpcode>
     }
 }
 
-Fault Responder::serve_other(const Record &record) noexcept
+Fault Responder::serve_other(Record record) const noexcept
 {
     const auto confessed = static_cast<Fault>(record.immediate);
     return reliable_ && record.opcode == Record::kConfession &&
@@ -145,80 +145,82 @@ Fault Responder::serve_other(const Record &record) noexcept
                : Fault::corrupt;
 }
 
-[[gnu::always_inline]] inline Fault
-Responder::answer_read(const Target &source, RingWriter::Batch &batch, Round &round) noexcept
+[[gnu::always_inline]] inline Fault Responder::answer_read(Records &records,
+                                                           RingWriter::Batch &batch) noexcept
 {
+    Target source{};
+    if (!records.take(source) || offset_ > source.length) [[unlikely]] {
+        return Fault::corrupt;
+    }
     if (offset_ == 0) {
         if (const Fault fault = soft::check_read(qp_, {source.key, source.address, source.length});
             fault != Fault::none) [[unlikely]] {
             return fault;
         }
     }
-    if (offset_ > source.length) [[unlikely]] {
-        return Fault::corrupt;
-    }
     const uint32_t left = source.length - offset_;
-    const uint32_t size =
-        std::min({left, Record::kLongestPayload, batch.room() - uint32_t{sizeof(Record)}});
-    if (size != 0 && !qp_.memory().read({source.key, source.address + offset_, left},
-                                        RDMADEV_ACCESS_REMOTE_READ, batch.payload<Record>(), size))
-        [[unlikely]] {
+    const uint32_t size = std::min(left, batch.longest_part<Record>());
+    if (size != 0 &&
+        !qp_.memory().read({source.key, source.address + offset_, left}, RDMADEV_ACCESS_REMOTE_READ,
+                           batch.payload<Record>(size), size)) [[unlikely]] {
         return Fault::remote_key;
     }
     batch.add(size, Record{RDMADEV_WR_RDMA_READ, 0, static_cast<uint16_t>(size)});
-    round.units += units_for(size);
-    round.unfinished = size != left;
-    offset_ = round.unfinished ? offset_ + size : 0;
-    qp_.counters().rx_read_requests.add(round.unfinished ? 0 : 1);
+    offset_ = size != left ? offset_ + size : 0;
+    qp_.counters().rx_read_requests.add(size == left ? 1 : 0);
     return Fault::none;
 }
 
-Fault Responder::serve_fetches(Records &records, Round &round) noexcept
+[[gnu::always_inline]] inline Fault Responder::answer_atomic(uint8_t opcode, Records &records,
+                                                             RingWriter::Batch &batch) noexcept
 {
-    if (!reliable_ || open_opcode_) [[unlikely]] {
+    Target target{};
+    soft::Operands operands{};
+    if (!records.take(target) || !records.take(operands) || offset_ != 0) [[unlikely]] {
         return Fault::corrupt;
     }
-    if (!takes_fetches_) [[unlikely]] {
-        return Fault::too_many_fetches;
+    uint64_t old = 0;
+    const Fault fault = qp_.execute_atomic(opcode == RDMADEV_WR_ATOMIC_CMP_AND_SWP, target.key,
+                                           target.address, operands, old);
+    if (fault == Fault::none) [[likely]] {
+        soft::store(batch.payload<Record>(sizeof old), old);
+        batch.add(sizeof old, Record{opcode, 0, sizeof old});
+        qp_.counters().rx_atomic_requests.add();
     }
-    if (responses_.room() < Record::kLongestPayload && pairing_.is_mutual()) {
+    return fault;
+}
+
+[[gnu::noinline]] Responder::Answered Responder::serve_fetches(Records records) noexcept
+{
+    if (!reliable_ || open_opcode_ || !takes_fetches_) [[unlikely]] {
+        return {records, 0, reliable_ && !open_opcode_ ? Fault::too_many_fetches : Fault::corrupt};
+    }
+    if (responses_.room() < 2 * Ring::kLongestPayload && pairing_.is_mutual()) {
         responses_.note_read(
             pairing_.peer().lane->progress.responses_read.load(std::memory_order_acquire));
     }
+    if (responses_.room() < Ring::kAssuredRoom) {
+        return {.rest = records, .unfinished = true};
+    }
     responses_.be_frugal(static_cast<Worker &>(qp_.worker()).crowded());
     RingWriter::Batch batch{responses_};
-    round.unfinished = batch.room() < Ring::kAssuredRoom;
-    Records rest = records;
-    for (Record record{};
-         !round.unfinished && batch.size() < Record::kLongestPayload &&
-         batch.room() >= Ring::kLine && rest.take(record) && is_fetch(record.opcode);
-         records = round.unfinished ? records : rest) {
-        Target target{};
-        soft::Operands operands{};
-        if (!rest.take(target) || (record.opcode != RDMADEV_WR_RDMA_READ && !rest.take(operands)))
-            [[unlikely]] {
-            return Fault::corrupt;
+    Fault fault = Fault::none;
+    uint32_t count = 0;
+    Record record{};
+    for (Records rest = records; rest.take(record) && is_fetch(record.opcode);) {
+        fault = record.opcode == RDMADEV_WR_RDMA_READ ? answer_read(rest, batch)
+                                                      : answer_atomic(record.opcode, rest, batch);
+        ++count;
+        if (fault != Fault::none || offset_ != 0) {
+            break;
         }
-        if (record.opcode == RDMADEV_WR_RDMA_READ) {
-            if (const Fault fault = answer_read(target, batch, round); fault != Fault::none) {
-                return fault;
-            }
-            continue;
+        records = rest;
+        if (batch.size() >= Ring::kUsualBatch || batch.room() < 2 * Ring::kLine) {
+            break;
         }
-        uint64_t old = 0;
-        if (const Fault fault = qp_.execute_atomic(record.opcode == RDMADEV_WR_ATOMIC_CMP_AND_SWP,
-                                                   target.key, target.address, operands, old);
-            fault != Fault::none) [[unlikely]] {
-            return fault;
-        }
-        soft::store(batch.payload<Record>(), old);
-        batch.add(sizeof old, Record{record.opcode, 0, sizeof old});
-        ++round.units;
-        qp_.counters().rx_atomic_requests.add();
     }
-    // With something written, another batch is worth a try.
-    round.unfinished = batch.size() == 0 || (round.unfinished && round.units >= kQuantum);
-    return Fault::none;
+    // With none, the peer has changed the record since it was first read.
+    return {records, count + units_for(batch.size()) - 1, count != 0 ? fault : Fault::corrupt};
 }
 
 [[gnu::always_inline]] inline Fault Responder::serve_batch(Round &round) noexcept
@@ -232,12 +234,11 @@ Fault Responder::serve_fetches(Records &records, Round &round) noexcept
             return Fault::corrupt;
         }
         if (is_fetch(record.opcode)) {
-            // These copies keep the originals in registers.
-            Round shared = round;
-            rest = records;
-            fault = serve_fetches(rest, shared);
-            records = rest;
-            round = shared;
+            const Answered answered = serve_fetches(records);
+            records = answered.rest;
+            fault = answered.fault;
+            round.units += answered.units;
+            round.unfinished = answered.unfinished || (offset_ != 0 && round.units >= kQuantum);
             continue;
         }
         fault = serve_push(record, rest, round);
@@ -298,6 +299,11 @@ Watched::Sight Responder::serve() noexcept
         rnr_retries_left_ = pairing_.peer().lane->status.rnr_retry.load(std::memory_order_relaxed);
         stall();
         ++round.units;
+    }
+    std::atomic<uint32_t> &echo = pairing_.own().progress.echo;
+    if (const uint32_t calls = pairing_.peer().lane->progress.calls.load(std::memory_order_relaxed);
+        calls != echo.load(std::memory_order_relaxed)) {
+        echo.store(calls, std::memory_order_relaxed);
     }
     return {round.units, !deaf_};
 }

@@ -50,11 +50,18 @@ private:
     soft::Fault serve_push(const Record &record, Records &records, Round &round) noexcept;
     template <rdmadev_wr_opcode kOpcode>
     soft::Fault serve_push(const Record &record, Records &records, Round &round) noexcept;
-    /// Answers the READs and atomics with which @p records starts, and takes those that it
-    /// finishes.
-    soft::Fault serve_fetches(Records &records, Round &round) noexcept;
-    soft::Fault answer_read(const Target &source, RingWriter::Batch &batch, Round &round) noexcept;
-    [[gnu::cold]] soft::Fault serve_other(const Record &record) noexcept;
+    struct Answered {
+        Records rest;
+        uint32_t units = 0;
+        soft::Fault fault = soft::Fault::none;
+        bool unfinished = false;
+    };
+    /// Answers READs and atomics from the start of @p records, in one batch.
+    Answered serve_fetches(Records records) noexcept;
+    /// These take the request from @p records. One that is unfinished leaves offset_ above 0.
+    soft::Fault answer_read(Records &records, RingWriter::Batch &batch) noexcept;
+    soft::Fault answer_atomic(uint8_t opcode, Records &records, RingWriter::Batch &batch) noexcept;
+    [[gnu::cold, nodiscard]] soft::Fault serve_other(Record record) const noexcept;
     void publish(const Round &round) noexcept;
 
     [[gnu::cold]] void stall() noexcept;

@@ -7,6 +7,7 @@
 #include <array>
 #include <bit>
 #include <span>
+#include <utility>
 
 // Bytes on their way from one process to another, in batches that start on a cache line:
 //
@@ -26,6 +27,10 @@ struct alignas(kApart) Ring {
     /// A batch of this size always fits once the reader has caught up.
     static constexpr uint32_t kAssuredRoom = 4352;
 
+    /// Short enough for the reader to copy one out while the writer copies the next one in.
+    static constexpr uint32_t kUsualBatch = 8U << 10U;
+    static constexpr uint32_t kLongestPayload = 16U << 10U;
+
     struct Header {
         uint64_t stamp;
         uint32_t size;   ///< Of the records.
@@ -34,6 +39,13 @@ struct alignas(kApart) Ring {
 
     static constexpr uint32_t offset_of(uint64_t position) noexcept { return position % kSize; }
     static constexpr uint32_t padded(uint32_t size) noexcept { return (size + 7) & ~7U; }
+
+    /// What lies before a payload. A long one starts on a line, as its buffer probably does.
+    static uint32_t gap_at(const std::byte *headers_end, uint32_t size) noexcept
+    {
+        constexpr uint32_t kShortestAligned = 1024;
+        return size < kShortestAligned ? 0 : -reinterpret_cast<uintptr_t>(headers_end) % kLine;
+    }
 
     std::array<std::byte, kSize> bytes;
 };
@@ -50,6 +62,8 @@ public:
         read_ = advances ? position : read_;
         return advances;
     }
+
+    [[nodiscard]] bool is_unused() const noexcept { return tail_ == 0; }
 
     /// How many bytes of records a batch can have.
     [[nodiscard]] uint32_t room() const noexcept
@@ -81,18 +95,29 @@ public:
         {
             return static_cast<uint32_t>(next_ - start_);
         }
-        [[nodiscard]] uint32_t room() const noexcept { return static_cast<uint32_t>(end_ - next_); }
-        /// Where the payload of a record with these headers goes. It may be overshot by kSlack.
-        template <class... Headers> [[nodiscard]] std::byte *payload() const noexcept
+        /// A record that fills it may end further on, by its gap.
+        [[nodiscard]] uint32_t room() const noexcept
         {
-            return next_ + (sizeof(Headers) + ...);
+            return next_ < end_ ? static_cast<uint32_t>(end_ - next_) : 0;
+        }
+        /// The longest part of a message that fits behind these headers.
+        template <class... Headers> [[nodiscard]] uint32_t longest_part() const noexcept
+        {
+            constexpr uint32_t kHeaders = (sizeof(Headers) + ...);
+            return std::min((room() - kHeaders) & -Ring::kLine, Ring::kLongestPayload);
+        }
+        /// Where the payload of a record with these headers goes. A few bytes more do no harm.
+        template <class... Headers> [[nodiscard]] std::byte *payload(uint32_t size) const noexcept
+        {
+            std::byte *const end = next_ + (sizeof(Headers) + ...);
+            return end + Ring::gap_at(end, size);
         }
         /// Adds a record, whose payload is in place.
         template <class... Headers>
         [[gnu::always_inline]] void add(uint32_t payload_size, const Headers &...headers) noexcept
         {
             ((soft::store(next_, headers), next_ += sizeof headers), ...);
-            next_ += Ring::padded(payload_size);
+            next_ += Ring::gap_at(next_, payload_size) + Ring::padded(payload_size);
         }
 
     private:
@@ -102,10 +127,9 @@ public:
         std::byte *end_;
     };
 
-    static constexpr uint32_t kSlack = 32;
-
 private:
-    static constexpr int64_t kOverhead = sizeof(Ring::Header) + kSlack;
+    /// With a line for the last record's gap, or what it overshoots.
+    static constexpr int64_t kOverhead = sizeof(Ring::Header) + Ring::kLine;
     static constexpr uint32_t kShortestLap = 8192;
     static_assert(kShortestLap >= Ring::kAssuredRoom + kOverhead);
 
@@ -162,11 +186,11 @@ public:
     /// Null if the batch ends too soon.
     [[gnu::always_inline]] const std::byte *take_payload(uint16_t size) noexcept
     {
-        if (left() < size) [[unlikely]] {
+        const uint32_t gap = Ring::gap_at(next_, size);
+        if (left() < gap + size) [[unlikely]] {
             return nullptr;
         }
-        next_ += Ring::padded(size);
-        return next_ - Ring::padded(size);
+        return std::exchange(next_, next_ + gap + Ring::padded(size)) + gap;
     }
 
 private:

@@ -14,14 +14,14 @@ constexpr uint32_t kMaxHandles = 1U << 20U;
 /// A stranger has no bell to ring. A worker with nothing to watch looks for one this often, and any
 /// other at each tick of the kernel's clock.
 constexpr uint32_t kIdleStepsPerCall = 512;
-/// Nothing tells when a socket, or a ring of datagrams, has room again.
+/// Nothing tells when a socket has room again, or the process a free descriptor.
 constexpr soft::Time kRetryInterval = std::chrono::milliseconds{1};
 
 } // namespace
 
-void check_reachable(const rdmadev_path &path)
+void check_host_address(const rdmadev_gid &address)
 {
-    if (const core::IpAddress peer{path.gid}; !peer.is_unicast()) {
+    if (const core::IpAddress peer{address}; !peer.is_unicast()) {
         core::fail(EINVAL, "{} is not an address that a host can have", peer.text());
     }
 }
@@ -88,7 +88,7 @@ std::unique_ptr<core::Qp> Worker::create_qp(const rdmadev_qp_init_attr &attr)
 
 std::unique_ptr<core::Ah> Worker::create_ah(core::Pd &pd, const rdmadev_path &path)
 {
-    check_reachable(path);
+    check_host_address(path.gid);
     return std::make_unique<AddressHandle>(*this, pd, path);
 }
 
@@ -149,7 +149,8 @@ uint32_t Worker::keep_house(soft::Time tick) noexcept
 
 uint32_t Worker::serve_sockets() noexcept
 {
-    expects_notes_ = false;
+    expects_notes_ = in_command_ = false;
+    ++socket_rounds_;
     Rendezvous::News news = rendezvous_.serve();
     expects_notes_ = expects_notes_ || news.more;
     for (auto &bounced = management_.bounced; !bounced.empty(); bounced.pop_front(), ++news.notes) {
@@ -200,15 +201,16 @@ soft::Time Worker::prepare_to_sleep() noexcept
     uint32_t work = step();
     if (work == 0) {
         const InsideStep inside{*this};
+        timers().expire(Clock::now());
         work = lookout_.sweep() + deliver();
     }
-    if (work != 0 || expects_notes_ || lookout_.is_rung() || connections_.has_output() ||
-        (busy() && !held_up())) {
+    // A peer may have rung for something that was seen anyway, and the step have taken its signal.
+    if (work != 0 || !lookout_.is_asleep() || lookout_.is_rung() || expects_notes_ ||
+        connections_.has_output() || busy()) {
         return {};
     }
-    const soft::Time longest = held_up() || rendezvous_.is_congested() || !unoffered_.empty()
-                                   ? kRetryInterval
-                                   : soft::kNever;
+    const soft::Time longest =
+        rendezvous_.is_congested() || !unoffered_.empty() ? kRetryInterval : soft::kNever;
     return timers().next() == soft::kNever ? longest
                                            : std::min(longest, timers().next() - Clock::now());
 }

@@ -12,8 +12,8 @@ namespace rdmadev::shm {
 class AddressHandle;
 class ConnectedQp;
 
-/// Fails unless one host could have the path's address.
-void check_reachable(const rdmadev_path &path);
+/// Fails unless one host could have it.
+void check_host_address(const rdmadev_gid &address);
 
 /// The shm engine: one step gives QPs their turns, looks at what peers have published and, now and
 /// then, at the sockets.
@@ -53,6 +53,10 @@ public:
 
     /// Has the next step look at the sockets.
     void expect_notes() noexcept { expects_notes_ = true; }
+    /// How often that has been done.
+    [[nodiscard]] uint32_t socket_rounds() const noexcept { return socket_rounds_; }
+    /// Whether the engine is running a control call, which may wait, and not a step.
+    [[nodiscard]] bool in_command() const noexcept { return in_command_; }
     /// Has it look for QPs whose peer's worker is no more.
     void expect_orphans() noexcept { expects_notes_ = has_orphans_ = true; }
     /// For a QP that could not offer its lane yet.
@@ -73,7 +77,7 @@ private:
     /// What needs doing only now and then, or is due by the clock.
     [[gnu::noinline]] uint32_t keep_house(soft::Time tick) noexcept;
     [[gnu::cold]] uint32_t serve_sockets() noexcept;
-    void start_command() noexcept override { expect_notes(); }
+    void start_command() noexcept override { expects_notes_ = in_command_ = true; }
     [[nodiscard]] int arrival_descriptor() const noexcept override
     {
         return rendezvous_.descriptor();
@@ -83,9 +87,11 @@ private:
 
     Lookout lookout_;
     bool expects_notes_ = false;
+    bool in_command_ = false;
     bool has_orphans_ = false;
     bool asleep_ = false;
     uint32_t idle_steps_ = 0;
+    uint32_t socket_rounds_ = 0;
     soft::Time last_tick_{};
 
     Exports &exports_;

@@ -147,12 +147,12 @@ Socket::Result Socket::send(const Note &note, std::span<const int> files) const 
                                                                       : Result::later;
 }
 
-Socket::Result Socket::receive(Note &note, Files &files) const
+Socket::Result Socket::peek(Note &note, Files &files) const
 {
     Envelope envelope;
-    ssize_t size = recvmsg(descriptor(), &envelope.header, MSG_CMSG_CLOEXEC);
+    ssize_t size = recvmsg(descriptor(), &envelope.header, MSG_PEEK | MSG_CMSG_CLOEXEC);
     if (size < 0 && errno == ECONNRESET) { // It is told once, ahead of what the peer had sent.
-        size = recvmsg(descriptor(), &envelope.header, MSG_CMSG_CLOEXEC);
+        size = recvmsg(descriptor(), &envelope.header, MSG_PEEK | MSG_CMSG_CLOEXEC);
     }
     if (size <= 0) {
         return size < 0 && errno == EAGAIN ? Result::later : Result::closed;
@@ -177,6 +177,13 @@ Socket::Result Socket::receive(Note &note, Files &files) const
         [&]<class Held>(Held &held) { held = soft::load<Held>(envelope.contents.bytes.data()); },
         note);
     return Result::done;
+}
+
+void Socket::skip() const noexcept
+{
+    if (recv(descriptor(), nullptr, 0, 0) < 0 && errno == ECONNRESET) {
+        recv(descriptor(), nullptr, 0, 0);
+    }
 }
 
 bool Socket::peer_has_closed() const noexcept

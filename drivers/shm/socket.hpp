@@ -29,8 +29,10 @@ public:
 
     /// @p files has at most two.
     [[nodiscard]] Result send(const Note &note, std::span<const int> files = {}) const noexcept;
-    /// Fails if what has come is no note, or its files could not be taken.
-    Result receive(Note &note, Files &files) const;
+    /// Gives the next note, which stays until skip(). Fails with EMFILE if there are no descriptors
+    /// for its files just now, and with EPROTO if it is no note.
+    Result peek(Note &note, Files &files) const;
+    void skip() const noexcept;
 
     [[nodiscard]] bool peer_has_closed() const noexcept;
     [[nodiscard]] int descriptor() const noexcept { return descriptor_.get(); }

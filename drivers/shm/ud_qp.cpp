@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "ud_qp.hpp"
 
+#include "clock.hpp"
 #include "serving.hpp"
 #include "shm_worker.hpp"
 #include "starting.hpp"
@@ -68,7 +69,7 @@ AddressHandle::~AddressHandle()
 }
 
 UdQp::UdQp(Worker &worker, const rdmadev_qp_init_attr &attr, soft::Arena arena)
-    : QueuePair(worker, attr, arena), worker_(worker)
+    : QueuePair(worker, attr, arena), Timer(worker.timers()), worker_(worker)
 {
     worker.on_engine([this] { set_num(worker_.add_qp(*this)); });
 }
@@ -87,6 +88,7 @@ void UdQp::configure(const rdmadev_qp_attr &attr, uint32_t /*mask*/)
 void UdQp::disconnect() noexcept
 {
     receiving_ = false;
+    cancel();
     last_outlet_.reset();
 }
 
@@ -132,7 +134,7 @@ rdmadev_wc_status UdQp::send_run(soft::Request &request, RingWriter &ring, uint3
     do {
         const soft::Header &header = request.header();
         const auto target = DatagramTarget::decode(header);
-        std::byte *const to = batch.payload<Record, Label>();
+        std::byte *const to = batch.payload<Record, Label>(header.length);
         if (request.control.has(RDMADEV_SEND_INLINE)) {
             request.read_inline(0, to, header.length);
         } else if (soft::SegmentCursor cursor; !memory().gather(request.segments(), cursor, 0, to,
@@ -149,8 +151,8 @@ rdmadev_wc_status UdQp::send_run(soft::Request &request, RingWriter &ring, uint3
                   label);
         units += units_for(header.length);
         request = request.next();
-    } while (units < kQuantum && batch.size() < Record::kLongestPayload &&
-             request.control.valid() && check(request) == RDMADEV_WC_SUCCESS &&
+    } while (units < kQuantum && batch.size() < Ring::kUsualBatch && request.control.valid() &&
+             check(request) == RDMADEV_WC_SUCCESS &&
              block_of(DatagramTarget::decode(request.header()).qp_num) == last_block_ &&
              kDatagramHeaders + request.header().length <= batch.room());
     return RDMADEV_WC_SUCCESS;
@@ -184,6 +186,7 @@ soft::Turn UdQp::take_turn() noexcept
         }
     }
     if (units != 0) {
+        vain_turns_ = 0;
         sends().start_up_to(request.position);
         sends().finish_up_to(request.position);
         schedule_delivery();
@@ -192,7 +195,21 @@ soft::Turn UdQp::take_turn() noexcept
         fail_send(status);
         return {Ending::waiting, units};
     }
-    return {request.control.valid() ? Ending::no_room : Ending::empty, units};
+    if (!request.control.valid()) {
+        return {Ending::empty, units};
+    }
+    return {units != 0 ? Ending::no_room : wait_for_room(), units};
+}
+
+soft::Turn::Ending UdQp::wait_for_room() noexcept
+{
+    constexpr uint32_t kEagerTurns = 1024;
+    if (vain_turns_ < kEagerTurns) {
+        ++vain_turns_;
+        return soft::Turn::Ending::again;
+    }
+    start(Clock::now() + std::chrono::microseconds{200});
+    return soft::Turn::Ending::waiting;
 }
 
 void UdQp::examine_transport(core::Diagnosis &diagnosis)

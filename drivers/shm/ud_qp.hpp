@@ -19,7 +19,7 @@ public:
 };
 
 /// A UD QP. Its datagrams go in the ring that its worker keeps for the receiver's worker.
-class UdQp final : public soft::QueuePair {
+class UdQp final : public soft::QueuePair, soft::Timer {
 public:
     UdQp(Worker &worker, const rdmadev_qp_init_attr &attr)
         : UdQp(worker, attr, soft::Arena::behind(this))
@@ -36,6 +36,7 @@ private:
     soft::Turn take_turn() noexcept override;
     void configure(const rdmadev_qp_attr &attr, uint32_t mask) override;
     void disconnect() noexcept override;
+    void on_timer() noexcept override { schedule(); }
     void examine_transport(core::Diagnosis &diagnosis) override;
 
     /// The status with which the request fails, whatever its buffers and its receiver.
@@ -45,7 +46,12 @@ private:
     /// Sends the datagrams for one worker, from @p request on, and moves that past them.
     rdmadev_wc_status send_run(soft::Request &request, RingWriter &ring, uint32_t &units) noexcept;
 
+    /// Nothing tells when a ring has room again. It looks at once for a while, and then by its
+    /// timer.
+    soft::Turn::Ending wait_for_room() noexcept;
+
     Worker &worker_;
+    uint32_t vain_turns_ = 0;
     uint32_t qkey_ = 0;
     bool receiving_ = false;
     Block last_block_{};

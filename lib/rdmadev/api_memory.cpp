@@ -104,7 +104,12 @@ int rdmadev_mr_deregister(rdmadev_mr *mr)
             fail(EBUSY, "a window or a fast registration lies over the region; invalidate or "
                         "destroy that first");
         }
-        self->revoke();
+        try {
+            self->revoke();
+        } catch (...) {
+            self->reopen_to_binds();
+            throw;
+        }
         return destroy<Mr>(mr);
     });
 }

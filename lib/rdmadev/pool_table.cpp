@@ -73,7 +73,12 @@ void PoolTable::erase(const rte_mempool &pool)
             "a window or a fast registration lies over pool '{}'; invalidate or destroy that first",
             pool.name);
     }
-    std::ranges::for_each(regions, &Mr::revoke);
+    try {
+        std::ranges::for_each(regions, &Mr::revoke);
+    } catch (...) {
+        std::ranges::for_each(regions, &Mr::reopen_to_binds);
+        throw;
+    }
     slots_[index].pool.store(nullptr, std::memory_order_relaxed);
     regions.clear();
     registered.erase(registered.find(&pool));

@@ -219,7 +219,7 @@ TEST_F(Mapped, RegionsComeAndGoWithoutLimitWhileThePeerIsNotPolled)
     EXPECT_EQ(there.word(), 1U);
 }
 
-TEST(MappedApart, DeregistrationIsBusyWhileAPeerIsStoppedInACopy)
+TEST(MappedApart, APeerThatIsStoppedInACopyHoldsUpDeregistrationAndBrieflyTheQp)
 {
     const Shareable shareable;
     Child peer([](const Line &line) {
@@ -238,6 +238,9 @@ TEST(MappedApart, DeregistrationIsBusyWhileAPeerIsStoppedInACopy)
         EXPECT_EQ(rdmadev_mr_deregister(side.memory.mr), -EBUSY);
         EXPECT_NE(std::string{rdmadev_last_error()}.find("copying"), std::string::npos);
     }
+    const auto start = std::chrono::steady_clock::now();
+    side.qp.reset();
+    EXPECT_GE(std::chrono::steady_clock::now() - start, std::chrono::milliseconds{100});
     peer.kill();
     EXPECT_NO_THROW(side.memory.mr.reset());
 }

@@ -2,6 +2,7 @@
 // Peers in other processes: finding them, waiting for them, losing them, and keeping others out.
 
 #include "fixture.hpp"
+#include "support/log_capture.hpp"
 
 #include <fmt/core.h>
 #include <poll.h>
@@ -10,6 +11,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <list>
 #include <thread>
 
 namespace rdmadev::test {
@@ -24,6 +26,22 @@ rdmadev_conn_param endless()
     param.timeout = 0;
     return param;
 }
+
+class FewDescriptors {
+public:
+    explicit FewDescriptors(rlim_t limit)
+    {
+        getrlimit(RLIMIT_NOFILE, &usual_);
+        const rlimit few{limit, usual_.rlim_max};
+        EXPECT_EQ(setrlimit(RLIMIT_NOFILE, &few), 0);
+    }
+    FewDescriptors(const FewDescriptors &) = delete;
+    FewDescriptors &operator=(const FewDescriptors &) = delete;
+    ~FewDescriptors() { setrlimit(RLIMIT_NOFILE, &usual_); }
+
+private:
+    rlimit usual_{};
+};
 
 /// Connects by hand, and is then never polled.
 void lie_still(const Line &line)
@@ -92,6 +110,26 @@ TEST(Killed, FailsTheVeryNextRequestForItsMappedMemoryWhichIsThenLetGo)
     std::this_thread::sleep_for(std::chrono::microseconds{100});
     EXPECT_EQ(side.run(wr::write(side.memory.sge(0, 8), target)).status, RDMADEV_WC_RETRY_EXC_ERR);
     station.host.await([] { return mappings_of("rdmadev-memory").size() == 1; });
+}
+
+TEST(Killed, BeforeThisEndConnectsIsMissedAllTheSame)
+{
+    Child peer([](const Line &line) {
+        Station station;
+        Side side(station.host);
+        const rdmadev_endpoint own = side.qp.endpoint();
+        side.qp.connect(own, line.hear<rdmadev_endpoint>());
+        line.tell(own);
+        pause();
+    });
+    Station station;
+    Side side(station.host);
+    const rdmadev_endpoint own = side.qp.endpoint();
+    peer->tell(own);
+    const auto other = peer->hear<rdmadev_endpoint>();
+    peer.kill();
+    side.qp.connect(own, other, endless());
+    EXPECT_EQ(side.run(wr::send({})).status, RDMADEV_WC_RETRY_EXC_ERR);
 }
 
 TEST(Killed, IsDisconnectedAndFreesItsPort)
@@ -220,6 +258,87 @@ TEST_F(Late, AMessageThatWaitsForAReceiveIsGoneWithItsQp)
     EXPECT_TRUE(poll_all(b.recv_cq).empty());
 }
 
+TEST_F(Late, AReceiverThatIsPolledKeepsAMessageWaitingAndOneThatIsNotTimesItOut)
+{
+    Side c(near.host);
+    Side d(far.host);
+    ConnectOptions options;
+    options.param.timeout = 8;
+    options.param.retry_cnt = 1;
+    connect(c, d, options);
+    c.post(wr::send({}));
+    // Many times its timeout.
+    const auto until = std::chrono::steady_clock::now() + std::chrono::milliseconds{30};
+    far.host.await([&] { return std::chrono::steady_clock::now() > until; });
+    EXPECT_TRUE(poll_all(c.send_cq).empty());
+    EXPECT_EQ(c.next_send().status, RDMADEV_WC_RETRY_EXC_ERR);
+}
+
+TEST_F(Late, AUcPeerThatIsResetAfterTrafficComesBack)
+{
+    poll_both();
+    Side c(near.host, {.type = RDMADEV_QPT_UC});
+    Side d(far.host, {.type = RDMADEV_QPT_UC});
+    connect(c, d);
+    for (uint32_t life = 0; life < 3; ++life) {
+        for (const auto &[from, to] : {std::pair{&c, &d}, {&d, &c}}) {
+            to->post_recv({});
+            from->complete(wr::send({}).imm(life));
+            EXPECT_EQ(to->next_recv().imm_data, life);
+        }
+        d.move_to(RDMADEV_QPS_RESET);
+        d.qp.connect(d.qp.endpoint(), c.qp.endpoint());
+        settle();
+    }
+}
+
+TEST_F(Late, ARequestThatWasPolledOutlivesItsListener)
+{
+    poll_both();
+    Side c(near.host);
+    Side d(far.host);
+    Listener listener(far.host.worker, {});
+    c.qp.connect({far.host.gid(), listener.port()});
+    rdmadev_request *request = far.host.next_cm_event().request;
+    listener.reset();
+    near.host.await([&] { return counter(near.device, "cm_retries") != 0; });
+    settle();
+    ASSERT_TRUE(near.host.cm_events().empty());
+    d.qp.accept(request);
+    EXPECT_EQ(near.host.next_cm_event().type, RDMADEV_CM_ESTABLISHED);
+}
+
+TEST(Descriptors, ThatRunOutOnlyDelayAConnection)
+{
+    const LogCapture quiet;
+    for (size_t spare = 0; spare < 5; ++spare) {
+        Station near;
+        Station far;
+        far.also_polled = {&near};
+        Side a(near.host);
+        Side b(far.host);
+        connect(a, b, patient());
+        a.post(wr::send({}));
+        b.post_recv({});
+        {
+            const FewDescriptors few(64);
+            std::list<Line> hoard;
+            for (int copy = 0; (copy = dup(STDERR_FILENO)) >= 0;) {
+                hoard.emplace_back(copy);
+            }
+            for (size_t count = 0; count < spare; ++count) {
+                hoard.pop_back();
+            }
+            for (int step = 0; step < 1100; ++step) {
+                near.host.worker.poll();
+                far.host.worker.poll();
+            }
+        }
+        EXPECT_EQ(b.next_recv().status, RDMADEV_WC_SUCCESS);
+        EXPECT_EQ(a.next_send().status, RDMADEV_WC_SUCCESS);
+    }
+}
+
 TEST_F(Late, AWrongPsnReachesNothing)
 {
     poll_both();
@@ -264,10 +383,7 @@ TEST_F(Late, UcAndUdWaitForAReceiverThatIsNotPolledButNotForEver)
 
 TEST_F(Late, ManyQpsConnectWithFewDescriptors)
 {
-    rlimit usual{};
-    getrlimit(RLIMIT_NOFILE, &usual);
-    const rlimit few{128, usual.rlim_max};
-    ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &few), 0);
+    const FewDescriptors few(128);
     std::vector<Qp> qps;
     for (int pair = 0; pair < 1000; ++pair) {
         for (const Side *side : {&a, &b}) {
@@ -289,7 +405,6 @@ TEST_F(Late, ManyQpsConnectWithFewDescriptors)
         ASSERT_EQ(a.next_send().status, RDMADEV_WC_SUCCESS);
     }
     EXPECT_EQ(b.memory.word(), 1000U);
-    setrlimit(RLIMIT_NOFILE, &usual);
 }
 
 /// A socket for the name of root's RC port, as the driver would make it.
