@@ -100,17 +100,22 @@ void create_cq(Session &session, const Arguments &arguments)
     create<Cq>(session, arguments, arguments.object<Worker>("WORKER"), arguments.number("size"));
 }
 
+Backing backing_of(const Arguments &arguments)
+{
+    return arguments.has("mapped") ? Backing::kMapped : Backing::kOrdinary;
+}
+
 void create_mr(Session &session, const Arguments &arguments)
 {
     create<Mr>(session, arguments, arguments.object<Pd>("PD"), arguments.number("size"),
-               arguments.number("access"));
+               arguments.number("access"), backing_of(arguments));
 }
 
 void create_pool(Session &session, const Arguments &arguments)
 {
     create<Pool>(session, arguments, arguments.get<std::string>("NAME"), arguments.object<Pd>("PD"),
                  arguments.number("count"), arguments.number<uint16_t>("size"),
-                 arguments.number("access"));
+                 arguments.number("access"), backing_of(arguments));
 }
 
 void create_mbuf(Session &session, const Arguments &arguments)
@@ -228,6 +233,7 @@ CommandGroup object_commands()
     const Parameter worker = required(types::object(Kind::kWorker), "the worker that owns it");
     const Parameter pd = required(types::object(Kind::kPd), "its protection domain");
     const Parameter access = option("access", types::access(), "what it allows", kAllRights);
+    const Parameter mapped = flag("mapped", "use memory that a peer on shm can map");
     const Type positive = types::number(1);
     const Type segment = types::number(1, kLargestSegment);
     const Type any_object = types::object("OBJECT", {});
@@ -235,9 +241,9 @@ CommandGroup object_commands()
         "Objects",
         {
             {"create device",
-             "Open a device, on a started port or on a NIC",
+             "Open a device, on a started port, a NIC or shared memory",
              {name, required(types::text("SPEC"),
-                             "such as roce,port=0,ip=192.0.2.1/24 or verbs,name=mlx5_0")},
+                             "such as roce,port=0,ip=192.0.2.1/24, verbs,name=mlx5_0 or shm")},
              create_device},
             {"create worker",
              "Create a worker, with queues of the port or none",
@@ -277,12 +283,13 @@ CommandGroup object_commands()
              create_ah},
             {"create mr",
              "Allocate zeroed memory and register it",
-             {name, pd, option("size", types::number(1, kLargestBuffer), "in bytes", "1M"), access},
+             {name, pd, option("size", types::number(1, kLargestBuffer), "in bytes", "1M"), access,
+              mapped},
              create_mr},
             {"create pool",
              "Create an mbuf pool and register it",
              {name, pd, option("count", positive, "how many mbufs", "256"),
-              option("size", segment, "the bytes that each holds", "2K"), access},
+              option("size", segment, "the bytes that each holds", "2K"), access, mapped},
              create_pool},
             {"create mbuf",
              "Take a zeroed mbuf or chain from a pool",

@@ -64,7 +64,7 @@ Flow::Plan chosen_plan(const Qp &qp, const Arguments &arguments)
                           .depth = arguments.number("depth"),
                           .count = arguments.number<uint64_t>("count"),
                           .atomics = device.can(RDMADEV_CAP_ATOMIC),
-                          .confirms_writes = qp.type == RDMADEV_QPT_RC && !device.has_port()};
+                          .confirms_writes = qp.type == RDMADEV_QPT_RC && device.is_nic()};
     if (uint64_t{plan.size} * plan.depth > kLargestBuffer) {
         fail("size times depth is over 1G");
     }
@@ -206,7 +206,7 @@ template <bool Paused> void set_paused(Session & /*session*/, const Arguments &a
     if (worker.device.handle.info().service_engine) {
         fail("the engine of {} runs on a service core, not when it is polled", worker.name);
     }
-    if (!worker.device.has_port()) {
+    if (worker.device.is_nic()) {
         fail("{} is on a NIC, which works whether or not it is polled", worker.name);
     }
     worker.paused = Paused;

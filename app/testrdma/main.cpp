@@ -32,7 +32,7 @@ Words device_specs(const Network &network, const Options &options)
                                         network.in_process() ? ",mtu=4096" : ""));
         }
     }
-    // The two ends of a NIC are two devices on it, so that every name is as with the ring ports.
+    // A NIC or shm gets a device for each end, so that every name is as with the ring ports.
     if (specs.size() == 1 && network.ports().empty()) {
         specs.push_back(specs.front());
     }
@@ -61,9 +61,9 @@ std::string populate(Session &session, const Options &options)
                     fmt::format("create worker {} dev{}{}", worker, n, options.fed ? " fed" : ""));
         }
         for (const char *line :
-             {"create pd pd{0} dev{0}", "create cq cq{0} worker{0}", "create mr mr{0} pd{0}",
-              "create pool pool{0} pd{0}", "create qp qp{0} worker{0} pd{0} cq{0}"}) {
-            execute(session, fmt::format(fmt::runtime(line), n));
+             {"create pd pd{0} dev{0}", "create cq cq{0} worker{0}", "create mr mr{0} pd{0}{1}",
+              "create pool pool{0} pd{0}{1}", "create qp qp{0} worker{0} pd{0} cq{0}"}) {
+            execute(session, fmt::format(fmt::runtime(line), n, options.mapped ? " mapped" : ""));
         }
         banner += fmt::format("dev{0} ({1}) has {2} pd{0} cq{0} mr{0} pool{0} qp{0}\n", n, specs[n],
                               join(workers, " "));

@@ -62,6 +62,22 @@ std::string format_capabilities(std::string_view label, uint32_t capabilities)
     return text;
 }
 
+const char *format_backing(Backing backing)
+{
+    return backing == Backing::kMapped ? ", mapped" : "";
+}
+
+rdmadev::Pool make_mempool(const std::string &name, uint32_t count, uint16_t data_size,
+                           Backing backing)
+{
+    const std::string own_name = mempool_name(name);
+    const auto room = static_cast<uint16_t>(RTE_PKTMBUF_HEADROOM + data_size);
+    if (backing == Backing::kMapped) {
+        return rdmadev::Pool::shared(own_name.c_str(), count, 0, 0, room, SOCKET_ID_ANY);
+    }
+    return {own_name.c_str(), count, 0, 0, room, SOCKET_ID_ANY};
+}
+
 } // namespace
 
 std::string_view kind_name(Kind kind)
@@ -140,17 +156,23 @@ bool Device::has_port() const
     return rdmadev::app::has_port(handle.info());
 }
 
+bool Device::is_nic() const
+{
+    return rdmadev::app::is_nic(handle.info());
+}
+
 std::string Device::describe() const
 {
     const auto &info = handle.info();
     const char *const engine = info.service_engine ? ", service engine" : ", inline engine";
+    const std::string nic = is_nic() ? fmt::format(" on {}", info.name) : "";
     return fmt::format(
-        "{} on {}, address {}{}\nmtu {}{}, link {}\n"
+        "{}{}, address {}{}\nmtu {}{}, link {}\n"
         "limits: {} workers, {} QPs, {} keys, message {}\n"
         "        cq size {}, depth {}, {} sges ({} in a read), inline {}, {} reads{}{}",
-        info.driver, has_port() ? fmt::format("port {}", info.port_id) : info.name,
+        info.driver, has_port() ? fmt::format(" on port {}", info.port_id) : nic,
         format_gid(info.gid), has_port() ? ", mac " + format_mac(info.mac) : "", info.mtu,
-        has_port() ? engine : "", rdmadev_link_is_up(handle) ? "up" : "down", info.max_workers,
+        is_nic() ? "" : engine, rdmadev_link_is_up(handle) ? "up" : "down", info.max_workers,
         format_size(info.max_qps), format_size(info.max_keys), format_size(info.max_message_size),
         format_size(info.max_cq_size), format_size(info.max_wr), info.max_sge, info.max_read_sge,
         info.max_inline_data, info.max_rd_atomic, format_capabilities("has:", info.capabilities),
@@ -170,7 +192,7 @@ Worker::Worker(Device &owner, rte_mempool *packet_pool, Queues own_queues)
 std::string Worker::describe() const
 {
     if (!device.has_port()) {
-        return parents();
+        return parents() + (paused ? ", paused" : "");
     }
     return fmt::format("{}, {}, dropping {:g}% of tx and {:g}% of rx\nrx-queue {}, tx-queue {}{}",
                        parents(), paused ? "paused" : "running", loss.tx * 100, loss.rx * 100,
@@ -213,11 +235,9 @@ std::string Cq::describe() const
 }
 
 Pool::Pool(const std::string &own_name, Pd &domain, uint32_t count, uint16_t data_size,
-           uint32_t rights)
-    : Owner({mempool_name(own_name).c_str(), count, 0, 0,
-             static_cast<uint16_t>(RTE_PKTMBUF_HEADROOM + data_size), SOCKET_ID_ANY},
-            {&domain}),
-      pd(domain), access(rights)
+           uint32_t rights, Backing own_backing)
+    : Owner(make_mempool(own_name, count, data_size, own_backing), {&domain}), pd(domain),
+      access(rights), backing(own_backing)
 {
     check(rdmadev_pool_register(pd.handle, handle, access));
 }
@@ -231,9 +251,10 @@ Pool::~Pool()
 
 std::string Pool::describe() const
 {
-    return fmt::format("{}, {} mbufs of {} bytes, {} in use\naccess {}", parents(),
+    return fmt::format("{}, {} mbufs of {} bytes, {} in use\naccess {}{}", parents(),
                        handle.get()->size, format_size(segment_size()),
-                       rte_mempool_in_use_count(handle), format_access(access));
+                       rte_mempool_in_use_count(handle), format_access(access),
+                       format_backing(backing));
 }
 
 void Pool::release()
@@ -250,14 +271,23 @@ uint16_t Pool::segment_size() const
     return static_cast<uint16_t>(rte_pktmbuf_data_room_size(handle) - RTE_PKTMBUF_HEADROOM);
 }
 
-Mr::Mr(Pd &pd, size_t size, uint32_t rights)
-    : Object(kKind, {&pd}), memory(size), handle(pd.handle, memory, rights), access(rights)
-{}
+Mr::Mr(Pd &pd, size_t size, uint32_t rights, Backing own_backing)
+    : Object(kKind, {&pd}), access(rights), backing(own_backing)
+{
+    if (backing == Backing::kMapped) {
+        mapped = rdmadev::Memory{size};
+        memory = mapped.bytes();
+    } else {
+        ordinary.resize(size);
+        memory = ordinary;
+    }
+    handle = {pd.handle, memory, rights};
+}
 
 std::string Mr::describe() const
 {
-    return fmt::format("{}, {}\naccess {}", parents(), format_extent(extent()),
-                       format_access(access));
+    return fmt::format("{}, {}\naccess {}{}", parents(), format_extent(extent()),
+                       format_access(access), format_backing(backing));
 }
 
 Extent Mr::extent() const

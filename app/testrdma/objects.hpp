@@ -87,6 +87,7 @@ struct Device final : Owner<Kind::kDevice, rdmadev::Device> {
     explicit Device(const std::string &spec) : Owner(rdmadev::Device{spec.c_str()}) {}
     [[nodiscard]] std::string describe() const override;
     [[nodiscard]] bool has_port() const;
+    [[nodiscard]] bool is_nic() const;
     [[nodiscard]] bool can(rdmadev_capability capability) const
     {
         return (handle.info().capabilities & capability) != 0;
@@ -146,9 +147,12 @@ struct Cq final : Owner<Kind::kCq, rdmadev::Cq> {
     std::deque<Completion> backlog;
 };
 
+/// Whether memory is ordinary, or of the kind that a peer on shm can map.
+enum class Backing : bool { kOrdinary, kMapped };
+
 struct Pool final : Owner<Kind::kPool, rdmadev::Pool> {
     Pool(const std::string &own_name, Pd &domain, uint32_t count, uint16_t data_size,
-         uint32_t rights);
+         uint32_t rights, Backing own_backing);
     ~Pool() override;
     [[nodiscard]] std::string describe() const override;
     void release() override;
@@ -157,20 +161,24 @@ struct Pool final : Owner<Kind::kPool, rdmadev::Pool> {
 
     Pd &pd;
     uint32_t access;
+    Backing backing;
 };
 
 struct Mr final : Object {
     static constexpr Kind kKind = Kind::kMr;
 
-    Mr(Pd &pd, size_t size, uint32_t rights);
+    Mr(Pd &pd, size_t size, uint32_t rights, Backing own_backing);
     [[nodiscard]] std::string describe() const override;
     void release() override { handle.reset(); }
     [[nodiscard]] Extent extent() const override;
     [[nodiscard]] std::vector<std::span<std::byte>> segments() override { return {memory}; }
 
-    std::vector<std::byte> memory;
+    std::vector<std::byte> ordinary;
+    rdmadev::Memory mapped;
+    std::span<std::byte> memory; ///< One of those two.
     rdmadev::Mr handle;
     uint32_t access;
+    Backing backing;
 };
 
 /// A chain, which is the library's from when it is posted until a completion hands it back.

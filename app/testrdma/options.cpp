@@ -22,7 +22,9 @@ and starts with two connected devices inside the process. Type 'help' there.
   --echo          print each line of a script before running it
   --device SPEC   open this device, such as roce,port=0,ip=192.0.2.1/24, in place
                   of one on each port; may be repeated. One without a port, such
-                  as verbs,name=mlx5_0, is opened twice, with its QPs connected
+                  as shm or verbs,name=mlx5_0, is opened twice, with its QPs
+                  connected
+  --mapped        give the first regions and pools memory that a peer on shm maps
   --queues N      give each port N queues each way, and a worker for each
   --fed           read the queues in the console, and feed the workers
   --interrupts    turn on the ports' RX interrupts, for 'wait worker'
@@ -33,7 +35,7 @@ and starts with two connected devices inside the process. Type 'help' there.
   --help, --version
 )";
 
-constexpr std::array<::option, 11> kOptions{{
+constexpr std::array<::option, 12> kOptions{{
     {"script", required_argument, nullptr, 's'},
     {"device", required_argument, nullptr, 'd'},
     {"queues", required_argument, nullptr, 'q'},
@@ -41,6 +43,7 @@ constexpr std::array<::option, 11> kOptions{{
     {"interrupts", no_argument, nullptr, 'r'},
     {"echo", no_argument, nullptr, 'e'},
     {"service", no_argument, nullptr, 'c'},
+    {"mapped", no_argument, nullptr, 'm'},
     {"empty", no_argument, nullptr, 'n'},
     {"help", no_argument, nullptr, 'h'},
     {"version", no_argument, nullptr, 'v'},
@@ -140,6 +143,9 @@ std::optional<Options> parse_options(std::span<char *> arguments)
             break;
         case 'c':
             options.service = true;
+            break;
+        case 'm':
+            options.mapped = true;
             break;
         case 'n':
             options.empty = true;

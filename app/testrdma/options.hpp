@@ -15,6 +15,7 @@ struct Options {
     bool fed = false;
     bool interrupts = false;
     bool service = false;
+    bool mapped = false;
     bool empty = false;
     bool echo = false;
 };

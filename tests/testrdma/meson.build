@@ -15,5 +15,8 @@ foreach name : ['failures', 'input', 'network', 'peers', 'prompt']
         args: testrdma)
 endforeach
 
+test('testrdma between processes on shm', on_shm, suite: 'testrdma', timeout: 300,
+    args: [files('shm.sh'), testrdma])
+
 test('testrdma manual', find_program('manual.sh'), suite: 'testrdma', timeout: 120,
     args: [testrdma, files('../../doc/testrdma.md')])
