@@ -48,7 +48,7 @@ struct example_end {
 };
 
 #define EXAMPLE_END_USAGE                                                                          \
-    "  --device SPEC      such as roce,port=0,ip=192.0.2.1/24 or verbs,name=mlx5_0\n"              \
+    "  --device SPEC      such as shm, roce,port=0,ip=192.0.2.1/24 or verbs,name=mlx5_0\n"         \
     "  --listen           wait for the other end\n"                                                \
     "  --connect ADDRESS  connect to it, at an IPv4 or IPv6 address\n"                             \
     "  --port NUMBER      the port that it listens on\n"                                           \

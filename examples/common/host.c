@@ -66,9 +66,9 @@ struct example_host example_open(const char *spec, uint16_t rx_queue)
 {
     struct example_host host = {0};
     if (rdmadev_open(spec, &host.device) < 0) {
-        example_fail(
-            "%s%s", rdmadev_last_error(),
-            example_has_eal_options() ? "" : "\nAn ethdev port needs EAL's options, before '--'.");
+        const bool lacks_ports = !example_has_eal_options() && strstr(spec, "roce") != NULL;
+        example_fail("%s%s", rdmadev_last_error(),
+                     lacks_ports ? "\nAn ethdev port needs EAL's options, before '--'." : "");
     }
     host.info = rdmadev_device_get_info(host.device);
     if (rte_lcore_count() != 0) {

@@ -18,8 +18,8 @@ struct site {
     struct example_end end;
     struct example_host host;
     uint16_t lan;
-    uint16_t
-        uplink;     /**< SITE_NO_PORT on an RDMA NIC. The program reads it, and feeds the worker. */
+    /** SITE_NO_PORT on an RDMA NIC or shm. The program reads it, and feeds the worker. */
+    uint16_t uplink;
     uint16_t other; /**< For the uplink's ordinary traffic, or SITE_NO_PORT. */
     struct rdmadev_hub *hub;
     struct rdmadev_channel *channel; /**< NULL between connections. */

@@ -10,7 +10,7 @@
 //
 //     c++ -std=c++20 fastreg.cpp $(pkg-config --cflags --libs rdmadev) -o fastreg && ./fastreg
 //
-// Given a device string, it runs on that instead, if that device has fast registration.
+// Given a device string, such as shm, it runs on that instead, if that has fast registration.
 
 #include <rdmadev.hpp>
 

@@ -6,7 +6,7 @@
  *
  *     cc hello.c $(pkg-config --cflags --libs rdmadev) -o hello && ./hello
  *
- * Given a device string, it runs on that instead: ./hello verbs,name=mlx5_0
+ * Given a device string, it runs on that instead: ./hello shm, or ./hello verbs,name=mlx5_0
  */
 
 #include <rdmadev.h>

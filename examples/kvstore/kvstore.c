@@ -8,6 +8,9 @@
  * Each lies in an mbuf of a pool from rdmadev_pool_create(), so one remote key covers all their
  * data and none of their headers. No lock can hold off a READ, and it may fetch bytes in any order.
  * So the client knows a torn record by its checksum, and reads it again.
+ *
+ * On shm the pool is a shared one, which the client's device maps. A READ is then a copy that the
+ * client makes by itself, even while the server sleeps.
  */
 
 #include "host.h"
@@ -64,27 +67,29 @@ static rte_be64_t address_of(const struct rte_mbuf *mbuf)
 }
 
 /* Goes round the table, and sets every word of a value to the number of the update. It writes one
- * word at a call, as if the value were trickling in, so that torn reads are common. */
+ * word at a call, as if the value were trickling in, so that some record is always torn. */
 static void update(struct rte_mbuf **records)
 {
     static uint32_t number = 1;
     static unsigned word;
 
     struct record *record = rte_pktmbuf_mtod(records[number % KEYS], struct record *);
-    record->value[word] = rte_cpu_to_be_32(number);
-    if (++word == WORDS) {
+    if (word == WORDS) {
         record->checksum = checksum_of(record);
-        word = 0;
         number++;
+        record = rte_pktmbuf_mtod(records[number % KEYS], struct record *);
+        word = 0;
     }
+    record->value[word++] = rte_cpu_to_be_32(number);
 }
 
 static void serve(void)
 {
     struct rte_mempool *table;
-    example_check(rdmadev_pool_create("table", KEYS + 1, 0, 0,
-                                      RTE_PKTMBUF_HEADROOM + sizeof(struct index), SOCKET_ID_ANY,
-                                      &table));
+    const bool maps = (host.info->capabilities & RDMADEV_CAP_MAPPED_MEMORY) != 0;
+    example_check((maps ? rdmadev_pool_create_shared : rdmadev_pool_create)(
+        "table", KEYS + 1, 0, 0, RTE_PKTMBUF_HEADROOM + sizeof(struct index), SOCKET_ID_ANY,
+        &table));
     example_check(rdmadev_pool_register(pd, table, RDMADEV_ACCESS_REMOTE_READ));
 
     struct rte_mbuf *mbufs[KEYS + 1]; /* The records, and then the index. */
@@ -96,6 +101,7 @@ static void serve(void)
         record->checksum = checksum_of(record);
         index->record[key] = address_of(mbufs[key]);
     }
+    update(mbufs);
 
     const struct welcome welcome = {
         address_of(mbufs[KEYS]),

@@ -15,7 +15,7 @@ inline constexpr const char *kUsage =
     R"(usage: rping [EAL options --] --device SPEC -s [-p PORT] [-v] [-P]
        rping [EAL options --] --device SPEC -c -a ADDRESS [-p PORT] [-C COUNT] [-S SIZE] [-v] [-V]
 
-  --device SPEC  such as roce,port=0,ip=192.0.2.1/24 or verbs,name=mlx5_0
+  --device SPEC  such as shm, roce,port=0,ip=192.0.2.1/24 or verbs,name=mlx5_0
   -s, -c         be the server, or a client
   -a ADDRESS     the server's IPv4 or IPv6 address
   -p PORT        the server's port (default 7174)

@@ -8,15 +8,17 @@
 //     SEND  where to put it     ──────────▶ WRITEs it there
 //                               ◀────────── SEND  done
 //
-// To try it between two terminals, with no root, hugepages or NIC, start the server first:
+// To try it between two terminals, with no root, hugepages or NIC, start the server first. A device
+// without an ethdev port, such as shm or verbs,name=mlx5_0, needs no EAL either:
+//
+//     rping --device shm -s
+//     rping --device shm -c -a 127.0.0.1 -C 3 -vV
+//
+// The same as RoCEv2, over memif:
 //
 //     eal='--no-pci --no-huge --no-shconf --vdev net_memif0'
 //     rping $eal,role=server -- --device roce,port=0,ip=192.0.2.1 -s
 //     rping $eal,role=client -- --device roce,port=0,ip=192.0.2.2 -c -a 192.0.2.1 -C 3 -vV
-//
-// A device without an ethdev port needs no EAL:
-//
-//     rping --device verbs,name=mlx5_0 -s
 
 #include "host.h"
 #include "options.hpp"

@@ -34,8 +34,10 @@ pings() {
 }
 
 pings ours ours 7174 "listening on"
-pings ours theirs 7175 "listening on"
-pings theirs ours 7176 rdma_listen
+if [[ $DEVICE_HAS == *" NIC "* ]]; then
+    pings ours theirs 7175 "listening on"
+    pings theirs ours 7176 rdma_listen
+fi
 
 run 1 --device "$RDMADEV_TEST_DEVICE" -c -a "$DEVICE_ADDRESS" -p 7177
 has err "cannot connect to" listen

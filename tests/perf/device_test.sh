@@ -16,8 +16,12 @@ as_user=(prlimit --memlock=8388608)
 exits 0 "${as_user[@]}" "$perf" "${device[@]}" --verify --iters 6 --timeout 18 --port $((port + 1)) --json
 left_out='"bare"'
 can ATOMIC || left_out='"atomic_bw", "atomic_lat", "bare"'
-holds ".path == \"nic\" and .engine == \"nic\" and .lockable_bytes == 3145728 and
-    (.left_out | keys) == [$left_out] and
+if can ENGINE; then
+    holds '.path == "shm" and .engine == "inline" and (has("lockable_bytes") | not)'
+else
+    holds '.path == "nic" and .engine == "nic" and .lockable_bytes == 3145728'
+fi
+holds "(.left_out | keys) == [$left_out] and
     ([.results[].test] + (.left_out | keys) | unique | length) == 11 and
     all(.results[]; .verified and .messages == 6 and (has(\"resent_packets\") | not))"
 

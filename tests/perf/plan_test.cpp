@@ -102,6 +102,17 @@ TEST(PerfPlan, WhatADeviceLacksIsRefusedByName)
     }
 }
 
+TEST(PerfPlan, SharedMemoryIsMappedUnlessAnotherKindIsNamed)
+{
+    const Terms shm{.path = Path::kShm};
+    EXPECT_EQ(plan_one("write_bw", 8, {}, shm).memory, Memory::kMapped);
+    EXPECT_EQ(plan_one("write_bw", kMaxSize, {}, shm).memory, Memory::kMapped);
+    EXPECT_EQ(plan_one("write_bw", 8, {.memory = Memory::kHeap}, shm).memory, Memory::kHeap);
+    EXPECT_EQ(plan_one("channel_bw", 8, {}, shm).memory, Memory::kPool);
+    EXPECT_FALSE(plan_one("send_lat", 8, {}, shm).lazy_acks);
+    EXPECT_THROW(plan_one("send_lat", 8, {.lazy_acks = true}, shm), std::invalid_argument);
+}
+
 TEST(PerfPlan, LossLeavesRcItsDefaults)
 {
     for (const Case &c : make_plan({.tests = parse_tests("write_bw,channel_lat"), .loss = 0.01})) {

@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: BSD-3-Clause
-# usage: verbs.sh KVSTORE SENSOR TUNNEL GRAPH
+# usage: two_ends.sh KVSTORE SENSOR TUNNEL GRAPH
 # Both ends of each on RDMADEV_TEST_DEVICE, which must have UC.
 kvstore=$(realpath "$1") sensor=$(realpath "$2") tunnel=$(realpath "$3") graph=$(realpath "$4")
 source "$(dirname "$0")/common.sh"
@@ -8,7 +8,7 @@ source "$(dirname "$0")/common.sh"
 # says FILE PID TEXT: as await, for as long as the program lives. EAL is slow to start in a guest.
 says() {
     until grep -qsF "$3" "$1" || ! kill -0 "$2" 2>/dev/null; do
-        sleep 0.5
+        sleep 0.2
     done
     has "$1" "$3"
 }
@@ -31,6 +31,10 @@ pair "$kvstore" "$kvstore" --count 50 --verbose
 exits 0 $client
 exits 0 $server
 whole_values client 50
+if [[ $RDMADEV_TEST_DEVICE == shm* ]]; then
+    # Every READ: the index, the values and the torn ones.
+    holds "$(counter client mapped_requests) == 1 + 50 + $(figure client torn)"
+fi
 
 pair "$sensor" "$sensor" --count 100 --rate 200
 exits 0 $client
