@@ -10,7 +10,8 @@ vm_run = find_program('vm/run')
 # For a test on the host that boots a guest itself, as its peer.
 vm_with_tap = find_program('vm/with-tap')
 vm_boot = find_program('vm/boot')
-# Runs a command as an ordinary user, with an shm address of its own.
+# These run a command as an ordinary user, the second with an shm address of its own.
+unprivileged = find_program('support/unprivileged')
 on_shm = find_program('support/on-shm')
 
 subdir('support')

@@ -168,17 +168,20 @@ Requester::Attempt Requester::send_mapped(const Import &import) noexcept
 
     const Offer &peer = pairing_.peer();
     rdmadev_wc_status status = RDMADEV_WC_SUCCESS;
-    if (const Inlet::Visit visit{*peer.inlet, import, *peer.lane, peer.note.salt}; !visit)
-        [[unlikely]] {
-        return Attempt::again;                   // By way of the lane.
-    } else if (opcode == RDMADEV_WR_RDMA_READ) { // NOLINT(*-else-after-return): it needs the visit
-        status = run_mapped<RDMADEV_WR_RDMA_READ>(import);
-    } else if (opcode == RDMADEV_WR_ATOMIC_FETCH_AND_ADD) {
-        status = run_mapped<RDMADEV_WR_ATOMIC_FETCH_AND_ADD>(import);
-    } else if (opcode == RDMADEV_WR_ATOMIC_CMP_AND_SWP) {
-        status = run_mapped<RDMADEV_WR_ATOMIC_CMP_AND_SWP>(import);
-    } else {
-        status = run_mapped<RDMADEV_WR_RDMA_WRITE>(import);
+    {
+        const Inlet::Visit visit{*peer.inlet, import, *peer.lane, peer.note.salt};
+        if (!visit) [[unlikely]] {
+            return Attempt::again; // It will not be taken for mapped then.
+        }
+        if (opcode == RDMADEV_WR_RDMA_READ) {
+            status = run_mapped<RDMADEV_WR_RDMA_READ>(import);
+        } else if (opcode == RDMADEV_WR_ATOMIC_FETCH_AND_ADD) {
+            status = run_mapped<RDMADEV_WR_ATOMIC_FETCH_AND_ADD>(import);
+        } else if (opcode == RDMADEV_WR_ATOMIC_CMP_AND_SWP) {
+            status = run_mapped<RDMADEV_WR_ATOMIC_CMP_AND_SWP>(import);
+        } else {
+            status = run_mapped<RDMADEV_WR_RDMA_WRITE>(import);
+        }
     }
     // Afterwards, so that it delays no WRITE. A peer that has closed its lane was there to see it.
     if (!pairing_.outlet->was_just_there() && !peer.is_closed()) [[unlikely]] {

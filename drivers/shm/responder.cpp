@@ -33,6 +33,25 @@ constexpr bool is_fetch(uint8_t opcode) noexcept
     return core::kFetches.has(static_cast<rdmadev_wr_opcode>(opcode));
 }
 
+/// @p opcode is the record's, and may be a constant.
+[[gnu::always_inline]] inline soft::Part part_of(const Record &record, uint8_t opcode, bool first,
+                                                 bool last, uint32_t offset,
+                                                 const std::byte *data) noexcept
+{
+    const Trailer trailer = last ? trailer_of(opcode) : Trailer::none;
+    return {first,  last,        trailer, trailer != Trailer::none ? record.immediate : 0,
+            offset, record.size, data};
+}
+
+[[gnu::always_inline]] inline Fault carry_out(soft::QueuePair &qp, uint8_t opcode,
+                                              const soft::Part &part, const Target &target,
+                                              soft::LastRegion &region) noexcept
+{
+    return is_send(opcode)
+               ? soft::serve_send(qp, part, region)
+               : soft::serve_write(qp, part, {target.key, target.address, target.length}, region);
+}
+
 } // namespace
 
 Responder::Responder(Worker &worker, soft::QueuePair &qp, Pairing &pairing) noexcept
@@ -64,6 +83,33 @@ void Responder::disconnect() noexcept
     stalled_ = false;
 }
 
+[[gnu::noinline]] Fault Responder::serve_part(Record record, Target target,
+                                              const std::byte *data) noexcept
+{
+    const bool first = (record.flags & Record::kFirst) != 0;
+    const bool last = (record.flags & Record::kLast) != 0;
+    // A UC sender may have given up a message, and this end may have dropped the start of one.
+    if (first ? open_opcode_ && reliable_ : open_opcode_ != record.opcode) {
+        return reliable_ ? Fault::corrupt : Fault::malformed;
+    }
+    uint32_t offset = first ? 0 : offset_;
+    if (record.opcode == RDMADEV_WR_RDMA_WRITE_WITH_IMM && (record.flags & Record::kPlaced) != 0) {
+        offset = std::exchange(target.length, 0);
+    }
+    if (offset > soft::kMaxMessageSize - record.size) {
+        return Fault::corrupt;
+    }
+    soft::LastRegion region;
+    const Fault fault =
+        carry_out(qp_, record.opcode, part_of(record, record.opcode, first, last, offset, data),
+                  target, region);
+    if (fault == Fault::none) {
+        offset_ = last ? 0 : offset + record.size;
+        open_opcode_ = last ? std::nullopt : std::optional{record.opcode};
+    }
+    return fault;
+}
+
 template <rdmadev_wr_opcode kOpcode>
 [[gnu::always_inline]] inline Fault Responder::serve_push(const Record &record, Records &records,
                                                           Round &round) noexcept
@@ -74,42 +120,15 @@ template <rdmadev_wr_opcode kOpcode>
     if (data == nullptr) [[unlikely]] {
         return Fault::corrupt;
     }
-    const auto serve = [&](const soft::Part &part) __attribute__((always_inline)) {
-        const Fault fault =
-            is_send(kOpcode)
-                ? soft::serve_send(qp_, part, round.received_into)
-                : soft::serve_write(qp_, part, {target.key, target.address, target.length},
-                                    round.written_to);
-        if (fault == Fault::none && part.last) [[likely]] {
-            ++round.pushes;
-            round.writes += is_send(kOpcode) ? 0 : 1;
-            round.used_receives = round.used_receives || kOpcode != RDMADEV_WR_RDMA_WRITE;
-        }
-        return fault;
-    };
-    const uint32_t immediate = trailer_of(kOpcode) != Trailer::none ? record.immediate : 0;
-    if (record.flags == Record::kWhole && !open_opcode_) [[likely]] {
-        return serve({true, true, trailer_of(kOpcode), immediate, 0, record.size, data});
-    }
-
-    const bool first = (record.flags & Record::kFirst) != 0;
-    const bool last = (record.flags & Record::kLast) != 0;
-    // A UC sender may have given up a message, and this end may have dropped the start of one.
-    if (first ? open_opcode_ && reliable_ : open_opcode_ != kOpcode) {
-        return reliable_ ? Fault::corrupt : Fault::malformed;
-    }
-    uint32_t offset = first ? 0 : offset_;
-    if (kOpcode == RDMADEV_WR_RDMA_WRITE_WITH_IMM && (record.flags & Record::kPlaced) != 0) {
-        offset = std::exchange(target.length, 0);
-    }
-    if (offset > soft::kMaxMessageSize - record.size) {
-        return Fault::corrupt;
-    }
-    const Fault fault = serve({first, last, last ? trailer_of(kOpcode) : Trailer::none,
-                               last ? immediate : 0, offset, record.size, data});
-    if (fault == Fault::none) {
-        offset_ = last ? 0 : offset + record.size;
-        open_opcode_ = last ? std::nullopt : std::optional<uint8_t>{kOpcode};
+    const Fault fault =
+        record.flags == Record::kWhole && !open_opcode_
+            ? carry_out(qp_, kOpcode, part_of(record, kOpcode, true, true, 0, data), target,
+                        is_send(kOpcode) ? round.received_into : round.written_to)
+            : serve_part(record, target, data);
+    if (fault == Fault::none && (record.flags & Record::kLast) != 0) [[likely]] {
+        ++round.pushes;
+        round.writes += is_send(kOpcode) ? 0 : 1;
+        round.used_receives = round.used_receives || kOpcode != RDMADEV_WR_RDMA_WRITE;
     }
     return fault;
 }

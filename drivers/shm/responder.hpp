@@ -50,6 +50,8 @@ private:
     soft::Fault serve_push(const Record &record, Records &records, Round &round) noexcept;
     template <rdmadev_wr_opcode kOpcode>
     soft::Fault serve_push(const Record &record, Records &records, Round &round) noexcept;
+    /// For a message that has several.
+    soft::Fault serve_part(Record record, Target target, const std::byte *data) noexcept;
     struct Answered {
         Records rest;
         uint32_t units = 0;

@@ -32,9 +32,7 @@ foreach part : [
     # Name, GoogleTest filter, suites.
     ['api', '-' + elsewhere + ':' + threaded, []],
     ['api-threads', threaded + '-' + elsewhere, ['threads']],
-    # ThreadSanitizer cannot follow an order that passes through two mappings of the same memory.
-    ['api-shm', '*/shm*-Large*', []],
-    ['api-large', 'Large*', ['large']],
+    ['api-large', 'Large*:Matrix*/shm', ['large']],
 ]
     test(part[0], api_test,
         args: '--gtest_filter=' + part[1],
@@ -43,6 +41,16 @@ foreach part : [
         timeout: 900,
         # A service engine takes a CPU for itself.
         is_parallel: part[0] == 'api',
+    )
+endforeach
+
+# These are not in "threads": ThreadSanitizer cannot follow an order that passes through two mappings
+# of the same memory.
+foreach name, filter : {'api on shm': '*/shm:*/shm_mapped', 'api on shm engines': '*/shm_engines'}
+    test(name, unprivileged,
+        args: [api_test, '--gtest_filter=' + filter + '-Large*:Matrix*'],
+        timeout: 900,
+        is_parallel: name == 'api on shm',
     )
 endforeach
 

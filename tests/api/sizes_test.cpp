@@ -76,6 +76,9 @@ TEST_P(Large, AGibibyteArrivesIntactAtEveryMtu)
         for (const auto opcode : kTransfers) {
             expect_transfer(opcode, here, there, kGiB);
         }
+        if (!counts("tx_packets")) {
+            break; // Without packets, every MTU is the same.
+        }
     }
 }
 

@@ -109,7 +109,9 @@ Child::Child(const std::function<void(const Line &)> &work)
 {
     std::array<int, 2> ends{};
     std::fflush(nullptr);
-    if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) != 0 || (pid_ = fork()) < 0) {
+    // NOLINTNEXTLINE(cppcoreguidelines-prefer-member-initializer)
+    pid_ = socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0 ? fork() : -1;
+    if (pid_ < 0) {
         throw std::system_error(errno, std::generic_category(), "cannot start a child");
     }
     close(ends.at(pid_ == 0 ? 0 : 1));

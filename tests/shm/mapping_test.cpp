@@ -108,7 +108,7 @@ TEST_F(Mapped, TheRequesterChecksBoundsRightsAndAlignmentAndTheTargetHearsOfIt)
         uint32_t qp_access = kRemoteAccess;
     };
     fill_pattern(a.memory.bytes(), 1);
-    for (auto [request, status, qp_access] : std::initializer_list<Case>{
+    for (const auto &[request, status, qp_access] : std::initializer_list<Case>{
              {wr::write(word, odd.remote(93)), RDMADEV_WC_REM_ACCESS_ERR},
              {wr::write(word, odd.remote(-1)), RDMADEV_WC_REM_ACCESS_ERR},
              {wr::read(a.memory.sge(0, 5000), odd.remote()), RDMADEV_WC_REM_ACCESS_ERR},

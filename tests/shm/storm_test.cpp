@@ -257,9 +257,10 @@ private:
 };
 
 class Storm : public testing::Test {
-protected:
+public:
     ~Storm() override { munmap(&board, sizeof board); }
 
+protected:
     void start(unsigned number)
     {
         for (auto &life : board.met.at(number)) {
