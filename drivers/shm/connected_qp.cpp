@@ -141,7 +141,11 @@ Watched::Sight ConnectedQp::look(bool thorough) noexcept
         return {};
     }
     // In this order, the completion of a send is never a step behind that of its reply.
-    Sight sight = responder_.has_requests() ? responder_.serve() : Sight{};
+    Sight sight;
+    if (responder_.has_requests()) {
+        requester_.expect_to_reply();
+        sight = responder_.serve();
+    }
     if (requester_.wants_look(thorough)) {
         sight.work += requester_.take_answers();
     }

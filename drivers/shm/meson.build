@@ -19,7 +19,8 @@ rdmadev_parts += static_library('rdmadev_shm',
     'ud_qp.cpp',
     # A vector load of fields that were just stored one by one waits for all earlier stores, and some
     # of those are to lines that the peer has.
-    cpp_args: [library_args, cpp.get_supported_arguments('-fno-tree-slp-vectorize')],
+    # Without the second, a prefetch for writing is one for reading.
+    cpp_args: [library_args, cpp.get_supported_arguments('-fno-tree-slp-vectorize', '-mprfchw')],
     override_options: library_options,
     include_directories: [core_include, common_include],
     dependencies: [dpdk, fmt],

@@ -23,6 +23,13 @@ public:
     void mourn() noexcept;
 
     soft::Turn transmit() noexcept;
+    /// Call as a message arrives. In a dialogue, the reply's line then travels while that is made.
+    void expect_to_reply() noexcept
+    {
+        if (std::exchange(spoke_last_, false)) {
+            requests_.claim_line();
+        }
+    }
 
     [[nodiscard]] bool awaits_peer() const noexcept
     {
@@ -114,6 +121,7 @@ private:
     /// It cannot go on until the peer has done something.
     bool blocked_ = false;
     bool eager_ = false;
+    bool spoke_last_ = false;
     bool published_ = false;       ///< In the present turn.
     bool out_of_patience_ = false; ///< For UC: it has waited long enough for room.
     /// The worker's socket_rounds() when it found that it had no peer.

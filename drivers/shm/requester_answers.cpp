@@ -225,7 +225,8 @@ void Requester::mourn() noexcept
 {
     worker_.counters().peers_lost.add();
     if (reliable_) {
-        fail(RDMADEV_WC_RETRY_EXC_ERR, "The peer's process has ended.");
+        fail(RDMADEV_WC_RETRY_EXC_ERR,
+             "The peer's process has ended. If no send was posted, the next one fails so.");
     } else {
         qp_.enter_error();
     }

@@ -271,6 +271,7 @@ inline void Requester::end_turn(Attempt attempt) noexcept
 {
     if (std::exchange(published_, false)) {
         pairing_.notify();
+        spoke_last_ = true;
     }
     if (attempt == Attempt::nothing_posted) {
         asked_in_.reset();

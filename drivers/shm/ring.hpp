@@ -73,6 +73,9 @@ public:
         return static_cast<uint32_t>(std::max<int64_t>(whole - kOverhead, 0));
     }
 
+    /// Starts to take the next batch's first line from the reader, who is looking at it.
+    void claim_line() const noexcept { __builtin_prefetch(records(), 1); }
+
     /// From now on a ring that is kept empty uses only its first pages.
     void be_frugal(bool frugal) noexcept { frugal_ = frugal; }
 
