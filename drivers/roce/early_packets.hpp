@@ -39,9 +39,9 @@ public:
     ~EarlyPackets() override { move_to(end_); }
 
     enum class Outcome : uint8_t { held, duplicate, dropped };
-    /// For a packet after expected(), which stands for @p psns of them. A QP gets no more room than
-    /// it leaves for the others.
-    Outcome hold(const Packet &packet, uint32_t psns = 1) noexcept;
+    /// For a packet after the expected one, which stands for @p psns of them. A QP gets no more
+    /// room than it leaves for the others.
+    Outcome hold(const Packet &packet, uint32_t psns) noexcept;
 
     /// Moves on to @p expected, and gives that packet if it is here.
     Loan<Copy> take(Psn expected, soft::Time now) noexcept;

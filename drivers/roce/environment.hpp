@@ -62,12 +62,17 @@ public:
             held = early.sets.lend(early, timers, held, expected, recent());
         }
         const Outcome outcome = held ? held->hold(packet, psns) : Outcome::dropped;
-        if (held && held->empty()) {
-            held.reset();
-        }
+        release_if_empty(held);
         counters.held_packets.add(outcome == Outcome::held ? 1 : 0);
         counters.held_drops.add(outcome == Outcome::dropped ? 1 : 0);
         return outcome;
+    }
+    /// Gives the packet @p expected if @p held has it. That ends with its last packet.
+    Loan<EarlyPackets::Copy> take(Loan<EarlyPackets> &held, Psn expected) noexcept
+    {
+        Loan<EarlyPackets::Copy> copy = held ? held->take(expected, recent()) : nullptr;
+        release_if_empty(held);
+        return copy;
     }
 
     Outbox &outbox_for(const IpAddress &peer) noexcept
@@ -91,6 +96,13 @@ public:
     Stock<Throttle> throttles{config.max_qps()};
 
 private:
+    static void release_if_empty(Loan<EarlyPackets> &held) noexcept
+    {
+        if (held && held->empty()) {
+            held.reset();
+        }
+    }
+
     Express &express_;
 };
 

@@ -3,6 +3,7 @@
 
 #include "path.hpp"
 #include "payload.hpp"
+#include "probes.hpp"
 #include "queue_pair.hpp"
 #include "starting.hpp"
 #include "window.hpp"
@@ -35,8 +36,9 @@ public:
     /// Sends up to @p quantum packets.
     soft::Turn transmit(uint32_t quantum) noexcept
     {
-        return recovery_ || probe_due_ || window_.paces() ? transmit_with_care(quantum)
-                                                          : send_on(quantum, window_.packets());
+        return recovery_ || probes_.is_due() || window_.paces()
+                   ? transmit_with_care(quantum)
+                   : send_on(quantum, window_.packets());
     }
 
     /// Takes a run of responses, and returns the first packet after it.
@@ -158,6 +160,12 @@ private:
     {
         return extent_of({qp_.sends().ring(), qp_.sends().finished()}, oldest_psn_);
     }
+    /// How much a READ's part still has after @p done of the READ, where a packet counts @p unit.
+    [[nodiscard]] uint32_t rest_of_part(uint32_t done, uint32_t unit) const noexcept
+    {
+        const uint32_t part = read_part_ * unit;
+        return part - (done & (part - 1));
+    }
     /// Where the READ request ends that asks for @p psn, or else the PSN after it.
     [[nodiscard]] Psn end_of_part(const Extent &extent, Psn psn) const noexcept;
 
@@ -172,8 +180,9 @@ private:
     void start_timeout() noexcept;
     [[nodiscard]] soft::Time probe_delay() const noexcept;
     void start_round(Psn psn) noexcept;
-    /// A probe has been answered first, so the timed packet's own answer may have been lost.
-    void time_from_probe() noexcept;
+    /// For a round that a probe's answer is about to end. The timed packet's own answer may have
+    /// been lost, so the round counts only from the probe.
+    void restart_probed_round() noexcept;
     void abandon_round() noexcept;
     [[gnu::noinline]] void end_round() noexcept;
     void note_loss(uint32_t packets, uint32_t in_flight) noexcept;
@@ -237,17 +246,13 @@ private:
     bool rnr_pause_ = false;
     bool waiting_ = false; ///< Its last turn ended for something that a response may bring.
     bool timing_ = false;  ///< The round trip of timed_.
-    bool probe_due_ = false;
-    bool probe_out_ : 1 = false;    ///< The last has not been answered.
-    bool doubts_round_ : 1 = false; ///< It has had to probe since timed_ was sent.
-    bool has_repaired_ : 1 = false; ///< Since it last heard of a duplicate.
+    bool round_is_probed_ : 1 = false; ///< With no progress since.
+    bool has_repaired_ : 1 = false;    ///< Since it last heard of a duplicate.
     bool selective_ : 1 = false;
-    uint8_t probes_ = 0; ///< Since there was news.
     uint8_t tolerance_ = kLeastTolerance;
-    uint16_t last_probe_ = 0;
     uint16_t timed_behind_ = 0; ///< How many were in flight with timed_.
-    Psn probed_;                ///< The last probe asked about all before this.
     Psn timed_;
+    Probes probes_;
     RoundTrip round_trip_;
     Window window_;
     soft::Time round_start_{};

@@ -29,7 +29,7 @@ void Requester::configure(const rdmadev_qp_attr &attr, uint32_t mask) noexcept
         selective_ = attr.selective_recovery;
         window_ = Window{window_limit(), reliable_ && path_.environment.config.controls_congestion};
         round_trip_ = {};
-        last_probe_ = 0;
+        probes_ = {};
         tolerance_ = kLeastTolerance;
         rewind();
     } else if (attr.cur_state == RDMADEV_QPS_SQE) {
@@ -48,7 +48,8 @@ void Requester::disconnect() noexcept
 {
     cancel();
     unsent_ = unacked_; // Now no response is for anything outstanding.
-    rnr_pause_ = waiting_ = timing_ = probe_due_ = false;
+    rnr_pause_ = waiting_ = timing_ = false;
+    probes_.forget();
     recovery_.reset();
 }
 
@@ -66,7 +67,8 @@ void Requester::rewind() noexcept
     fetches_sent_ = fetches_done_;
     gathered_ = {};
     recovery_.reset();
-    probe_due_ = probe_out_ = has_repaired_ = false;
+    probes_.forget();
+    has_repaired_ = false;
     abandon_round();
 }
 
@@ -127,13 +129,11 @@ void Requester::on_progress() noexcept
         static_cast<int32_t>(cursor_.position - qp_.sends().finished()) < 0) {
         rewind();
     }
-    probe_due_ = false;
-    // Another peer's probe, a duplicate, is of interest until more than that is acknowledged.
-    probe_out_ = probe_out_ && unacked_ != unsent_ &&
-                 (selective_ ? unacked_ < probed_ : unacked_ <= probed_);
     if (unacked_ == unsent_) {
+        probes_.forget();
         stop();
     } else {
+        probes_.note_progress(unacked_);
         restart_timer();
     }
     qp_.schedule_delivery();
@@ -240,7 +240,7 @@ Requester::place_fetched(const Packet &packet, uint32_t payload_size,
         return RDMADEV_WC_LOC_PROT_ERR;
     }
     ++unacked_;
-    fetches_done_ += size == left || ((index + 1) & (read_part_ - 1U)) == 0 ? 1 : 0;
+    fetches_done_ += size == left || rest_of_part(index, 1) == 1 ? 1 : 0;
     if (size == left) {
         oldest_psn_ = unacked_;
         sends.finish_up_to(request.end());

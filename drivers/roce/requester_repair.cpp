@@ -23,14 +23,14 @@ Requester::Extent Requester::find(Psn psn, Extent extent) const noexcept
 
 Psn Requester::end_of_part(const Extent &extent, Psn psn) const noexcept
 {
-    const uint32_t part = extent.request.opcode() == RDMADEV_WR_RDMA_READ ? read_part_ : 1;
-    return std::min(psn + (part - (psn - extent.first) % part), extent.end);
+    const bool is_read = extent.request.opcode() == RDMADEV_WR_RDMA_READ;
+    return std::min(psn + (is_read ? rest_of_part(psn - extent.first, 1) : 1), extent.end);
 }
 
 bool Requester::start_recovery() noexcept
 {
     if (selective_ && !recovery_) {
-        recovery_ = path_.environment.recoveries.lend(unacked_, last_probe_);
+        recovery_ = path_.environment.recoveries.lend(unacked_, probes_.number());
     }
     return recovery_ != nullptr;
 }
@@ -86,10 +86,9 @@ bool Requester::on_report(const Packet &packet) noexcept
         return true;
     }
     const auto probe = static_cast<uint16_t>(flags);
-    const bool answers = probe == last_probe_ && probe_out_;
-    if (answers) {
-        probe_out_ = false;
-        time_from_probe();
+    const bool answers = probes_.take_answer(probe);
+    if (answers && timing_ && round_is_probed_) {
+        restart_probed_round();
     }
     const Psn before = unacked_;
     const bool in_order = acknowledge(expected);
@@ -97,18 +96,20 @@ bool Requester::on_report(const Packet &packet) noexcept
         on_progress();
     }
     auto held = body.subspan(kProbeSize);
-    if (answers && cursor_.psn < expected && unacked_ < probed_) {
-        expected = probed_; // Since a rewind it has asked again only for so much.
+    const bool misses_probed = answers && unacked_ < probes_.end();
+    if (misses_probed && cursor_.psn < expected) {
+        expected = probes_.end(); // Since a rewind it has asked again only for so much.
         held = {};
     }
-    const bool shows_gap = !in_order || !held.empty() || (answers && unacked_ < probed_);
+    const bool shows_gap = !in_order || !held.empty() || misses_probed;
     // Beyond the cursor, it speaks of what was sent before a rewind.
     if (shows_gap && expected <= cursor_.psn && in_flight() != 0 && !start_recovery() &&
         (answers || gap_.is_news(unacked_, cursor_.psn))) {
         resend_soon();
     }
     if (recovery_ && recovery_->board.executed() <= expected && expected <= cursor_.psn) {
-        recovery_->board.note_answer(probe, answers ? std::min(probed_, cursor_.psn) : expected);
+        recovery_->board.note_answer(probe,
+                                     answers ? std::min(probes_.end(), cursor_.psn) : expected);
         note_held_by_peer(expected, held);
     }
     if (recovery_) {
@@ -141,8 +142,7 @@ bool Requester::catch_up() noexcept
         on_progress();
         return true;
     }
-    Loan<EarlyPackets> &held = recovery_->responses;
-    if (const auto next = held ? held->take(unacked_, path_.environment.recent()) : nullptr) {
+    if (const auto next = path_.environment.take(recovery_->responses, unacked_)) {
         take_run(next->packets());
     }
     if (recovery_ && unacked_ == before && recovery_->board.has_arrived(unacked_)) {
@@ -159,9 +159,6 @@ void Requester::take_stock() noexcept
         return;
     }
     Scoreboard &board = recovery_->board;
-    if (recovery_->responses && recovery_->responses->empty()) {
-        recovery_->responses.reset();
-    }
     const uint32_t flight = in_flight();
     std::optional<Extent> extent; // With nothing outstanding, the oldest slot is the owner's.
     Psn counted = unacked_;
@@ -217,7 +214,7 @@ uint32_t Requester::repair(uint32_t quantum) noexcept
             rewind(); // The requests before it finish first, and then it fails.
             return sent;
         }
-        board.note_repaired(*psn, end, cursor_.psn, last_probe_);
+        board.note_repaired(*psn, end, cursor_.psn, probes_.number());
         qp_.counters().retransmitted_packets.add(end - *psn);
         ++sent;
         if (timing_ && timed_ - *psn < end - *psn) {
@@ -229,7 +226,7 @@ uint32_t Requester::repair(uint32_t quantum) noexcept
     }
     if (sent != 0) {
         has_repaired_ = true;
-        probes_ = 0;
+        probes_.reset_delay();
         start_timeout();
         arm();
     }
@@ -239,39 +236,37 @@ uint32_t Requester::repair(uint32_t quantum) noexcept
 uint32_t Requester::probe() noexcept
 {
     if (!selective_ && path_.outbox != nullptr && path_.outbox->is_backed_up()) {
-        probe_due_ = false; // What is overdue may not have left yet, and a duplicate is dear.
+        probes_.clear_due(); // What is overdue may not have left yet, and a duplicate is dear.
         return 0;
     }
     if (path_.reserve(1) == 0) {
         return 0;
     }
-    if (std::exchange(probe_due_, false)) {
+    if (probes_.is_due()) {
+        probes_.clear_due();
         path_.environment.counters.tail_probes.add();
-        doubts_round_ = timing_;
+        round_is_probed_ = true;
     }
     if (selective_) {
         Outbox::Batch batch = path_.open_batch(1);
-        store32(batch.start(), ++last_probe_);
+        store32(batch.start(), probes_.ask(cursor_.psn));
         batch.describe(Signal::probe, cursor_.psn, kProbeSize);
         batch.finish();
-        probed_ = cursor_.psn;
-        probe_out_ = true;
         return 1;
     }
     // Any other peer gets the oldest packet again. If that one alone is then acknowledged, and
     // silence follows, the peer has none of the rest.
-    const Extent extent = find(unacked_, oldest());
-    const Psn end = end_of_part(extent, unacked_);
-    if (probe_out_ && probed_ == unacked_) {
+    if (probes_.found_only_duplicate()) {
         resend_soon();
         return 0;
     }
+    const Extent extent = find(unacked_, oldest());
+    const Psn end = end_of_part(extent, unacked_);
     if (!resend(extent, unacked_, end, false)) {
         return 0; // Its key has gone, which matters only if it was lost.
     }
     qp_.counters().retransmitted_packets.add(end - unacked_);
-    probed_ = end;
-    probe_out_ = true;
+    probes_.note_duplicate(end);
     return 1;
 }
 
@@ -313,14 +308,16 @@ soft::Turn Requester::transmit_with_care(uint32_t quantum) noexcept
     // If no later packets are going to show what has become of these, a probe must.
     const bool is_stuck = recovery_ && in_flight() != 0 && turn.ending != Ending::no_room &&
                           (turn.ending == Ending::empty || in_flight() < window_.packets());
-    probe_due_ = probe_due_ && awaits_answer();
-    if (probe_due_ || (is_stuck && (turn.sent != 0 || !probe_out_))) {
+    if (probes_.is_due() && !awaits_answer()) {
+        probes_.clear_due();
+    }
+    if (probes_.is_due() || (is_stuck && (turn.sent != 0 || !probes_.is_asking()))) {
         const Psn cursor = cursor_.psn;
         const uint32_t probes = probe();
         qp_.counters().tx_packets.add(probes);
         turn.sent += probes;
-        if (probe_due_ || cursor != cursor_.psn) {
-            turn.ending = probe_due_ ? Ending::no_room : Ending::again;
+        if (probes_.is_due() || cursor != cursor_.psn) {
+            turn.ending = probes_.is_due() ? Ending::no_room : Ending::again;
         }
     }
     waiting_ = turn.ending == Ending::waiting;

@@ -4,29 +4,10 @@
 #include "requester.hpp"
 
 namespace rdmadev::roce {
-namespace {
-
-using namespace std::chrono_literals;
-
-/// A needless probe costs a peer like ourselves one small answer, and any other a duplicate.
-constexpr soft::Time kSoonestProbe = 25us;
-constexpr soft::Time kSoonestDuplicate = 200us;
-constexpr soft::Time kProbeUnmeasured = 1ms;
-/// Each waits twice as long as the last.
-constexpr uint8_t kMostProbes = 16;
-
-} // namespace
 
 soft::Time Requester::probe_delay() const noexcept
 {
-    if (probes_ == kMostProbes || unacked_ == unsent_ || !(selective_ || round_trip_.is_known())) {
-        return soft::kNever;
-    }
-    const soft::Time first =
-        round_trip_.is_known()
-            ? std::max(round_trip_.overdue(), selective_ ? kSoonestProbe : kSoonestDuplicate)
-            : kProbeUnmeasured;
-    return first * (int64_t{1} << probes_);
+    return unacked_ == unsent_ ? soft::kNever : probes_.delay(round_trip_, selective_);
 }
 
 void Requester::start_timeout() noexcept
@@ -38,8 +19,8 @@ void Requester::start_timeout() noexcept
 
 void Requester::restart_timer() noexcept
 {
-    probes_ = 0;
-    doubts_round_ = false;
+    probes_.reset_delay();
+    round_is_probed_ = false;
     timeout_at_ = soft::kNever;
     arm();
 }
@@ -63,9 +44,8 @@ void Requester::on_timer() noexcept
     } else if (timeout_at_ <= path_.environment.now()) {
         on_timeout();
     } else {
-        if (awaits_answer() && probes_ != kMostProbes) {
-            ++probes_;
-            probe_due_ = true;
+        if (awaits_answer() && !probes_.are_used_up()) {
+            probes_.fall_due();
             start_timeout();
         }
         arm();
@@ -93,18 +73,16 @@ void Requester::on_timeout() noexcept
 void Requester::start_round(Psn psn) noexcept
 {
     timing_ = true;
-    doubts_round_ = false;
+    round_is_probed_ = false;
     timed_ = psn;
     timed_behind_ = static_cast<uint16_t>(std::min<uint32_t>(in_flight(), UINT16_MAX));
     round_start_ = path_.environment.now();
 }
 
-void Requester::time_from_probe() noexcept
+void Requester::restart_probed_round() noexcept
 {
-    if (!timing_ || !doubts_round_) {
-        return;
-    }
-    // The timer was set as the last probe fell due.
+    // The timer was set as the probe fell due, so it tells when that was, unless it is running
+    // for the timeout.
     if (const soft::Time delay = probe_delay(); delay != soft::kNever && due() < timeout_at_) {
         round_start_ = std::max(round_start_, due() - delay);
     } else {

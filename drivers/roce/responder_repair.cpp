@@ -24,15 +24,7 @@ bool Responder::hold(const Packet &packet) noexcept
 
 void Responder::catch_up() noexcept
 {
-    const soft::Time now = path_.environment.recent();
-    while (early_) {
-        const Loan<EarlyPackets::Copy> next = early_->take(expected_, now);
-        if (early_->empty()) {
-            early_.reset();
-        }
-        if (!next) {
-            return;
-        }
+    while (const auto next = path_.environment.take(early_, expected_)) {
         owe(Reply::ack);
         take_run(next->packets());
     }
