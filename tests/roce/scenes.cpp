@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <stdexcept>
 #include <utility>
 
 namespace rdmadev::test {
@@ -242,11 +243,13 @@ std::string Dialogue::reply_to(std::initializer_list<Packet> packets)
     return heard();
 }
 
-Nanos Dialogue::wait_for_frame()
+Nanos Dialogue::wait_for_frame(Nanos limit)
 {
     hear();
     const Nanos start = net.now();
-    node.host.await([&] { return net.log.size() > frames_heard_; }, "a frame");
+    if (!net.run_until([&] { return net.log.size() > frames_heard_; }, limit)) {
+        throw std::runtime_error("gave up waiting for a frame");
+    }
     return net.now() - start;
 }
 

@@ -126,8 +126,9 @@ public:
     std::string reply_to(const Packet &packet);
     std::string reply_to(std::initializer_list<Packet> packets);
 
-    /// Lets time pass until the device sends something, and returns how long that took.
-    Nanos wait_for_frame();
+    /// Lets time pass until the device sends something, and returns how long that took. Throws
+    /// if that is over @p limit.
+    Nanos wait_for_frame(Nanos limit = 24h);
 
     /// outcomes(), once the device has done all it can.
     std::string sends();

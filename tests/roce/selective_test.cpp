@@ -2,6 +2,8 @@
 // Selective recovery, packet by packet, and probes with any peer.
 #include "scenes.hpp"
 
+#include "roce/probes.hpp"
+
 namespace rdmadev::test {
 namespace {
 
@@ -325,7 +327,7 @@ TEST(Probe, FindsALostAnswerToWhatThePeerHeld)
     post_writes(d, 4);
     EXPECT_EQ(reply_to(d, {0, {1, 2, 3}}), "WriteOnly 0, Probe 4");
     EXPECT_EQ(d.reply_to(pkt::ack(0)), "");
-    EXPECT_LT(d.wait_for_frame(), kTimeout);
+    EXPECT_LT(d.wait_for_frame(kTimeout), kTimeout);
     EXPECT_EQ(d.heard(), "Probe 4");
     EXPECT_EQ(reply_to(d, {.expected = 4, .probe = 2}), "");
     EXPECT_EQ(d.sends(), "0 SUCCESS, 1 SUCCESS, 2 SUCCESS, 3 SUCCESS");
@@ -367,6 +369,65 @@ TEST(Probe, AnyOtherPeerGetsTheOldestPacketAndThenTheRest)
     EXPECT_EQ(d.reply_to(pkt::ack(1)), "");
     EXPECT_LT(d.wait_for_frame(), 1ms);
     EXPECT_EQ(d.heard(), "WriteOnly 2, WriteOnly 3");
+    EXPECT_EQ(d.node.count("local_ack_timeout_err"), 0U);
+}
+
+TEST(Probe, ALostOneIsForgottenOnceItIsPassed)
+{
+    Dialogue d(selective());
+    measure_round_trip(d);
+    post_writes(d, 1);
+    d.wait_for_frame(kTimeout);
+    EXPECT_EQ(d.heard(), "Probe 2");
+    post_writes(d, 3);
+    d.say(pkt::ack(2));
+    EXPECT_EQ(reply_to(d, {3, {4}}), "Probe 5") << "it would not ask while one is unanswered";
+}
+
+// Without a network, which would take long over so many packets.
+TEST(Probe, IsNotTakenForANewOneWhenItsPsnComesRound)
+{
+    const roce::Psn end{7};
+    roce::Probes asked;
+    roce::Probes duplicated;
+    const uint16_t number = asked.ask(end);
+    duplicated.note_duplicate(end);
+    for (const uint32_t progress : {1U << 22, 2U << 22, 3U << 22, 4U << 22}) {
+        asked.note_progress(end + progress);
+        duplicated.note_progress(end + progress);
+        EXPECT_FALSE(roce::Probes(asked).take_answer(number)) << progress;
+        EXPECT_FALSE(duplicated.found_only_duplicate()) << progress;
+    }
+}
+
+TEST(Probe, OfARequestWhoseKeyHasGoneFailsNothing)
+{
+    Dialogue d;
+    measure_round_trip(d);
+    Buffer source(d.node.host.pd, 8);
+    d.side.post(wr::write(source.sge(0, 8), kPeerMemory).id(1));
+    EXPECT_EQ(d.heard(), "WriteOnly 1");
+    source.mr.reset();
+    d.net.run_for(1ms);
+    EXPECT_EQ(d.node.count("tail_probes"), 2U);
+    EXPECT_EQ(d.heard(), "");
+    d.say(pkt::ack(1));
+    EXPECT_EQ(d.sends(), "1 SUCCESS");
+}
+
+TEST(Probe, NoDuplicatesPileUpBehindAFullTxQueue)
+{
+    Dialogue d;
+    measure_round_trip(d);
+    d.node.station.tx_budget = 0;
+    post_writes(d, 1);
+    d.net.run_for(2ms);
+    d.node.station.tx_budget = Station::kUnlimited;
+    EXPECT_EQ(d.heard(), "WriteOnly 1");
+
+    d.wait_for_frame(kTimeout);
+    EXPECT_EQ(d.heard(), "WriteOnly 1");
+    EXPECT_EQ(d.node.count("tail_probes"), 1U);
     EXPECT_EQ(d.node.count("local_ack_timeout_err"), 0U);
 }
 
