@@ -166,8 +166,7 @@ template <rdmadev_wr_opcode kOpcode>
             if (!settle_read_part(psn)) {
                 return Attempt::waiting;
             }
-            const uint32_t part = read_part_ * path_.mtu.bytes();
-            size = std::min(left, part - (offset & (part - 1)));
+            size = std::min(left, rest_of_part(offset, path_.mtu.bytes()));
             packets = path_.mtu.packets_for(size);
         }
 
