@@ -8,6 +8,8 @@
 #include "starting.hpp"
 #include "window.hpp"
 
+#include <cassert>
+
 namespace rdmadev::roce {
 
 /// The half of a QP that sends requests and takes their responses.
@@ -194,10 +196,9 @@ private:
     }
     [[nodiscard]] uint32_t in_flight() const noexcept
     {
-        // Between an ACK and take_stock(), the scoreboard may still count what has been
-        // acknowledged.
         const uint32_t sent = cursor_.psn - unacked_;
-        return sent - std::min(sent, recovery_ ? recovery_->board.out_of_flight() : 0);
+        assert(!recovery_ || recovery_->board.out_of_flight() <= sent);
+        return sent - (recovery_ ? recovery_->board.out_of_flight() : 0);
     }
     /// Whether only word from the peer can take it further. That is so even if all that it has
     /// sent has arrived, since the answer to what the peer held may be lost.

@@ -120,6 +120,9 @@ bool Requester::acknowledge(Psn end) noexcept
 void Requester::on_progress() noexcept
 {
     left_ = allowed_;
+    if (recovery_) [[unlikely]] {
+        recovery_->board.move_to(unacked_);
+    }
     window_.note_progress(path_.environment.steps());
     if (timing_ && timed_ < unacked_) [[unlikely]] {
         end_round();
@@ -161,7 +164,8 @@ void Requester::on_gap(const Packet &packet, Psn end) noexcept
     if (start_recovery()) {
         qp_.counters().implied_nak_seq_err.add(recovery_->board.executed() < packet.psn() ? 1 : 0);
         note_executed(end);
-        if (packet.opcode() != Opcode::acknowledge) {
+        // A NAK with a response's opcode may be for what has not been sent since a rewind.
+        if (packet.opcode() != Opcode::acknowledge && packet.psn() != cursor_.psn) {
             hold(packet);
         }
     } else if (gap_.is_news(unacked_, packet.psn())) {

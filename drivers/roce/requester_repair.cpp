@@ -38,7 +38,6 @@ bool Requester::start_recovery() noexcept
 void Requester::note_executed(Psn end) noexcept
 {
     Scoreboard &board = recovery_->board;
-    board.move_to(unacked_);
     if (end <= board.executed()) {
         return;
     }
@@ -162,7 +161,7 @@ void Requester::take_stock() noexcept
     const uint32_t flight = in_flight();
     std::optional<Extent> extent; // With nothing outstanding, the oldest slot is the owner's.
     Psn counted = unacked_;
-    board.update(unacked_, tolerance_, [&](Psn psn) {
+    board.update(tolerance_, [&](Psn psn) {
         if (counted <= psn) { // A lost READ request is one packet, however many PSNs it has.
             extent = find(psn, extent ? *extent : oldest());
             counted = psn < board.executed() ? psn + 1 : end_of_part(*extent, psn);

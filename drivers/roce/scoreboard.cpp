@@ -1,7 +1,14 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "scoreboard.hpp"
 
+#include <cassert>
+
 namespace rdmadev::roce {
+
+uint32_t Scoreboard::count_out_of_flight(Psn from, Psn to) const noexcept
+{
+    return arrived_.count(from, to) + lost_.count(from, to);
+}
 
 void Scoreboard::note_heard(Psn end) noexcept
 {
@@ -11,12 +18,14 @@ void Scoreboard::note_heard(Psn end) noexcept
 
 void Scoreboard::note_executed(Psn end, bool fetch) noexcept
 {
+    out_of_flight_ -= count_out_of_flight(executed_, end);
     lost_.remove(executed_, end);
     repaired_.remove(executed_, end);
     if (fetch) {
         arrived_.remove(executed_, end);
     } else {
         arrived_.add(executed_, end);
+        out_of_flight_ += end - executed_;
     }
     executed_ = end;
     note_heard(end);
@@ -25,6 +34,7 @@ void Scoreboard::note_executed(Psn end, bool fetch) noexcept
 void Scoreboard::note_held(Psn start, PsnSet::Word held) noexcept
 {
     if (held != 0) {
+        out_of_flight_ += std::popcount(held & ~(arrived_.word(start) | lost_.word(start)));
         arrived_.word(start) |= held;
         lost_.word(start) &= ~held;
         note_heard(start + static_cast<uint32_t>(std::bit_width(held)));
@@ -40,8 +50,11 @@ void Scoreboard::note_answer(uint16_t probe, Psn end) noexcept
 
 void Scoreboard::move_to(Psn unacked) noexcept
 {
+    assert(out_of_flight_ == count_out_of_flight(begin_, troubled_));
+    const Psn passed = std::min(unacked, troubled_);
+    out_of_flight_ -= count_out_of_flight(begin_, passed);
     for (PsnSet *set : {&arrived_, &lost_, &repaired_}) {
-        set->remove(begin_, std::min(unacked, troubled_));
+        set->remove(begin_, passed);
     }
     begin_ = unacked;
     for (Psn *mark : {&executed_, &heard_, &probed_, &troubled_, &lost_from_}) {

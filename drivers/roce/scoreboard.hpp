@@ -32,7 +32,7 @@ public:
     /// How many PSNs have no packet in the network.
     [[nodiscard]] uint32_t out_of_flight() const noexcept { return out_of_flight_; }
 
-    /// Forgets what is before it.
+    /// Forgets what is before it. It must hear of all progress at once.
     void move_to(Psn unacked) noexcept;
     /// Moves executed() on over one request. Those of @p fetch then wait for their responses.
     void note_executed(Psn end, bool fetch) noexcept;
@@ -42,21 +42,20 @@ public:
     /// The peer has seen this probe, which followed at least all before @p end.
     void note_answer(uint16_t probe, Psn end) noexcept;
 
-    /// Moves to @p unacked, and calls @p on_lost for each PSN that is newly lost. One
-    /// may be overtaken by @p tolerance others.
-    void update(Psn unacked, uint32_t tolerance, auto on_lost) noexcept
+    /// Calls @p on_lost for each PSN that is newly lost. One may be overtaken by @p tolerance
+    /// others.
+    void update(uint32_t tolerance, auto on_lost) noexcept
     {
-        move_to(unacked);
         const Psn end = troubled_;
         for (Psn psn = arrived_.find(begin_, end, false); psn != end;
              psn = arrived_.find(psn + 1, end, false)) {
             if (!lost_.has(psn) && is_overdue(psn, tolerance)) {
                 lost_.add(psn);
+                ++out_of_flight_;
                 lost_from_ = std::min(lost_from_, psn);
                 on_lost(psn);
             }
         }
-        out_of_flight_ = arrived_.count(begin_, troubled_) + lost_.count(begin_, troubled_);
     }
 
     [[nodiscard]] std::optional<Psn> first_lost() noexcept
@@ -79,15 +78,16 @@ private:
     };
 
     [[nodiscard]] bool is_overdue(Psn psn, uint32_t tolerance) const noexcept;
+    [[nodiscard]] uint32_t count_out_of_flight(Psn from, Psn to) const noexcept;
     void note_heard(Psn end) noexcept;
 
     Psn begin_;
     Psn executed_;
     Psn heard_;
     Psn probed_;
-    Psn troubled_;  ///< The sets have nothing from here on.
-    Psn lost_from_; ///< None before it is lost.
-    uint32_t out_of_flight_ = 0;
+    Psn troubled_;               ///< The sets have nothing from here on.
+    Psn lost_from_;              ///< None before it is lost.
+    uint32_t out_of_flight_ = 0; ///< Those in arrived_ and in lost_, which share none.
     uint16_t answered_probe_;
     bool has_repaired_ = false;
     PsnSet arrived_;
