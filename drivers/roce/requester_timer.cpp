@@ -19,9 +19,9 @@ void Requester::start_timeout() noexcept
 
 void Requester::restart_timer() noexcept
 {
-    probes_.reset_delay();
     round_is_probed_ = false;
     timeout_at_ = soft::kNever;
+    probes_.reset_delay();
     arm();
 }
 
