@@ -40,3 +40,6 @@ foreach group : ['tests', 'channels', 'setups', 'lcores', 'endings', 'kills']
         timeout: 180,
     )
 endforeach
+
+# This checks each line of its table, and measures nothing.
+test('compare_cells', find_program('../../devtools/compare'), args: '--list', suite: 'perf')
