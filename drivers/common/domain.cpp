@@ -39,10 +39,13 @@ private:
 class PlainRegion final : public core::Mr {
 public:
     PlainRegion(Domain &domain, std::unique_ptr<Region> region)
-        : Mr(domain, region->range), region_(domain, std::move(region))
+        : Mr(domain, region->pieces.empty() ? region->range : region->pieces.front().memory),
+          region_(domain, std::move(region))
     {
         set_keys({region_.key(), region_.key()});
-        export_ = static_cast<Device &>(domain.device()).export_region(*this, region_->rights);
+        if (region_->kind == Region::Kind::plain) {
+            export_ = static_cast<Device &>(domain.device()).export_region(*this, region_->rights);
+        }
     }
 
     bool close_to_binds() noexcept override
@@ -102,6 +105,22 @@ std::unique_ptr<core::Mr> Domain::register_range(const core::AddressRange &range
     region->rights = access | kLocalRead;
     region->exposable = std::move(exposable);
     return std::make_unique<PlainRegion>(*this, std::move(region));
+}
+
+/// To the engines it is a type 1 window that is bound for good, and that none of them may change.
+std::unique_ptr<core::Mr> Domain::register_moved(const core::AddressRange &memory, uint64_t iova,
+                                                 uint32_t access)
+{
+    populate(memory, (access & RDMADEV_ACCESS_LOCAL_WRITE) != 0);
+    auto region = std::make_unique<Region>();
+    Region &window = *region;
+    window.kind = Region::Kind::window_1;
+    window.range = {iova, memory.length};
+    window.rights = access | kLocalRead;
+    window.pieces.push_back({memory.length, memory, nullptr});
+    auto mr = std::make_unique<PlainRegion>(*this, std::move(region));
+    window.live_key.store(mr->keys().remote, std::memory_order_release);
+    return mr;
 }
 
 std::unique_ptr<core::Bindable> Domain::create_bindable(core::Worker &worker,

@@ -27,6 +27,8 @@ public:
     std::unique_ptr<core::Mr>
     register_range(const core::AddressRange &range, uint32_t access,
                    std::unique_ptr<const core::Exposable> exposable) override;
+    std::unique_ptr<core::Mr> register_moved(const core::AddressRange &memory, uint64_t iova,
+                                             uint32_t access) override;
 
     /// Makes a window or a fast registration that @p engine may bind.
     std::unique_ptr<core::Bindable> create_bindable(core::Worker &worker,

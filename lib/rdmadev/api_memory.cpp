@@ -27,13 +27,9 @@ void check_range(const AddressRange &range, uint64_t lowest)
     }
 }
 
-std::unique_ptr<Mr> register_range(Pd &pd, const AddressRange &range, uint32_t access)
+/// Null unless the range holds headers.
+std::unique_ptr<const Exposable> checked_for_headers(const AddressRange &range, uint32_t access)
 {
-    if ((access & ~RDMADEV_ACCESS_LOCAL_WRITE) == RDMADEV_ACCESS_PRIVATE) {
-        check_range(range, 1);
-        return pd.register_range(range, access & ~RDMADEV_ACCESS_PRIVATE,
-                                 std::make_unique<const Exposable>(std::vector(1, range)));
-    }
     check_access(access);
     check_range(range, 1);
     auto exposable = find_headers(range);
@@ -41,7 +37,17 @@ std::unique_ptr<Mr> register_range(Pd &pd, const AddressRange &range, uint32_t a
         fail(EACCES, "remote rights would cover mbuf or mempool headers; use a pool from "
                      "rdmadev_pool_create(), or a window or fast registration over chosen buffers");
     }
-    return pd.register_range(range, access, std::move(exposable));
+    return exposable;
+}
+
+std::unique_ptr<Mr> register_range(Pd &pd, const AddressRange &range, uint32_t access)
+{
+    if ((access & ~RDMADEV_ACCESS_LOCAL_WRITE) == RDMADEV_ACCESS_PRIVATE) {
+        check_range(range, 1);
+        return pd.register_range(range, access & ~RDMADEV_ACCESS_PRIVATE,
+                                 std::make_unique<const Exposable>(std::vector(1, range)));
+    }
+    return pd.register_range(range, access, checked_for_headers(range, access));
 }
 
 } // namespace
@@ -77,6 +83,20 @@ int rdmadev_mr_register(rdmadev_pd *pd, void *addr, size_t length, uint32_t acce
 {
     return create(mr, [&] {
         return register_range(object<Pd>(pd, "pd"), {address_of(addr), length}, access);
+    });
+}
+
+int rdmadev_mr_register_at(rdmadev_pd *pd, void *addr, size_t length, uint64_t iova,
+                           uint32_t access, rdmadev_mr **mr)
+{
+    if (iova == address_of(addr)) {
+        return rdmadev_mr_register(pd, addr, length, access, mr);
+    }
+    return create(mr, [&] {
+        const AddressRange memory{address_of(addr), length};
+        checked_for_headers(memory, access);
+        check_range({iova, length}, 0);
+        return object<Pd>(pd, "pd").register_moved(memory, iova, access);
     });
 }
 

@@ -111,6 +111,12 @@ void Device::require(rdmadev_capability capability, const char *what) const
 }
 
 // NOLINTNEXTLINE(bugprone-easily-swappable-parameters)
+std::unique_ptr<Mr> Pd::register_moved(const AddressRange & /*memory*/, uint64_t /*iova*/,
+                                       uint32_t /*access*/)
+{
+    fail(ENOTSUP, "on this device a region has the addresses of its memory");
+}
+
 std::unique_ptr<Mr> Pd::register_dmabuf(int /*fd*/, uint64_t /*offset*/,
                                         const AddressRange & /*range*/, uint32_t /*access*/)
 {

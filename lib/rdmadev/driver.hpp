@@ -168,6 +168,9 @@ public:
     /// remote right. A window or fast registration may lie only over what it contains.
     virtual std::unique_ptr<Mr> register_range(const AddressRange &range, uint32_t access,
                                                std::unique_ptr<const Exposable> exposable) = 0;
+    /// Requests will address @p memory from @p iova.
+    virtual std::unique_ptr<Mr> register_moved(const AddressRange &memory, uint64_t iova,
+                                               uint32_t access);
     /// @p range is in the addresses that requests will use.
     virtual std::unique_ptr<Mr> register_dmabuf(int fd, uint64_t offset, const AddressRange &range,
                                                 uint32_t access);

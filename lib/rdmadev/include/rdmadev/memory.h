@@ -60,6 +60,13 @@ RDMADEV_API int rdmadev_mr_register(struct rdmadev_pd *pd, void *addr, size_t le
                                     uint32_t access, struct rdmadev_mr **mr);
 
 /**
+ * As rdmadev_mr_register(), but requests and peers address it from @p iova. Unless that is @p addr
+ * the region is slower to reach, nothing may be bound over it, and a NIC refuses with -ENOTSUP.
+ */
+RDMADEV_API int rdmadev_mr_register_at(struct rdmadev_pd *pd, void *addr, size_t length,
+                                       uint64_t iova, uint32_t access, struct rdmadev_mr **mr);
+
+/**
  * Registers @p length bytes of a dma-buf, such as a GPU's memory, from @p offset on. Requests and
  * peers address them from @p iova, which has the same offset in a page. The descriptor may be
  * closed afterwards.
