@@ -174,6 +174,11 @@ void Connections::accept(core::CmRequest &request, core::Qp &qp, const core::CmP
     worker_.nic().dispatcher().conclude(asked);
 }
 
+void Connections::establish(core::Qp & /*qp*/)
+{
+    core::fail(EINVAL, "the QP has not had REPLIED");
+}
+
 void Connections::reject(core::CmRequest &request, core::PrivateData private_data)
 {
     auto &asked = static_cast<Request &>(request);

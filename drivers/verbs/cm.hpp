@@ -17,6 +17,7 @@ public:
     void connect(core::Qp &qp, const rdmadev_address &peer, const core::CmParam &param) override;
     void lookup(const rdmadev_address &peer, const core::CmParam &param) override;
     void accept(core::CmRequest &request, core::Qp &qp, const core::CmParam &param) override;
+    void establish(core::Qp &qp) override;
     void reject(core::CmRequest &request, core::PrivateData private_data) override;
     void disconnect(core::Qp &qp) override;
 

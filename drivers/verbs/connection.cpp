@@ -62,6 +62,9 @@ Connection::Connection(Worker &worker, QueuePair *qp, const rdmadev_address &pee
     : Timer(worker.timers()), worker_(worker), qp_(qp), peer_(peer),
       private_data_(param.private_data.begin(), param.private_data.end()), param_(param)
 {
+    if (param.by_hand != nullptr) {
+        core::fail(ENOTSUP, "on this device the connection manager moves the QP itself");
+    }
     param_.private_data = private_data_;
     if (type() == RDMADEV_QPT_RC) {
         responder_resources_ = static_cast<uint8_t>(param.max_rd_atomic);

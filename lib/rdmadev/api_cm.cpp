@@ -28,7 +28,7 @@ CmParam completed(const rdmadev_cm_param *given, const Worker &worker, uint32_t 
 {
     const rdmadev_cm_param param = given != nullptr ? *given : rdmadev_cm_param{};
     const rdmadev_device_info &device = worker.device().info();
-    const CmParam result{
+    CmParam result{
         .private_data = checked_data(param.private_data, param.private_data_len, data_limit),
         .timeout = std::chrono::milliseconds{or_default(param.timeout_ms, kDefaultTimeoutMs,
                                                         kLongestTimeoutMs, "timeout_ms")},
@@ -40,11 +40,28 @@ CmParam completed(const rdmadev_cm_param *given, const Worker &worker, uint32_t 
         .traffic_class = param.traffic_class,
         .priority = param.priority,
         .context = param.context,
+        .by_hand = param.by_hand,
     };
+    if (const rdmadev_cm_terms *terms = param.by_hand) {
+        in_range(terms->psn, 0, kMax24Bits, "the PSN");
+        result.mtu = terms->mtu;
+        result.conn = {.timeout = terms->timeout,
+                       .retry_cnt = terms->retry_cnt,
+                       .rnr_retry = terms->rnr_retry,
+                       .go_back_n = true};
+    }
     check_conn_param(result.conn, device);
     check_mtu(result.mtu, device.mtu, "mtu");
     check_path({.priority = param.priority});
     return result;
+}
+
+/// One that is moved by hand may be in any state.
+void check_qp(Qp &qp, const rdmadev_cm_param *param)
+{
+    if (param == nullptr || param->by_hand == nullptr || qp.type() == RDMADEV_QPT_UD) {
+        check_connectable(qp);
+    }
 }
 
 const rdmadev_address &checked_peer(const rdmadev_address *peer)
@@ -95,7 +112,7 @@ int rdmadev_connect(rdmadev_qp *qp, const rdmadev_address *peer, const rdmadev_c
 {
     return guarded([&] {
         Qp &self = object<Qp>(qp, "qp");
-        check_connectable(self);
+        check_qp(self, param);
         self.worker().connection_manager().connect(
             self, checked_peer(peer), completed(param, self.worker(), RDMADEV_MAX_CONNECT_DATA));
     });
@@ -121,7 +138,7 @@ int rdmadev_accept(rdmadev_request *request, rdmadev_qp *qp, const rdmadev_cm_pa
                  rdmadev_qp_type_name(asked.type), rdmadev_qp_type_name(self.type()));
         }
         if (self.type() != RDMADEV_QPT_UD) {
-            check_connectable(self);
+            check_qp(self, param);
         } else if (const rdmadev_qp_state state = self.query_state(); state != RDMADEV_QPS_RTS) {
             fail(EINVAL, "a lookup needs a QP in RTS, not in {}; call rdmadev_qp_enable() first",
                  rdmadev_qp_state_name(state));
@@ -129,6 +146,14 @@ int rdmadev_accept(rdmadev_request *request, rdmadev_qp *qp, const rdmadev_cm_pa
         self.worker().connection_manager().accept(
             asked, self,
             completed(param, self.worker(), answer_limit(asked, RDMADEV_MAX_ACCEPT_DATA)));
+    });
+}
+
+int rdmadev_establish(rdmadev_qp *qp)
+{
+    return guarded([&] {
+        Qp &self = object<Qp>(qp, "qp");
+        self.worker().connection_manager().establish(self);
     });
 }
 

@@ -92,6 +92,8 @@ constexpr EventText describe(rdmadev_cm_event_type type)
         return {"DISCONNECTED", "disconnected from"};
     case RDMADEV_CM_RESOLVED:
         return {"RESOLVED", "found the UD QP of"};
+    case RDMADEV_CM_REPLIED:
+        return {"REPLIED", "accepted by"};
     }
     return {"UNKNOWN", "an unknown event for"};
 }

@@ -25,6 +25,7 @@ struct CmParam {
     uint8_t traffic_class;
     uint8_t priority;
     void *context;
+    const rdmadev_cm_terms *by_hand;
 };
 
 class Listener : public rdmadev_listener, public Object {
@@ -52,6 +53,7 @@ public:
     virtual void connect(Qp &qp, const rdmadev_address &peer, const CmParam &param) = 0;
     virtual void lookup(const rdmadev_address &peer, const CmParam &param) = 0;
     virtual void accept(CmRequest &request, Qp &qp, const CmParam &param) = 0;
+    virtual void establish(Qp &qp) = 0;
     virtual void reject(CmRequest &request, PrivateData private_data) = 0;
     virtual void disconnect(Qp &qp) = 0;
 

@@ -143,7 +143,8 @@ Manager::NewConnection Manager::add_connection(const rdmadev_path &path, uint16_
                                                 .timeout = param.timeout,
                                                 .port = port,
                                                 .stage = stage,
-                                                .is_server = stage == Stage::accepting});
+                                                .is_server = stage == Stage::accepting,
+                                                .by_hand = param.by_hand != nullptr});
     connection->number = connections_.insert(*connection);
     return {connection.release(), Discard{this}};
 }
@@ -294,7 +295,7 @@ void Manager::close(Connection &connection, rdmadev_cm_cause cause, const Messag
         notice.event.cause = cause;
         notify(notice);
     }
-    if (connection.qp != nullptr && stage >= Stage::accepting) {
+    if (connection.qp != nullptr && stage >= Stage::accepting && !connection.by_hand) {
         connection.qp->enter_error();
     }
     if (connection.is_server) {
@@ -383,7 +384,8 @@ void Manager::examine(uint32_t number, core::Diagnosis &diagnosis)
         awaited = "confirm the disconnection";
         break;
     case Stage::replied:
-        diagnosis.wait(Wait::connection, "the peer has accepted, and rdmadev_cm_poll() is next");
+        diagnosis.wait(Wait::connection, "the peer has accepted, and {} is next",
+                       connection.by_hand ? "rdmadev_establish()" : "rdmadev_cm_poll()");
         return;
     case Stage::looking_up:
     case Stage::established:

@@ -32,6 +32,7 @@ public:
     void connect(core::Qp &qp, const rdmadev_address &peer, const core::CmParam &param) override;
     void lookup(const rdmadev_address &peer, const core::CmParam &param) override;
     void accept(core::CmRequest &request, core::Qp &qp, const core::CmParam &param) override;
+    void establish(core::Qp &qp) override;
     void reject(core::CmRequest &request, core::PrivateData private_data) override;
     void disconnect(core::Qp &qp) override;
     uint32_t poll(std::span<rdmadev_cm_event> events) noexcept;
@@ -109,6 +110,7 @@ private:
         uint16_t port = 0;
         Stage stage{};
         bool is_server = false;
+        bool by_hand = false; ///< The application moves the QP.
     };
 
     /// Takes a connection out of the table and frees it.
@@ -181,6 +183,8 @@ private:
     void ask_to_wait(const rdmadev_path &origin, const Message &message, uint32_t id) noexcept;
 
     // In manager_calls.cpp.
+    /// The way back to a client, as its request asks for.
+    [[nodiscard]] static rdmadev_path path_back(const Request &request) noexcept;
     [[nodiscard]] Message opening(Kind kind, const Connection &connection, rdmadev_qp_type type,
                                   const core::CmParam &param) const noexcept;
     void make_offer(Message &message, const Offer &offer, const core::Qp &qp,
@@ -192,6 +196,8 @@ private:
     /// Fails if the application starts attempts and does not poll for their ends.
     void check_polled() const;
     void accept_connection(const Request &request, QueuePair &qp, const core::CmParam &param);
+    /// A client's last word.
+    void confirm(Connection &connection) noexcept;
     /// Does what an event needs of the owner. False if it is not to be reported.
     bool settle(const Notice &notice) noexcept;
 

@@ -38,6 +38,11 @@ rdmadev_qp_attr wishes(const core::Qp &qp, const rdmadev_path &path, const core:
                          .max_dest_rd_atomic = depth,
                          .selective_recovery = core::can_recover_selectively(qp)};
     std::ranges::fill(attr.path.mac, 0); // The QP follows its next hop for itself.
+    if (const rdmadev_cm_terms *terms = param.by_hand) {
+        attr.rq_psn = terms->psn;
+        attr.max_rd_atomic = terms->max_rd_atomic;
+        attr.max_dest_rd_atomic = terms->max_dest_rd_atomic;
+    }
     return core::with_param(attr, param.conn);
 }
 
@@ -181,7 +186,9 @@ void Manager::connect(core::Qp &qp, const rdmadev_address &peer, const core::CmP
         message.set(request::kAckTimeout, wanted.timeout);
         begin_exchange(*connection, message);
         connection->exchange->wanted = wanted;
-        core::initialise(qp);
+        if (!connection->by_hand) {
+            core::initialise(qp);
+        }
         attach(*connection.release(), own);
     });
 }
@@ -214,19 +221,24 @@ void Manager::accept(core::CmRequest &request, core::Qp &qp, const core::CmParam
     });
 }
 
-void Manager::accept_connection(const Request &request, QueuePair &qp, const core::CmParam &param)
+rdmadev_path Manager::path_back(const Request &request) noexcept
 {
     constexpr uint32_t kPriorities = 8;
+    rdmadev_path path = request.origin;
+    path.flow_label = request.message.get(request::kFlowLabel);
+    path.traffic_class = request.message.get<uint8_t>(request::kTrafficClass);
+    path.priority = static_cast<uint8_t>(request.message.get(request::kServiceLevel) % kPriorities);
+    return path;
+}
+
+void Manager::accept_connection(const Request &request, QueuePair &qp, const core::CmParam &param)
+{
     check_free(qp);
     const Message &asked = request.message;
     const PeerNumber id = request.id();
-    rdmadev_path path = request.origin;
-    path.flow_label = asked.get(request::kFlowLabel);
-    path.traffic_class =
-        param.traffic_class != 0 ? param.traffic_class : asked.get<uint8_t>(request::kTrafficClass);
-    path.priority = param.priority != 0
-                        ? param.priority
-                        : static_cast<uint8_t>(asked.get(request::kServiceLevel) % kPriorities);
+    rdmadev_path path = path_back(request);
+    path.traffic_class = param.traffic_class != 0 ? param.traffic_class : path.traffic_class;
+    path.priority = param.priority != 0 ? param.priority : path.priority;
     rdmadev_qp_attr attr = wishes(qp, path, param);
     take_offer(attr, request::kOffer, asked);
     attr.path_mtu = mtu_bytes(asked.get(request::kMtu));
@@ -242,7 +254,9 @@ void Manager::accept_connection(const Request &request, QueuePair &qp, const cor
 
     reply.set_private_data(param.private_data);
     begin_exchange(*connection, reply);
-    core::bring_up(qp, attr);
+    if (!connection->by_hand) {
+        core::bring_up(qp, attr);
+    }
 
     Connection &accepted = *connection.release();
     attach(accepted, qp);
@@ -254,6 +268,24 @@ void Manager::accept_connection(const Request &request, QueuePair &qp, const cor
         const Message gave_up = reply.refusal(Reason::timeout);
         close(accepted, RDMADEV_CM_CAUSE_REJECTED, &gave_up);
     }
+}
+
+void Manager::establish(core::Qp &qp)
+{
+    worker_.on_engine([&] {
+        Connection *connection = connections_.find(static_cast<QueuePair &>(qp).connection());
+        if (connection == nullptr || !connection->by_hand || connection->stage != Stage::replied) {
+            core::fail(EINVAL, "the QP has not had REPLIED, or the attempt has ended since");
+        }
+        confirm(*connection);
+    });
+}
+
+void Manager::confirm(Connection &connection) noexcept
+{
+    send(connection.path, message_for(connection, Kind::ready));
+    connection.stage = Stage::established;
+    connection.exchange.reset();
 }
 
 void Manager::reject(core::CmRequest &request, core::PrivateData private_data)
@@ -273,8 +305,11 @@ void Manager::disconnect(core::Qp &qp)
                        "the connection manager does not have this QP; to end a connection "
                        "that was made by hand, use rdmadev_qp_drain()");
         }
-        hang_up(*connections_.find(own.connection()));
-        own.enter_error();
+        Connection &connection = *connections_.find(own.connection());
+        hang_up(connection);
+        if (!connection.by_hand) {
+            own.enter_error();
+        }
     });
 }
 
@@ -303,9 +338,7 @@ bool Manager::settle(const Notice &notice) noexcept
         give_up(*connection, Reason::application, RDMADEV_CM_CAUSE_LOCAL);
         return false;
     }
-    send(connection->path, message_for(*connection, Kind::ready));
-    connection->stage = Stage::established;
-    connection->exchange.reset();
+    confirm(*connection);
     return true;
 }
 

@@ -11,6 +11,22 @@ namespace {
 /// 4.096 us * 2^24, or about a minute: how long the peer is asked to wait for our application.
 constexpr uint32_t kPatience = 24;
 
+rdmadev_cm_terms terms_of(const Message &message, const Offer &offer, rdmadev_path path,
+                          uint32_t mtu) noexcept
+{
+    std::ranges::fill(path.mac, 0); // A QP follows its next hop for itself.
+    const bool is_request = message.kind() == Kind::request;
+    return {.path = path,
+            .mtu = mtu,
+            .psn = message.get(offer.psn),
+            .max_rd_atomic = message.get<uint8_t>(offer.initiator_depth),
+            .max_dest_rd_atomic = message.get<uint8_t>(offer.responder_resources),
+            .timeout = is_request ? message.get<uint8_t>(request::kAckTimeout) : uint8_t{0},
+            .retry_cnt = is_request ? message.get<uint8_t>(request::kRetryCount) : uint8_t{0},
+            .rnr_retry = message.get<uint8_t>(offer.rnr_retry),
+            .has_srq = message.get(offer.has_srq) != 0};
+}
+
 } // namespace
 
 void Manager::receive(const rdmadev_path &origin, std::span<const std::byte> bytes) noexcept
@@ -171,6 +187,10 @@ void Manager::on_request(const rdmadev_path &origin, const Message &message)
                   .private_data_len = static_cast<uint32_t>(message.private_data().size())},
         .listener = listener};
     std::ranges::copy(message.private_data(), std::begin(notice.event.private_data));
+    if (connects) {
+        notice.event.terms = terms_of(message, request::kOffer, path_back(request),
+                                      mtu_bytes(message.get(request::kMtu)));
+    }
     ++listener->waiting;
     notify(notice);
 }
@@ -247,8 +267,10 @@ bool Manager::on_reply(Connection &connection, const rdmadev_path &origin, const
     exchange.stop();
     exchange.hook.unlink();
     take_offer(exchange.wanted, reply::kOffer, reply);
-    Notice notice = notice_of(connection, RDMADEV_CM_ESTABLISHED, &reply);
-    notice.is_reply = true;
+    Notice notice = notice_of(
+        connection, connection.by_hand ? RDMADEV_CM_REPLIED : RDMADEV_CM_ESTABLISHED, &reply);
+    notice.event.terms = terms_of(reply, reply::kOffer, connection.path, exchange.wanted.path_mtu);
+    notice.is_reply = !connection.by_hand;
     end_stale(old);
     notify(notice);
     return true;

@@ -49,6 +49,19 @@ RDMADEV_API const char *rdmadev_address_format(const struct rdmadev_address *add
 #define RDMADEV_MAX_LOOKUP_DATA 180
 #define RDMADEV_MAX_LOOKUP_ANSWER_DATA 136 /**< To accept or to reject a lookup. */
 
+/** What an end tells its peer of its QP. Fields mean what they do in that QP's rdmadev_qp_attr. */
+struct rdmadev_cm_terms {
+    struct rdmadev_path path; /**< Only in an event: the way to the peer. */
+    uint32_t mtu;             /**< The client's counts. */
+    uint32_t psn;             /**< Its rq_psn. */
+    uint8_t max_rd_atomic;
+    uint8_t max_dest_rd_atomic;
+    uint8_t timeout;   /**< Only from a client. */
+    uint8_t retry_cnt; /**< Only from a client. */
+    uint8_t rnr_retry;
+    bool has_srq; /**< Only in an event. */
+};
+
 /** A field left at 0 gets the default shown, and NULL in place of the whole gets them all. */
 struct rdmadev_cm_param {
     const void *private_data;
@@ -69,6 +82,13 @@ struct rdmadev_cm_param {
     uint8_t priority;
     /** For a lookup: anything, which comes back in its event. */
     void *context;
+    /**
+     * Offer these terms, and leave every move of the QP to the caller, as librdmacm does for a QP
+     * that is not its own. They replace conn, max_rd_atomic and mtu, and recovery is standard. A
+     * server moves its QP before it accepts. A client gets REPLIED, moves its QP and calls
+     * rdmadev_establish(). Nor does the end of the connection move it. A NIC refuses with -ENOTSUP.
+     */
+    const struct rdmadev_cm_terms *by_hand;
 };
 
 struct rdmadev_listen_attr {
@@ -120,6 +140,9 @@ RDMADEV_API int rdmadev_connect(struct rdmadev_qp *qp, const struct rdmadev_addr
 RDMADEV_API int rdmadev_accept(struct rdmadev_request *request, struct rdmadev_qp *qp,
                                const struct rdmadev_cm_param *param);
 
+/** After REPLIED: tells the server that the QP is ready. That makes the connection, with no event. */
+RDMADEV_API int rdmadev_establish(struct rdmadev_qp *qp);
+
 /** Refuses a request, through any worker of the device, and uses it up unless this fails. */
 RDMADEV_API int rdmadev_reject(struct rdmadev_request *request, struct rdmadev_worker *worker,
                                const void *private_data, uint32_t private_data_len);
@@ -143,6 +166,7 @@ RDMADEV_ENUM(rdmadev_cm_event_type) {
     RDMADEV_CM_FAILED = 3,
     RDMADEV_CM_DISCONNECTED = 4, /**< The QP is in ERR, so its buffers come back in its CQs. */
     RDMADEV_CM_RESOLVED = 5,
+    RDMADEV_CM_REPLIED = 6, /**< In place of ESTABLISHED, for a client that connects by_hand. */
 };
 
 /** Why an attempt failed or a connection ended. */
@@ -176,6 +200,8 @@ struct rdmadev_cm_event {
     /** The wire carries no length: this is the message's limit, and what was not given is 0. */
     uint32_t private_data_len;
     uint8_t private_data[RDMADEV_MAX_ACCEPT_DATA];
+    /** The peer's, for REPLIED and for a REQUEST to connect. A NIC leaves them at 0. */
+    struct rdmadev_cm_terms terms;
 };
 
 /** Takes up to @p count events and returns how many. With none waiting this costs one load. */
