@@ -18,6 +18,7 @@ struct Part {
     uint32_t offset; ///< Within its message.
     uint32_t size;
     const std::byte *data;
+    bool solicited = false;
 };
 
 } // namespace rdmadev::soft

@@ -9,6 +9,13 @@
 // QueuePair::complete_receives() to their caller, who does it once for many.
 namespace rdmadev::soft {
 
+constexpr uint16_t receive_flags(Trailer trailer, bool solicited) noexcept
+{
+    return static_cast<uint16_t>((trailer == Trailer::immediate ? RDMADEV_WC_WITH_IMM : 0U) |
+                                 (trailer == Trailer::invalidate ? RDMADEV_WC_WITH_INV : 0U) |
+                                 (solicited ? RDMADEV_WC_SOLICITED : 0U));
+}
+
 [[gnu::always_inline]] inline Fault serve_send(QueuePair &qp, const Part &part,
                                                LastRegion &region) noexcept
 {
@@ -24,10 +31,8 @@ namespace rdmadev::soft {
     if (part.trailer == Trailer::invalidate && !qp.memory().invalidate(part.trailer_value)) {
         return Fault::invalidate_key;
     }
-    const auto flags =
-        static_cast<uint16_t>((part.trailer == Trailer::immediate ? RDMADEV_WC_WITH_IMM : 0U) |
-                              (part.trailer == Trailer::invalidate ? RDMADEV_WC_WITH_INV : 0U));
-    receive.finish({part.offset + part.size, part.trailer_value, RDMADEV_WC_RECV, flags});
+    receive.finish({part.offset + part.size, part.trailer_value, RDMADEV_WC_RECV,
+                    receive_flags(part.trailer, part.solicited)});
     return Fault::none;
 }
 
@@ -51,7 +56,8 @@ namespace rdmadev::soft {
     }
     if (uses_receive) {
         qp.receives().oldest().finish({part.offset + part.size, part.trailer_value,
-                                       RDMADEV_WC_RECV_RDMA_WITH_IMM, RDMADEV_WC_WITH_IMM});
+                                       RDMADEV_WC_RECV_RDMA_WITH_IMM,
+                                       receive_flags(Trailer::immediate, part.solicited)});
     }
     return Fault::none;
 }
@@ -94,6 +100,7 @@ struct DatagramOrigin {
     const std::byte *grh; ///< RDMADEV_GRH_SIZE bytes.
     uint32_t qp_num;
     bool has_right_qkey;
+    bool solicited;
 };
 
 /// Receives a datagram or drops it, and completes the receive.
@@ -120,9 +127,10 @@ struct DatagramOrigin {
         qp.fail_request(Fault::receive_key, true);
         return;
     }
+    const uint16_t flags =
+        receive_flags(immediate ? Trailer::immediate : Trailer::none, origin.solicited);
     receive.finish({RDMADEV_GRH_SIZE + size, immediate.value_or(0), RDMADEV_WC_RECV,
-                    static_cast<uint16_t>(RDMADEV_WC_GRH | (immediate ? RDMADEV_WC_WITH_IMM : 0U)),
-                    origin.qp_num});
+                    static_cast<uint16_t>(flags | RDMADEV_WC_GRH), origin.qp_num});
     qp.complete_receives();
 }
 

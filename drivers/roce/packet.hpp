@@ -185,6 +185,10 @@ public:
     {
         return soft::load<uint32_t>(ip_ + kBthOffset + 4);
     }
+    [[nodiscard]] bool solicited() const noexcept
+    {
+        return (soft::load<uint8_t>(ip_ + kBthOffset + 1) & kSolicitedBit) != 0;
+    }
     [[nodiscard]] bool ack_requested() const noexcept
     {
         return (load32(ip_ + kBthOffset + 8) & kAckRequestBit) != 0;

@@ -27,7 +27,8 @@ template <Opcode kOpcode>
                               kInfo.trailer != Trailer::none ? packet.trailer(kInfo) : 0,
                           .offset = kInfo.first ? 0 : received_,
                           .size = size,
-                          .data = packet.payload(kInfo)};
+                          .data = packet.payload(kInfo),
+                          .solicited = packet.solicited()};
     Fault fault = Fault::none;
     if constexpr (kInfo.operation == Operation::send) {
         fault = soft::serve_send(qp_, part, region);

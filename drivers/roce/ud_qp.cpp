@@ -82,8 +82,8 @@ void UdQp::receive(const Packet &packet, const Datagram &datagram) noexcept
         std::memcpy(&ipv4_grh[RDMADEV_GRH_SIZE - kIpv4Size], grh, kIpv4Size);
         grh = ipv4_grh.data();
     }
-    soft::serve_datagram(*this, {grh, packet.source_qp(), packet.qkey() == qkey_}, datagram.payload,
-                         datagram.immediate);
+    soft::serve_datagram(*this, {grh, packet.source_qp(), packet.qkey() == qkey_, packet.solicited()},
+                         datagram.payload, datagram.immediate);
 }
 
 inline std::optional<Ending> UdQp::send(const soft::Request &request, uint32_t room) noexcept

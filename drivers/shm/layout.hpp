@@ -18,8 +18,10 @@ struct Record {
     static constexpr uint8_t kFirst = 1U << 0U;
     static constexpr uint8_t kLast = 1U << 1U;
     static constexpr uint8_t kWhole = kFirst | kLast;
+    static constexpr uint8_t kSolicited = RDMADEV_SEND_SOLICITED;
     /// A WRITE with an immediate whose data the requester has put in place.
-    static constexpr uint8_t kPlaced = 1U << 2U;
+    static constexpr uint8_t kPlaced = 1U << 3U;
+    static_assert((kSolicited & (kWhole | kPlaced)) == 0);
     /// In place of an opcode: a request has broken the rules of mapped memory, with this Fault.
     static constexpr uint8_t kConfession = 0xff;
 

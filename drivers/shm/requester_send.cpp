@@ -26,6 +26,7 @@ template <class... Extra>
                                             uint8_t flags, uint32_t offset, uint32_t size) noexcept
 {
     const soft::Header &header = request.header();
+    flags |= request.control.has(RDMADEV_SEND_SOLICITED) ? Record::kSolicited : uint8_t{0};
     batch.add(size,
               Record{static_cast<uint8_t>(request.opcode()), flags, static_cast<uint16_t>(size),
                      header.immediate},

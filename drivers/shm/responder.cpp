@@ -40,7 +40,7 @@ constexpr bool is_fetch(uint8_t opcode) noexcept
 {
     const Trailer trailer = last ? trailer_of(opcode) : Trailer::none;
     return {first,  last,        trailer, trailer != Trailer::none ? record.immediate : 0,
-            offset, record.size, data};
+            offset, record.size, data,    (record.flags & Record::kSolicited) != 0};
 }
 
 [[gnu::always_inline]] inline Fault carry_out(soft::QueuePair &qp, uint8_t opcode,

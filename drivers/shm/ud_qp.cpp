@@ -93,15 +93,15 @@ void UdQp::disconnect() noexcept
 }
 
 bool UdQp::receive(const rdmadev_gid &from, const Label &label, std::span<const std::byte> payload,
-                   std::optional<uint32_t> immediate) noexcept
+                   std::optional<uint32_t> immediate, bool solicited) noexcept
 {
     if (!receiving_ || std::memcmp(&label.to, &worker_.device().info().gid, sizeof label.to) != 0)
         [[unlikely]] {
         return false;
     }
     const Grh grh = grh_of(from, label, payload.size(), immediate.has_value());
-    soft::serve_datagram(*this, {grh.data(), label.source_qp, label.qkey == qkey_}, payload,
-                         immediate);
+    soft::serve_datagram(*this, {grh.data(), label.source_qp, label.qkey == qkey_, solicited},
+                         payload, immediate);
     return true;
 }
 
@@ -145,8 +145,9 @@ rdmadev_wc_status UdQp::send_run(soft::Request &request, RingWriter &ring, uint3
         label.qp_num = target.qp_num & core::kMax24Bits;
         label.source_qp = num();
         label.qkey = target.qkey_or(qkey_);
+        const uint8_t flags = request.control.has(RDMADEV_SEND_SOLICITED) ? Record::kSolicited : 0;
         batch.add(header.length,
-                  Record{static_cast<uint8_t>(request.opcode()), Record::kWhole,
+                  Record{static_cast<uint8_t>(request.opcode()), flags,
                          static_cast<uint16_t>(header.length), header.immediate},
                   label);
         units += units_for(header.length);

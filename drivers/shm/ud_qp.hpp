@@ -28,7 +28,7 @@ public:
 
     /// False if it is not for this QP in its present state.
     bool receive(const rdmadev_gid &from, const Label &label, std::span<const std::byte> payload,
-                 std::optional<uint32_t> immediate) noexcept;
+                 std::optional<uint32_t> immediate, bool solicited) noexcept;
 
 private:
     UdQp(Worker &worker, const rdmadev_qp_init_attr &attr, soft::Arena arena);

@@ -52,6 +52,8 @@ RDMADEV_ENUM(rdmadev_wc_flags) {
     RDMADEV_WC_GRH = 1U << 0U,
     RDMADEV_WC_WITH_IMM = 1U << 1U,
     RDMADEV_WC_WITH_INV = 1U << 3U,
+    /** The message was sent with RDMADEV_SEND_SOLICITED. Not in verbs, so a NIC does not say. */
+    RDMADEV_WC_SOLICITED = 1U << 7U,
 };
 
 /** A completion. A failed one has every field valid, with byte_len, imm_data and flags 0. */
