@@ -170,9 +170,10 @@ void ConnectedQp::check_peer() noexcept
     }
     // A peer that closed its lane left in good order, and on its own that fails nothing. Nor does a
     // number that was nobody's.
-    if (connected_ && (pairing_.is_paired() ? pairing_.is_open() || requester_.awaits_peer()
-                                            : pairing_.has_open_offer(terms_.dest_qp_num) ||
-                                                  (pairing_.outlet && requester_.awaits_peer()))) {
+    if (connected_ && !worker_.has_remote_peers() &&
+        (pairing_.is_paired() ? pairing_.is_open() || requester_.awaits_peer()
+                              : pairing_.has_open_offer(terms_.dest_qp_num) ||
+                                    (pairing_.outlet && requester_.awaits_peer()))) {
         requester_.mourn();
     }
     if (connection() != 0) {

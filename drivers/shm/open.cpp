@@ -11,7 +11,7 @@ rdmadev_device_info describe_device(const core::Options &options)
 {
     constexpr uint32_t kUsualWorkers = 64;
     constexpr uint32_t kMostWorkers = 256;
-    options.allow_only({"ip", "engine", "workers"});
+    options.allow_only({"ip", "engine", "workers", "peers"});
     const std::string ip = options.text("ip").value_or("127.0.0.1");
     // A prefix length is what a roce device would be given, and means nothing here.
     const auto address = core::IpAddress::parse(ip.substr(0, ip.find('/')));
@@ -30,11 +30,15 @@ rdmadev_device_info describe_device(const core::Options &options)
 
 class Device final : public soft::Device {
 public:
-    using soft::Device::Device;
+    explicit Device(const core::Options &options)
+        : soft::Device(describe_device(options)),
+          remote_peers_(options.chooses("peers", "local", "remote"))
+    {}
 
     std::unique_ptr<core::Worker> create_worker(const rdmadev_worker_attr & /*attr*/) override
     {
-        return soft::place<Worker>(*std::pmr::new_delete_resource(), 0, *this, exports_);
+        return soft::place<Worker>(*std::pmr::new_delete_resource(), 0, *this, exports_,
+                                   remote_peers_);
     }
 
     std::unique_ptr<soft::Export> export_region(const core::Mr &region, uint32_t access) override
@@ -83,13 +87,14 @@ public:
 
 private:
     Exports exports_;
+    bool remote_peers_;
 };
 
 } // namespace
 
 std::unique_ptr<core::Device> open(const core::Options &options)
 {
-    return std::make_unique<Device>(describe_device(options));
+    return std::make_unique<Device>(options);
 }
 
 } // namespace rdmadev::shm

@@ -100,6 +100,7 @@ private:
     void restart_timer() noexcept;
     /// Whether it does, and has been polled since this was last asked.
     bool peer_awaits_receive() noexcept;
+    [[nodiscard]] bool a_nic_would_answer() const noexcept;
     void on_timer() noexcept override;
     void fail(rdmadev_wc_status status, const char *cause = nullptr) noexcept;
 

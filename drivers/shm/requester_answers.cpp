@@ -190,6 +190,12 @@ bool Requester::peer_awaits_receive() noexcept
     return true;
 }
 
+bool Requester::a_nic_would_answer() const noexcept
+{
+    return worker_.has_remote_peers() && pairing_.is_open() && !pairing_.outlet->is_gone() &&
+           pairing_.peer().note.expected_psn == first_psn_;
+}
+
 void Requester::on_timer() noexcept
 {
     if (!awaits_peer() || qp_.flushes_sends() || (pairing_.is_paired() && take_answers() != 0)) {
@@ -200,7 +206,7 @@ void Requester::on_timer() noexcept
         qp_.schedule();
         return;
     }
-    if (peer_awaits_receive()) {
+    if (a_nic_would_answer() || peer_awaits_receive()) {
         retries_left_ = retries_;
     } else {
         qp_.counters().local_ack_timeout_err.add();

@@ -22,7 +22,7 @@ public:
     /// A connected QP takes two of a process's 65,530 mappings.
     static constexpr uint32_t kMaxQps = 1U << 14U;
 
-    Worker(soft::Device &device, Exports &exports);
+    Worker(soft::Device &device, Exports &exports, bool remote_peers);
     ~Worker() override;
 
     uint32_t poll() noexcept override;
@@ -41,6 +41,10 @@ public:
     Exports &exports() noexcept { return exports_; }
     soft::NumberTable<AddressHandle> &handles() noexcept { return handles_; }
     [[nodiscard]] Block first_block() const noexcept { return first_block_; }
+
+    /// Whether a peer is to seem as if behind a NIC: it answers however slow its process is, and
+    /// its end shows only as silence.
+    [[nodiscard]] bool has_remote_peers() const noexcept { return remote_peers_; }
 
     /// Gives it a number that no other QP of this user has.
     uint32_t add_qp(soft::QueuePair &qp);
@@ -90,6 +94,7 @@ private:
     bool in_command_ = false;
     bool has_orphans_ = false;
     bool asleep_ = false;
+    bool remote_peers_;
     uint32_t idle_steps_ = 0;
     uint32_t socket_rounds_ = 0;
     soft::Time last_tick_{};
