@@ -163,11 +163,17 @@ Delivery QueuePair::deliver() noexcept
 {
     const rdmadev_qp_state now = state();
     const bool flush = now == RDMADEV_QPS_ERR;
-    const Delivery received =
-        flush || receives_.has_finished() ? deliver_receives(flush) : Delivery{};
+    // In a CQ that has both, a send that has failed comes before the receives that it flushes.
+    const bool flush_later = flush && sends_.has_failed();
+    Delivery received =
+        flush || receives_.has_finished() ? deliver_receives(flush && !flush_later) : Delivery{};
     const Delivery sent = flushes_sends() || sends_.has_finished()
                               ? sends_.deliver({send_ring_, this, num()}, flushes_sends())
                               : Delivery{};
+    if (flush_later) [[unlikely]] {
+        const Delivery flushed = deliver_receives(true);
+        received = {received.retired + flushed.retired, flushed.cq_full};
+    }
     const bool cq_full = received.cq_full || sent.cq_full;
     if (flushes_sends() && !cq_full && !try_to_idle()) {
         schedule_delivery();
