@@ -10,6 +10,17 @@
 namespace rdmadev::soft {
 namespace {
 
+/// As pinning does for a NIC, this finds a bad range now and keeps page faults off the data path.
+void populate(const core::AddressRange &range, bool writable)
+{
+    const uint64_t start = range.start & ~static_cast<uint64_t>(getpagesize() - 1);
+    if (madvise(core::bytes_at(start), range.end() - start,
+                writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) != 0) {
+        core::fail(EFAULT, "the {} bytes at {:#x} are not all mapped and {}", range.length,
+                   range.start, writable ? "writable" : "readable");
+    }
+}
+
 /// Keeps a region in the key table.
 class Published {
 public:
@@ -63,6 +74,15 @@ public:
         }
     }
 
+    void set_access(uint32_t access) override
+    {
+        if (export_) {
+            Mr::set_access(access);
+        }
+        populate(range(), (access & RDMADEV_ACCESS_LOCAL_WRITE) != 0);
+        static_cast<Domain &>(pd()).keys().set_rights(region_.key(), access | kLocalRead);
+    }
+
 private:
     Published region_;
     std::unique_ptr<Export> export_;
@@ -82,17 +102,6 @@ private:
     Published region_;
     KeySequence keys_;
 };
-
-/// As pinning does for a NIC, this finds a bad range now and keeps page faults off the data path.
-void populate(const core::AddressRange &range, bool writable)
-{
-    const uint64_t start = range.start & ~static_cast<uint64_t>(getpagesize() - 1);
-    if (madvise(core::bytes_at(start), range.end() - start,
-                writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) != 0) {
-        core::fail(EFAULT, "the {} bytes at {:#x} are not all mapped and {}", range.length,
-                   range.start, writable ? "writable" : "readable");
-    }
-}
 
 } // namespace
 

@@ -72,6 +72,16 @@ void KeyTable::remove(uint32_t key) noexcept
     grace_.wait();
 }
 
+void KeyTable::set_rights(uint32_t key, uint32_t rights) noexcept
+{
+    const std::scoped_lock lock{writers_}; // Nobody may take the slot meanwhile.
+    const std::atomic_ref slot{slots_[slot_of(key)]};
+    Region *region = slot.exchange(nullptr, std::memory_order_seq_cst);
+    grace_.wait();
+    region->rights = rights;
+    slot.store(region, std::memory_order_release);
+}
+
 uint32_t KeySequence::next() noexcept
 {
     // A Feistel network over the two halves of a counter is a permutation, whatever it mixes with.

@@ -101,6 +101,8 @@ public:
     uint32_t insert(Region &region);
     /// Unpublishes it and waits for the engines that are now inside a step.
     void remove(uint32_t key) noexcept;
+    /// Hides its region from the engines for as long as that takes.
+    void set_rights(uint32_t key, uint32_t rights) noexcept;
 
 private:
     struct Free {

@@ -50,6 +50,17 @@ std::unique_ptr<Mr> register_range(Pd &pd, const AddressRange &range, uint32_t a
     return pd.register_range(range, access, checked_for_headers(range, access));
 }
 
+void close_to_binds(Mr &region)
+{
+    if (region.belongs_to_pool) {
+        fail(EINVAL, "this region is part of a pool; use rdmadev_pool_unregister()");
+    }
+    if (!region.close_to_binds()) {
+        fail(EBUSY, "a window or a fast registration lies over the region; invalidate or "
+                    "destroy that first");
+    }
+}
+
 } // namespace
 
 int rdmadev_pd_create(rdmadev_device *device, rdmadev_pd **pd)
@@ -110,6 +121,18 @@ int rdmadev_mr_register_dmabuf(rdmadev_pd *pd, int fd, uint64_t offset, size_t l
     });
 }
 
+int rdmadev_mr_set_access(rdmadev_mr *mr, uint32_t access)
+{
+    return guarded([&] {
+        Mr &self = object<Mr>(mr, "mr");
+        checked_for_headers(self.range(), access);
+        close_to_binds(self);
+        const auto reopen = [](Mr *region) { region->reopen_to_binds(); };
+        const std::unique_ptr<Mr, decltype(reopen)> closed{&self};
+        self.set_access(access);
+    });
+}
+
 int rdmadev_mr_deregister(rdmadev_mr *mr)
 {
     return guarded([&] {
@@ -117,13 +140,7 @@ int rdmadev_mr_deregister(rdmadev_mr *mr)
         if (self == nullptr) {
             return 0;
         }
-        if (self->belongs_to_pool) {
-            fail(EINVAL, "this region is part of a pool; use rdmadev_pool_unregister()");
-        }
-        if (!self->close_to_binds()) {
-            fail(EBUSY, "a window or a fast registration lies over the region; invalidate or "
-                        "destroy that first");
-        }
+        close_to_binds(*self);
         try {
             self->revoke();
         } catch (...) {

@@ -201,6 +201,8 @@ public:
     virtual void reopen_to_binds() noexcept = 0;
     /// The second, for a device that may refuse it. Both may then be repeated.
     virtual void revoke() {}
+    /// While it is closed to binds.
+    virtual void set_access(uint32_t access);
 
     [[nodiscard]] Pd &pd() const noexcept { return *pd_; }
     [[nodiscard]] const AddressRange &range() const noexcept { return range_; }

@@ -76,6 +76,14 @@ RDMADEV_API int rdmadev_mr_register_dmabuf(struct rdmadev_pd *pd, int fd, uint64
                                            struct rdmadev_mr **mr);
 
 /**
+ * Gives a region other rights, under the same keys. Work that uses it during the call may fail.
+ *
+ * @retval -EBUSY   A window or a fast registration lies over it.
+ * @retval -ENOTSUP The device is a NIC, or peers may have mapped the region.
+ */
+RDMADEV_API int rdmadev_mr_set_access(struct rdmadev_mr *mr, uint32_t access);
+
+/**
  * Once this returns no worker touches the memory, and work that still names it fails.
  *
  * @retval -EBUSY A window or a fast registration lies over it. Or a peer that has mapped it has
