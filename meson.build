@@ -98,6 +98,11 @@ build_examples = build_programs and get_option('examples')
 if build_apps
     subdir('app')
 endif
+build_preload = build_apps and have_verbs
+if build_preload
+    subdir('lib/preload')
+    subdir('app/run')
+endif
 if build_examples
     subdir('examples')
 endif

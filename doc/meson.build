@@ -10,14 +10,18 @@ install_subdir('.', install_dir: doc_dir, strip_directory: true,
 
 if build_apps and find_program('lowdown', required: docs).found()
     man_page = find_program('../devtools/man-page')
-    foreach tool, summary : {
+    summaries = {
         'rdmadev-perf': 'measure the message rate, bandwidth and latency of RDMA devices',
         'testrdma': 'interactive console for RDMA devices',
     }
+    if build_preload
+        summaries += {'rdmadev-run': 'run a verbs program on a software RDMA device'}
+    endif
+    foreach tool, summary : summaries
         custom_target(
-            input: tool + '.md',
+            input: tool == 'rdmadev-run' ? 'preload.md' : tool + '.md',
             output: tool + '.1',
-            command: [man_page, '@INPUT@', summary, meson.project_version()],
+            command: [man_page, tool, '@INPUT@', summary, meson.project_version()],
             capture: true,
             install: true,
             install_dir: get_option('mandir') / 'man1',

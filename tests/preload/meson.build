@@ -1,0 +1,28 @@
+# SPDX-License-Identifier: BSD-3-Clause
+if not build_preload
+    subdir_done()
+endif
+
+# Linked before rdma-core's libraries, it stands where LD_PRELOAD would put it.
+test('preload',
+    executable('preload_test', 'verbs_test.cpp',
+        link_with: rdmadev_preload,
+        dependencies: [gtest_main_dep, threads, rdma_core],
+        override_options: ['optimization=0'],
+    ),
+    protocol: 'gtest',
+    suite: ['preload', 'threads'],
+    timeout: 120,
+)
+
+# A sanitized library cannot be loaded into a program that is not.
+if get_option('b_sanitize') == 'none'
+    foreach group : ['quick', 'symbols', 'roce']
+        test('preload_' + group, find_program('programs'),
+            args: [rdmadev_run, group],
+            depends: rdmadev_preload,
+            suite: 'preload',
+            timeout: 300,
+        )
+    endforeach
+endif
