@@ -58,8 +58,9 @@ std::string find_library()
         }
         return path;
     }
-    throw std::runtime_error(fmt::format("{} is not in {}", PRELOAD_LIBRARY,
-                                         (folder / ".." / PRELOAD_DIR).lexically_normal().string()));
+    throw std::runtime_error(
+        fmt::format("{} is not in {}", PRELOAD_LIBRARY,
+                    (folder / ".." / PRELOAD_DIR).lexically_normal().string()));
 }
 
 /// Finds what is wrong before the program starts. A port can be opened only once, so roce is left
@@ -72,12 +73,13 @@ void check_device()
         return;
     }
     if (setting::names_driver(spec, "verbs")) {
-        throw std::invalid_argument("a program reaches a verbs device by itself; choose shm or roce");
+        throw std::invalid_argument(
+            "a program reaches a verbs device by itself; choose shm or roce");
     }
     const rdmadev::Device trial{spec};
-    for (const auto &[name, option] : {std::pair{setting::kEal, "--eal"},
-                                       std::pair{setting::kLoss, "--loss"},
-                                       std::pair{setting::kCapture, "--capture"}}) {
+    for (const auto &[name, option] :
+         {std::pair{setting::kEal, "--eal"}, std::pair{setting::kLoss, "--loss"},
+          std::pair{setting::kCapture, "--capture"}}) {
         if (getenv(name) != nullptr) {
             throw std::invalid_argument(
                 fmt::format("{} needs a roce device, and '{}' has no packets", option, spec));
@@ -127,9 +129,9 @@ bool read_options(int argc, char **argv)
         case ':':
             throw std::invalid_argument(fmt::format("{} needs a value", argv[optind - 1]));
         default:
-            throw std::invalid_argument(fmt::format(
-                "unknown option '{}'; see --help",
-                optopt != 0 ? fmt::format("-{:c}", optopt) : std::string{argv[optind - 1]}));
+            throw std::invalid_argument(fmt::format("unknown option '{}'; see --help",
+                                                    optopt != 0 ? fmt::format("-{:c}", optopt)
+                                                                : std::string{argv[optind - 1]}));
         }
     }
     if (optind == argc) {

@@ -55,7 +55,10 @@ public:
     /// The oldest unfinished request has failed. Its QP is about to enter ERR or SQE.
     void fail(rdmadev_wc_status status) noexcept { next_status_ = status; }
     /// Whether that completion is still to be delivered.
-    [[nodiscard]] bool has_failed() const noexcept { return next_status_ != RDMADEV_WC_WR_FLUSH_ERR; }
+    [[nodiscard]] bool has_failed() const noexcept
+    {
+        return next_status_ != RDMADEV_WC_WR_FLUSH_ERR;
+    }
 
     /// Completes what has finished and, if @p flush, all the rest.
     Delivery deliver(const Completer &completer, bool flush) noexcept;

@@ -82,7 +82,8 @@ void UdQp::receive(const Packet &packet, const Datagram &datagram) noexcept
         std::memcpy(&ipv4_grh[RDMADEV_GRH_SIZE - kIpv4Size], grh, kIpv4Size);
         grh = ipv4_grh.data();
     }
-    soft::serve_datagram(*this, {grh, packet.source_qp(), packet.qkey() == qkey_, packet.solicited()},
+    soft::serve_datagram(*this,
+                         {grh, packet.source_qp(), packet.qkey() == qkey_, packet.solicited()},
                          datagram.payload, datagram.immediate);
 }
 

@@ -63,11 +63,10 @@ inline bool Inlet::take_datagram(Records &records, uint32_t &units) noexcept
     units += units_for(record.size);
     soft::QueuePair *qp = worker_.find_qp(label.qp_num);
     if (qp == nullptr || qp->type() != RDMADEV_QPT_UD ||
-        !static_cast<UdQp *>(qp)->receive(address_, label, {payload, record.size},
-                                          opcode == RDMADEV_WR_SEND_WITH_IMM
-                                              ? std::optional{record.immediate}
-                                              : std::nullopt,
-                                          (record.flags & Record::kSolicited) != 0)) [[unlikely]] {
+        !static_cast<UdQp *>(qp)->receive(
+            address_, label, {payload, record.size},
+            opcode == RDMADEV_WR_SEND_WITH_IMM ? std::optional{record.immediate} : std::nullopt,
+            (record.flags & Record::kSolicited) != 0)) [[unlikely]] {
         worker_.counters().rx_no_qp.add();
     }
     return true;

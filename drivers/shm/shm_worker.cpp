@@ -28,9 +28,9 @@ void check_host_address(const rdmadev_gid &address)
 
 Worker::Worker(soft::Device &device, Exports &exports, bool remote_peers)
     : soft::Worker(device, *std::pmr::new_delete_resource(), device.info().service_engine),
-      remote_peers_(remote_peers), exports_(exports), rendezvous_(*this), first_block_(claim_block()),
-      handles_(1, UINT32_MAX - 1, kMaxHandles, "address handles"), management_(*this),
-      connections_(*this, management_)
+      remote_peers_(remote_peers), exports_(exports), rendezvous_(*this),
+      first_block_(claim_block()), handles_(1, UINT32_MAX - 1, kMaxHandles, "address handles"),
+      management_(*this), connections_(*this, management_)
 {
     start_engine();
 }

@@ -45,7 +45,7 @@ struct Context {
 
     verbs_context verbs{};
     EventQueue<AsyncEvent> events;
-    Descriptor commands; ///< Programs expect one. It is /dev/null.
+    Descriptor commands;              ///< Programs expect one. It is /dev/null.
     const Adapter *adapter = nullptr; ///< Another than the present one after a fork.
 };
 

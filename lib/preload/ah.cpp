@@ -42,7 +42,8 @@ ibv_ah *ibv_create_ah(ibv_pd *pd, ibv_ah_attr *attr)
     }
     return create([&](Adapter &adapter) {
         auto ah = std::make_unique<Ah>();
-        ah->inner = rdmadev::Ah{adapter.backend.worker(), adapter.find<Pd>(pd).inner, path_of(*attr)};
+        ah->inner =
+            rdmadev::Ah{adapter.backend.worker(), adapter.find<Pd>(pd).inner, path_of(*attr)};
         ah->face.visible.pd = pd;
         return adapter.add(ah, pd->context);
     });
@@ -67,8 +68,9 @@ int ibv_init_ah_from_wc(ibv_context *context, uint8_t port_num, ibv_wc *wc, ibv_
 ibv_ah *ibv_create_ah_from_wc(ibv_pd *pd, ibv_wc *wc, ibv_grh *grh, uint8_t port_num)
 {
     ibv_ah_attr attr{};
-    return ibv_init_ah_from_wc(pd->context, port_num, wc, grh, &attr) == 0 ? ibv_create_ah(pd, &attr)
-                                                                           : nullptr;
+    return ibv_init_ah_from_wc(pd->context, port_num, wc, grh, &attr) == 0
+               ? ibv_create_ah(pd, &attr)
+               : nullptr;
 }
 
 int ibv_destroy_ah(ibv_ah *ah)

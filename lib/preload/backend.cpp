@@ -95,8 +95,9 @@ Backend::Backend()
         // To a program, a peer that is stopped or gone must look as it would behind a NIC.
         device_ = Device{(std::string{spec} + ",peers=remote").c_str()};
     }
-    worker_ = Worker{device_, {.packet_pool = ethdev_ ? ethdev_->packets.get() : nullptr,
-                               .socket_id = SOCKET_ID_ANY}};
+    worker_ = Worker{
+        device_,
+        {.packet_pool = ethdev_ ? ethdev_->packets.get() : nullptr, .socket_id = SOCKET_ID_ANY}};
     if (const char *loss = setting_of(setting::kLoss)) {
         const double fraction = app::parse_fraction(loss);
         worker_.inject_loss({fraction, fraction, static_cast<uint64_t>(getpid())});

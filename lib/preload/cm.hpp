@@ -85,7 +85,7 @@ struct Id {
     Descriptor port_claim;
     Listener listener;
     rdmadev_request *request = nullptr;
-    Id **lookup = nullptr; ///< The context of a lookup, which may outlast the id.
+    Id **lookup = nullptr;       ///< The context of a lookup, which may outlast the id.
     bool will_ask_again = false; ///< If nobody listens.
     Qp *qp = nullptr;
     rdmadev_cm_terms own{};

@@ -263,11 +263,12 @@ int rdma_bind_addr(rdma_cm_id *id, sockaddr *addr)
     Id &own = Id::of(id);
     bool is_foreign = false;
     if (check_family(addr) != 0 || control_id(own, [&](Adapter &adapter) {
-            is_foreign = !is_wildcard(*addr) && !is_device_address(adapter.backend, *addr);
-            if (!is_foreign) {
-                bind_to_device(adapter, own, *addr);
-            }
-        }) != 0) {
+                                       is_foreign = !is_wildcard(*addr) &&
+                                                    !is_device_address(adapter.backend, *addr);
+                                       if (!is_foreign) {
+                                           bind_to_device(adapter, own, *addr);
+                                       }
+                                   }) != 0) {
         return -1;
     }
     if (!is_foreign) {
@@ -294,11 +295,12 @@ int rdma_resolve_addr(rdma_cm_id *id, sockaddr *src_addr, sockaddr *dst_addr, in
     std::optional<rdmadev_gid> gid;
     bool leaves_host = false;
     if (!own.is_relayed && control_id(own, [&](Adapter &adapter) {
-            require(own.stage <= Id::Stage::bound, "the id is listening, or has its peer already");
-            gid = route_to(adapter, *dst_addr);
-            leaves_host = gid && adapter.backend.is_local() &&
-                          !std::ranges::equal(gid->raw, adapter.info().gid.raw);
-        }) != 0) {
+                               require(own.stage <= Id::Stage::bound,
+                                       "the id is listening, or has its peer already");
+                               gid = route_to(adapter, *dst_addr);
+                               leaves_host = gid && adapter.backend.is_local() &&
+                                             !std::ranges::equal(gid->raw, adapter.info().gid.raw);
+                           }) != 0) {
         return -1;
     }
     int result = 0;
@@ -308,7 +310,8 @@ int rdma_resolve_addr(rdma_cm_id *id, sockaddr *src_addr, sockaddr *dst_addr, in
         sockaddr *bound = own.stage == Id::Stage::bound ? &id->route.addr.src_addr : nullptr;
         result = REAL(rdma_resolve_addr)(own.twin, bound, dst_addr, timeout_ms);
     } else if (gid) {
-        result = control_id(own, [&](Adapter &adapter) { address_peer(adapter, own, *dst_addr, *gid); });
+        result =
+            control_id(own, [&](Adapter &adapter) { address_peer(adapter, own, *dst_addr, *gid); });
     } else {
         result = with_errno(ENETUNREACH);
     }

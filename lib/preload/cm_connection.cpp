@@ -32,12 +32,12 @@ rdma_conn_param completed(Id &id, const rdma_conn_param *given)
 {
     require(given != nullptr || id->qp != nullptr || id.is_datagram(),
             "an id without a QP needs parameters that name one");
-    rdma_conn_param param =
-        given != nullptr ? *given
-                         : rdma_conn_param{.responder_resources = RDMA_MAX_RESP_RES,
-                                           .initiator_depth = RDMA_MAX_INIT_DEPTH,
-                                           .retry_count = kMostRetries,
-                                           .rnr_retry_count = kMostRetries};
+    rdma_conn_param param = given != nullptr
+                                ? *given
+                                : rdma_conn_param{.responder_resources = RDMA_MAX_RESP_RES,
+                                                  .initiator_depth = RDMA_MAX_INIT_DEPTH,
+                                                  .retry_count = kMostRetries,
+                                                  .rnr_retry_count = kMostRetries};
     if (id->qp != nullptr) {
         param.qp_num = id->qp->qp_num;
         param.srq = id->qp->srq != nullptr ? 1 : 0;
@@ -180,8 +180,8 @@ CmEvent &on_request(Id &listener, const rdmadev_cm_event &heard)
                            : listener->route.addr.src_storage;
     // On shm the client has whichever local address it has asked for.
     const bool is_self = std::ranges::equal(heard.peer.gid.raw, adapter.info().gid.raw);
-    ends.dst_storage = socket_address(
-        {is_self ? address_of(ends.src_addr).gid : heard.peer.gid, heard.peer.port});
+    ends.dst_storage =
+        socket_address({is_self ? address_of(ends.src_addr).gid : heard.peer.gid, heard.peer.port});
     id.attach(adapter, heard.peer.gid);
     id.set_path(id.is_datagram() ? adapter.info().mtu : heard.terms.mtu);
     if (!id.is_datagram()) {
@@ -252,7 +252,8 @@ Id *addressee_of(const rdmadev_cm_event &heard) noexcept
 int reject(Id &id, const void *private_data, uint8_t length)
 {
     return control_id(id, [&](Adapter &adapter) {
-        require(id.stage == Stage::asked || id.stage == Stage::answered, "nothing awaits an answer");
+        require(id.stage == Stage::asked || id.stage == Stage::answered,
+                "nothing awaits an answer");
         if (id.stage == Stage::asked) {
             check(rdmadev_reject(id.request, adapter.backend.worker(), private_data,
                                  private_data != nullptr ? length : 0));
@@ -345,9 +346,9 @@ int rdma_accept(rdma_cm_id *id, rdma_conn_param *conn_param)
     if (id->qp != nullptr && !own.is_datagram() && move_qp(id, id->qp, IBV_QPS_RTS) != 0) {
         return -1;
     }
-    const int result = own.is_relayed
-                           ? REAL(rdma_accept)(own.twin, &param)
-                           : control_id(own, [&](Adapter &adapter) { accept(adapter, own, param); });
+    const int result =
+        own.is_relayed ? REAL(rdma_accept)(own.twin, &param)
+                       : control_id(own, [&](Adapter &adapter) { accept(adapter, own, param); });
     return result != 0 || own.is_datagram() ? result : complete(own);
 }
 

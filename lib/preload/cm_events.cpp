@@ -35,7 +35,8 @@ void prepare(rdma_cm_event &event)
     ibv_qp *qp = event.id->qp;
     ibv_qp_attr failed{.qp_state = IBV_QPS_ERR};
     if (event.event == RDMA_CM_EVENT_CONNECT_RESPONSE && qp != nullptr) {
-        const bool ready = move_qp(event.id, qp, IBV_QPS_RTS) == 0 && confirm(Id::of(event.id)) == 0;
+        const bool ready =
+            move_qp(event.id, qp, IBV_QPS_RTS) == 0 && confirm(Id::of(event.id)) == 0;
         event.event = ready ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_ERROR;
         event.status = ready ? 0 : -errno;
     }

@@ -44,7 +44,8 @@ bool pass_on(const rdma_cm_event &heard)
     if (known == nullptr) {
         return !is_request;
     }
-    CmEvent &event = is_request ? known->report_request() : known->report(heard.event, heard.status);
+    CmEvent &event =
+        is_request ? known->report_request() : known->report(heard.event, heard.status);
     Id &id = Id::of(event.face.visible.id);
     if (is_request) {
         id.twin = heard.id;

@@ -16,7 +16,8 @@ int attributes_for(Id &id, ibv_qp_attr &attr)
     require(state == IBV_QPS_INIT || id.is_datagram() || (has_peer && id.stage != Id::Stage::over),
             "the id has not heard its peer, or has lost it");
     const unsigned fetching = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
-    const unsigned rights = IBV_ACCESS_REMOTE_WRITE | (id.own.max_dest_rd_atomic != 0 ? fetching : 0);
+    const unsigned rights =
+        IBV_ACCESS_REMOTE_WRITE | (id.own.max_dest_rd_atomic != 0 ? fetching : 0);
     attr = {.qp_state = state,
             .path_mtu = mtu_code(id.own.mtu),
             .qkey = RDMA_UDP_QKEY,
@@ -32,7 +33,8 @@ int attributes_for(Id &id, ibv_qp_attr &attr)
             .retry_cnt = id.own.retry_cnt,
             .rnr_retry = id.peer.rnr_retry};
     if (state == IBV_QPS_INIT) {
-        return IBV_QP_PKEY_INDEX | IBV_QP_PORT | (id.is_datagram() ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
+        return IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+               (id.is_datagram() ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
     }
     if (state == IBV_QPS_RTS) {
         return IBV_QP_SQ_PSN | (reliable ? IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
@@ -80,7 +82,8 @@ int move_qp(rdma_cm_id *id, ibv_qp *qp, ibv_qp_state state)
         ibv_qp_attr attr{.qp_state = static_cast<ibv_qp_state>(next)};
         int mask = IBV_QP_STATE | (next == IBV_QPS_RTS ? IBV_QP_SQ_PSN : 0);
         // The kernel has nothing to say of a UD QP beyond INIT.
-        if ((next == IBV_QPS_INIT || !own.is_datagram()) && rdma_init_qp_attr(id, &attr, &mask) != 0) {
+        if ((next == IBV_QPS_INIT || !own.is_datagram()) &&
+            rdma_init_qp_attr(id, &attr, &mask) != 0) {
             return -1;
         }
         if (own.is_relayed && own.stage == Id::Stage::asked) { // It has yet to hear these.

@@ -55,7 +55,8 @@ uint64_t read_wallclock(ibv_cq_ex *cq)
 ibv_cq_ex *create_cq_ex(ibv_context *context, ibv_cq_init_attr_ex *attr)
 {
     return create([&](Adapter &adapter) {
-        const uint32_t flags = (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ? attr->flags : 0;
+        const uint32_t flags =
+            (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ? attr->flags : 0;
         require((attr->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) == 0,
                 "comp_mask has unknown bits");
         if ((attr->wc_flags & ~(IBV_WC_STANDARD_FLAGS | kTimestamps)) != 0 ||

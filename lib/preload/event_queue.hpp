@@ -78,7 +78,8 @@ private:
     std::deque<Event> events_;
 };
 
-/// Counts an object's events that the program has and has not acknowledged. All calls need the lock.
+/// Counts an object's events that the program has and has not acknowledged. All calls need the
+/// lock.
 class Unacknowledged {
 public:
     void add() noexcept { ++count_; }

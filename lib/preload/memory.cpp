@@ -30,8 +30,7 @@ rdmadev_mr *register_range(const Pd &pd, void *addr, size_t length, uint64_t iov
         return mr;
     }
     check(rdmadev_mr_register_at(pd.inner, addr, length,
-                                 (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : iova, rights,
-                                 &mr));
+                                 (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : iova, rights, &mr));
     return mr;
 }
 
@@ -154,8 +153,9 @@ int ibv_dealloc_pd(ibv_pd *pd)
 
 ibv_mr *ibv_reg_mr(ibv_pd *pd, void *addr, size_t length, int access)
 {
-    return is_ours(pd->context) ? reg_mr(pd, addr, length, reinterpret_cast<uintptr_t>(addr), access)
-                                : REAL(ibv_reg_mr)(pd, addr, length, access);
+    return is_ours(pd->context)
+               ? reg_mr(pd, addr, length, reinterpret_cast<uintptr_t>(addr), access)
+               : REAL(ibv_reg_mr)(pd, addr, length, access);
 }
 
 ibv_mr *ibv_reg_mr_iova(ibv_pd *pd, void *addr, size_t length, uint64_t iova, int access)

@@ -122,7 +122,8 @@ void add_wr_calls(ibv_qp_ex &calls) noexcept
                    .wr = {.atomic = {address, compare, swap, rkey}}});
     };
     calls.wr_atomic_fetch_add = [](ibv_qp_ex *qp, uint32_t rkey, uint64_t address, uint64_t add) {
-        begin(qp, {.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .wr = {.atomic = {address, add, 0, rkey}}});
+        begin(qp,
+              {.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .wr = {.atomic = {address, add, 0, rkey}}});
     };
     calls.wr_bind_mw = [](ibv_qp_ex *qp, ibv_mw *mw, uint32_t rkey, const ibv_mw_bind_info *info) {
         begin(qp, {.opcode = IBV_WR_BIND_MW, .bind_mw = {mw, rkey, *info}});
@@ -142,7 +143,8 @@ void add_wr_calls(ibv_qp_ex &calls) noexcept
         set_inline_data_list(qp, 1, &piece);
     };
     calls.wr_set_ud_addr = [](ibv_qp_ex *qp, ibv_ah *ah, uint32_t number, uint32_t qkey) {
-        build(qp, [&](Batch &batch, const ibv_qp_cap &) { latest(batch).wr.ud = {ah, number, qkey}; });
+        build(qp,
+              [&](Batch &batch, const ibv_qp_cap &) { latest(batch).wr.ud = {ah, number, qkey}; });
     };
 
     // No QP can be created for these, but a program may call them all the same.

@@ -125,8 +125,8 @@ void modify(Qp &qp, const ibv_qp_attr &attr, int mask)
                 (!has(IBV_QP_MAX_DEST_RD_ATOMIC) || attr.max_dest_rd_atomic <= kMaxRdAtomic),
             "a READ depth is beyond the device's");
     // The fields that the mask leaves out may hold anything.
-    rdmadev_qp_attr changes{.notify_sq_drained = has(IBV_QP_EN_SQD_ASYNC_NOTIFY) &&
-                                                 attr.en_sqd_async_notify != 0,
+    rdmadev_qp_attr changes{.notify_sq_drained =
+                                has(IBV_QP_EN_SQD_ASYNC_NOTIFY) && attr.en_sqd_async_notify != 0,
                             .access = attr.qp_access_flags & kRemoteRights,
                             .path = has(IBV_QP_AV) ? path_of(attr.ah_attr) : rdmadev_path{},
                             .path_mtu = has(IBV_QP_PATH_MTU) ? mtu_bytes(attr.path_mtu) : 0,

@@ -51,7 +51,8 @@ ibv_device_attr device_attr(const rdmadev_device_info &info) noexcept
         .max_mr = keys,
         .max_pd = keys,
         .max_qp_rd_atom = kMaxRdAtomic,
-        .max_res_rd_atom = static_cast<int>(std::min<int64_t>(int64_t{qps} * kMaxRdAtomic, INT_MAX)),
+        .max_res_rd_atom =
+            static_cast<int>(std::min<int64_t>(int64_t{qps} * kMaxRdAtomic, INT_MAX)),
         .max_qp_init_rd_atom = kMaxRdAtomic,
         .atomic_cap = IBV_ATOMIC_GLOB,
         .max_mw = keys,

@@ -10,7 +10,8 @@ namespace rdmadev::preload {
 /// The newest version of a function of libibverbs or librdmacm, or null.
 void *find_real(const char *name) noexcept;
 
-/// Callable as the function is. It fails with EOPNOTSUPP if the installed library is too old for it.
+/// Callable as the function is. It fails with EOPNOTSUPP if the installed library is too old for
+/// it.
 template <class Function> struct Real;
 template <class Result, class... Args> struct Real<Result(Args...)> {
     Result operator()(Args... args) const

@@ -19,8 +19,9 @@ ibv_srq *ibv_create_srq(ibv_pd *pd, ibv_srq_init_attr *srq_init_attr)
         sizes.max_sge = std::max(sizes.max_sge, 1U);
         auto srq = std::make_unique<Srq>();
         srq->adapter = &adapter;
-        srq->inner = rdmadev::Srq{adapter.backend.worker(),
-                                  {adapter.find<Pd>(pd).inner, sizes.max_wr, sizes.max_sge, srq.get()}};
+        srq->inner =
+            rdmadev::Srq{adapter.backend.worker(),
+                         {adapter.find<Pd>(pd).inner, sizes.max_wr, sizes.max_sge, srq.get()}};
         srq->face.visible = {.srq_context = srq_init_attr->srq_context, .pd = pd};
         return adapter.add(srq, pd->context);
     });

@@ -12,7 +12,8 @@ using namespace rdmadev::preload; // NOLINT(google-build-using-namespace): this 
 namespace {
 
 /// @p failure is how the call reports one.
-template <class Result> Result lacks(Result failure, const char *call = __builtin_FUNCTION()) noexcept
+template <class Result>
+Result lacks(Result failure, const char *call = __builtin_FUNCTION()) noexcept
 {
     explain(call, "the device lacks this");
     errno = EOPNOTSUPP;
@@ -57,10 +58,10 @@ int ibv_resolve_eth_l2_from_gid(ibv_context *context, ibv_ah_attr *attr,
 
 ibv_context *ibv_import_device(int cmd_fd)
 {
-    struct stat given {};
-    struct stat ours {};
-    const bool is_own =
-        fstat(cmd_fd, &given) == 0 && stat("/dev/null", &ours) == 0 && given.st_rdev == ours.st_rdev;
+    struct stat given{};
+    struct stat ours{};
+    const bool is_own = fstat(cmd_fd, &given) == 0 && stat("/dev/null", &ours) == 0 &&
+                        given.st_rdev == ours.st_rdev;
     return is_own ? lacks<ibv_context *>(nullptr) : REAL(ibv_import_device)(cmd_fd);
 }
 

@@ -14,7 +14,8 @@ TEST_P(Software, AddressesARegionFromWhereItIsTold)
 {
     const Mapping page(4096);
     rdmadev_mr *mr = nullptr;
-    const int result = rdmadev_mr_register_at(far.pd, page.bytes().data(), 100, 8, kFullAccess, &mr);
+    const int result =
+        rdmadev_mr_register_at(far.pd, page.bytes().data(), 100, 8, kFullAccess, &mr);
     if (is_nic()) {
         EXPECT_TRUE(refused(result, ENOTSUP));
         return;
@@ -37,7 +38,8 @@ TEST_P(Software, ChangesARegionsRights)
 {
     const Buffer buffer(far.pd, 64, RDMADEV_ACCESS_LOCAL_WRITE | RDMADEV_ACCESS_REMOTE_WRITE);
     EXPECT_TRUE(refused(rdmadev_mr_set_access(buffer.mr, RDMADEV_ACCESS_REMOTE_WRITE), EINVAL));
-    ASSERT_EQ(rdmadev_mr_set_access(buffer.mr, RDMADEV_ACCESS_REMOTE_READ), is_nic() ? -ENOTSUP : 0);
+    ASSERT_EQ(rdmadev_mr_set_access(buffer.mr, RDMADEV_ACCESS_REMOTE_READ),
+              is_nic() ? -ENOTSUP : 0);
     if (!is_nic()) {
         a.complete(wr::read(a.memory.sge(0, 8), buffer.remote()));
         expect_no_access(buffer.remote(), RDMADEV_WR_RDMA_WRITE);
@@ -73,8 +75,8 @@ TEST_P(Software, ConnectsAQpThatIsMovedByHand)
         return;
     }
     const auto numbers = [](const rdmadev_cm_terms &terms) {
-        return std::array<uint32_t, 7>{terms.mtu,     terms.psn,       terms.max_rd_atomic,
-                                       terms.timeout, terms.retry_cnt, terms.max_dest_rd_atomic,
+        return std::array<uint32_t, 7>{terms.mtu,      terms.psn,       terms.max_rd_atomic,
+                                       terms.timeout,  terms.retry_cnt, terms.max_dest_rd_atomic,
                                        terms.rnr_retry};
     };
     const auto move = [](Side &side, const rdmadev_cm_terms &own, const rdmadev_cm_event &peer) {

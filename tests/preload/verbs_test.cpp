@@ -114,12 +114,11 @@ struct End {
                          .retry_cnt = 1,
                          .rnr_retry = 7};
         ASSERT_EQ(ibv_query_gid(context, 1, 0, &attr.ah_attr.grh.dgid), 0);
-        for (const int mask :
-             {IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-              IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                  IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-              IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                  IBV_QP_MAX_QP_RD_ATOMIC}) {
+        for (const int mask : {IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
+                               IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                                   IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+                               IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+                                   IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC}) {
             ASSERT_EQ(ibv_modify_qp(qp, &attr, mask | IBV_QP_STATE), 0);
             attr.qp_state = static_cast<ibv_qp_state>(attr.qp_state + 1);
         }
@@ -557,7 +556,8 @@ TEST_F(Manager, APortIsTakenByBindingAndAnswersOnlyOnceItListens)
 TEST_F(Manager, TheTermsReachBothQpsAndAPeersDisconnectionMovesNone)
 {
     ASSERT_EQ(rdma_listen(server, 1), 0);
-    connect({.responder_resources = 2, .initiator_depth = 5, .retry_count = 3, .rnr_retry_count = 4});
+    connect(
+        {.responder_resources = 2, .initiator_depth = 5, .retry_count = 3, .rnr_retry_count = 4});
     const rdma_cm_event request = next(RDMA_CM_EVENT_CONNECT_REQUEST);
     EXPECT_EQ(request.listen_id, server);
     EXPECT_EQ(request.param.conn.responder_resources, 5);

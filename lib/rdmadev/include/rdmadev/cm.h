@@ -140,7 +140,8 @@ RDMADEV_API int rdmadev_connect(struct rdmadev_qp *qp, const struct rdmadev_addr
 RDMADEV_API int rdmadev_accept(struct rdmadev_request *request, struct rdmadev_qp *qp,
                                const struct rdmadev_cm_param *param);
 
-/** After REPLIED: tells the server that the QP is ready. That makes the connection, with no event. */
+/** After REPLIED: tells the server that the QP is ready. That makes the connection, with no event.
+ */
 RDMADEV_API int rdmadev_establish(struct rdmadev_qp *qp);
 
 /** Refuses a request, through any worker of the device, and uses it up unless this fails. */
