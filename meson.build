@@ -51,6 +51,9 @@ library_args += cpp.get_supported_arguments('-mtune=generic')
 
 library_options = get_option('unity_library') ? [] : ['unity=off']
 
+# Headers alone, for the library and for those that stand on it.
+plumbing_include = include_directories('lib/plumbing')
+
 subdir('lib/rdmadev')
 subdir('drivers')
 subdir('lib/channel')
@@ -97,6 +100,7 @@ build_apps = build_programs and get_option('apps')
 build_examples = build_programs and get_option('examples')
 if build_apps
     subdir('app')
+    subdir('devtools/bench')
 endif
 build_preload = build_apps and have_verbs
 if build_preload

@@ -14,6 +14,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <ranges>
 #include <stdexcept>
 #include <string>
@@ -183,6 +184,24 @@ Mempool create_packet_pool(unsigned count)
     if (!pool) {
         throw std::runtime_error(
             fmt::format("cannot create a pool of {} packets: {}", count, rte_strerror(rte_errno)));
+    }
+    return pool;
+}
+
+Mempool create_message_pool(unsigned count, unsigned cache_size)
+{
+    const auto init = [](rte_mempool *pool, void *argument, void *mbuf, unsigned index) {
+        rte_pktmbuf_init(pool, argument, mbuf, index);
+        std::memset(rte_pktmbuf_mtod(static_cast<rte_mbuf *>(mbuf), void *), 0,
+                    RTE_MBUF_DEFAULT_DATAROOM);
+    };
+    Mempool pool{rte_mempool_create(
+        unique_name("channel").c_str(), count, sizeof(rte_mbuf) + RTE_MBUF_DEFAULT_BUF_SIZE,
+        cache_size, sizeof(rte_pktmbuf_pool_private), rte_pktmbuf_pool_init, nullptr, init, nullptr,
+        SOCKET_ID_ANY, rte_eal_has_hugepages() != 0 ? 0 : RTE_MEMPOOL_F_NO_IOVA_CONTIG)};
+    if (!pool) {
+        throw std::runtime_error(fmt::format("cannot allocate {} mbufs for messages: {}", count,
+                                             rte_strerror(rte_errno)));
     }
     return pool;
 }

@@ -28,6 +28,11 @@ using Mempool = std::unique_ptr<rte_mempool, MempoolDeleter>;
 /// an AF_XDP port it is made to suit that, and holds path MTU 1024.
 Mempool create_packet_pool(unsigned count);
 
+/// A pipeline's usual pool, paged in. Without hugepages DPDK would give each mbuf a page of its
+/// own, so that all would compete for the same cache sets. No device needs their IOVAs, so they are
+/// packed.
+Mempool create_message_pool(unsigned count, unsigned cache_size);
+
 /// How many mbufs keep a port's queues, its workers and their lcores' caches from running dry.
 unsigned packets_needed(unsigned queues, unsigned workers);
 

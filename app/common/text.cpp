@@ -4,9 +4,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <charconv>
 #include <limits>
+#include <ranges>
 #include <stdexcept>
 
 namespace rdmadev::app {
@@ -22,6 +24,36 @@ std::string_view trim(std::string_view text)
     constexpr std::string_view kSpace = " \t\r\n";
     text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
     return text.substr(0, text.find_last_not_of(kSpace) + 1);
+}
+
+std::string lower(std::string_view text)
+{
+    std::string result{text};
+    std::ranges::transform(text, result.begin(), [](unsigned char c) { return std::tolower(c); });
+    return result;
+}
+
+std::vector<std::string> split_at(std::string_view text, char separator)
+{
+    std::vector<std::string> pieces;
+    for (const auto piece : std::views::split(text, separator)) {
+        pieces.emplace_back(piece.begin(), piece.end());
+    }
+    return pieces.empty() ? std::vector<std::string>(1) : pieces;
+}
+
+std::optional<std::chrono::duration<double>> read_time(std::string_view text)
+{
+    constexpr std::array<std::pair<std::string_view, double>, 5> kTimeUnits{
+        {{"us", 1e-6}, {"ms", 1e-3}, {"s", 1}, {"", 1}, {"min", 60}}};
+    double value = 0;
+    const auto [stop, error] = std::from_chars(text.begin(), text.end(), value);
+    for (const auto &[unit, seconds] : kTimeUnits) {
+        if (error == std::errc{} && value >= 0 && lower({stop, text.end()}) == unit) {
+            return std::chrono::duration<double>{value * seconds};
+        }
+    }
+    return std::nullopt;
 }
 
 uint64_t parse_size(std::string_view text)

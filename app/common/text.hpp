@@ -1,15 +1,26 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 // Numbers as people type and read them. Parsers throw std::invalid_argument, quoting the text.
 namespace rdmadev::app {
 
 /// Without the white space at its ends.
 std::string_view trim(std::string_view text);
+
+std::string lower(std::string_view text);
+
+/// The pieces between separators, empty ones included.
+std::vector<std::string> split_at(std::string_view text, char separator);
+
+/// Such as "500us", "20ms", "1.5s", "2min", or "1.5" for seconds. Empty if it is none, or negative.
+std::optional<std::chrono::duration<double>> read_time(std::string_view text);
 
 /// Decimal or 0x hexadecimal. A decimal may end in k, m or g, with or without "b" or "ib", in any
 /// case: all are powers of 1024.

@@ -27,7 +27,7 @@ uint32_t rights_for(const Case &c)
 Buffers::Buffers(rdmadev_pd *pd, const Case &c) : groups_(c.groups), slots_(c.slots)
 {
     // A channel chains mbufs, which bare beside it cannot.
-    if (c.memory == Memory::kPool && c.size <= kMaxPoolSize) {
+    if (c.memory == Memory::kPool && c.stride() <= kMaxPoolSize) {
         take_from_pool(pd, c);
     } else {
         take_from_range(pd, c);
@@ -83,7 +83,12 @@ void Buffers::take_from_range(rdmadev_pd *pd, const Case &c)
     const std::span bytes = allocate(c.memory, RTE_ALIGN_CEIL(c.buffers * c.stride(), kAlignment));
     mr_ = Mr(pd, bytes, rights_for(c));
     for (size_t i = 0; i < c.buffers; ++i) {
-        add(bytes.subspan(i * c.stride() + c.headroom(), c.size), mr_);
+        const std::span place = bytes.subspan(i * c.stride(), c.stride());
+        add(place.subspan(c.headroom(), c.size), mr_);
+        if (c.region_each) {
+            buffers_.back().lkey =
+                regions_.emplace_back(pd, place, RDMADEV_ACCESS_LOCAL_WRITE).lkey();
+        }
     }
 }
 

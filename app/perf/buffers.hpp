@@ -21,9 +21,16 @@ struct Buffer {
     uint32_t rkey;
 
     [[nodiscard]] uint64_t address() const { return reinterpret_cast<uintptr_t>(bytes.data()); }
-    [[nodiscard]] rdmadev_sge sge() const
+    /// Cuts it, with @p header bytes before it, into all of @p list. Returns how many it needed.
+    [[nodiscard]] uint16_t cut(std::span<rdmadev_sge> list, uint32_t header = 0) const
     {
-        return {address(), static_cast<uint32_t>(bytes.size()), lkey};
+        const size_t length = header + bytes.size();
+        for (size_t index = 0; index < list.size(); ++index) {
+            const size_t from = length * index / list.size();
+            list[index] = {address() - header + from,
+                           static_cast<uint32_t>(length * (index + 1) / list.size() - from), lkey};
+        }
+        return static_cast<uint16_t>(length == 0 ? 0 : list.size());
     }
 };
 
@@ -88,6 +95,7 @@ private:
     Range range_{nullptr, nullptr};
     rdmadev::Memory mapped_;
     Mr mr_;
+    std::vector<Mr> regions_;
     std::vector<Buffer> buffers_;
     uint32_t groups_;
     uint32_t slots_;

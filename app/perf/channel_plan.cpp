@@ -35,12 +35,16 @@ std::string channel_obstacle(const Test &test, const Options &options)
                    ? fmt::format("{} is for channels, not {}", option, test.name)
                    : "";
     }
-    const std::array<std::pair<bool, const char *>, 5> for_qps{{
+    const std::array<std::pair<bool, const char *>, 9> for_qps{{
         {options.transport != RDMADEV_QPT_RC, "--connection"},
         {options.srq, "--srq"},
         {options.signal_every.has_value(), "--signal-every"},
         {options.inline_limit != kDefaultInline, "--inline"},
         {options.memory.value_or(Memory::kPool) != Memory::kPool, "--memory"},
+        {options.sge != 1, "--sge"},
+        {options.offset != 0, "--offset"},
+        {options.buffers.has_value(), "--buffers"},
+        {options.region_each, "--region-each"},
     }};
     for (const auto &[given, option] : for_qps) {
         if (given) {

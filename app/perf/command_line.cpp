@@ -4,13 +4,12 @@
 #include "text.hpp"
 
 #include <CLI/CLI.hpp>
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 #include <rte_config.h>
 
 #include <algorithm>
 #include <bit>
 #include <cctype>
-#include <charconv>
 #include <functional>
 #include <initializer_list>
 #include <stdexcept>
@@ -62,10 +61,8 @@ uint32_t parse_mtu(const std::string &text)
 
 double parse_seconds(const std::string &text)
 {
-    const char *const end = text.data() + text.size() - (text.ends_with('s') ? 1 : 0);
-    double seconds = 0;
-    const auto [stop, error] = std::from_chars(text.data(), end, seconds);
-    if (error != std::errc{} || stop != end || !(seconds > 0 && seconds <= kMaxSeconds)) {
+    const double seconds = app::read_time(text).value_or(std::chrono::seconds{}).count();
+    if (seconds <= 0 || seconds > kMaxSeconds) {
         throw std::invalid_argument(
             fmt::format("'{}' is not a time above 0 and up to {}, such as 0.5", text, kMaxSeconds));
     }
@@ -75,10 +72,10 @@ double parse_seconds(const std::string &text)
 /// Which of @p names it is, in any letter case.
 size_t parse_choice(const std::string &text, const std::vector<std::string_view> &names)
 {
-    const auto found = std::ranges::find(names, CLI::detail::to_lower(text));
+    const auto found = std::ranges::find(names, app::lower(text));
     if (found == names.end()) {
         throw std::invalid_argument(
-            fmt::format("'{}' is not one of: {}", text, CLI::detail::join(names, ", ")));
+            fmt::format("'{}' is not one of: {}", text, fmt::join(names, ", ")));
     }
     return static_cast<size_t>(found - names.begin());
 }
@@ -93,6 +90,7 @@ public:
         app_.set_version_flag("-V,--version", fmt::format("rdmadev-perf {}", rdmadev_version()));
         describe_run();
         describe_requests();
+        describe_buffers();
         describe_channels();
         describe_path();
         describe_peer();
@@ -138,7 +136,7 @@ private:
             return true;
         }
         const std::string typed = argument.substr(0, is_long ? argument.find('=') : 2);
-        const std::string name = is_long ? CLI::detail::to_lower(typed) : typed;
+        const std::string name = is_long ? app::lower(typed) : typed;
         const CLI::Option *option = app_.get_option_no_throw(name);
         if (option == nullptr) {
             return false;
@@ -154,9 +152,9 @@ private:
     {
         CLI::Option *option = app_.add_option(names)->description(help)->type_name(type);
         option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
-        return option->each([take](std::string text) {
+        return option->each([take](const std::string &text) {
             try {
-                take(CLI::detail::trim(text));
+                take(std::string{app::trim(text)});
             } catch (const std::invalid_argument &error) {
                 throw CLI::ValidationError(error.what());
             }
@@ -228,18 +226,29 @@ private:
             [this](Text text) {
                 options_.inline_limit = parse_count<uint32_t>(text, 0, kMaxInline);
             });
-        add("--memory", "KIND",
-            "pool, range, heap or mapped (mapped on shm; else pool, or heap if large)",
-            [this](Text text) {
-                options_.memory = static_cast<Memory>(
-                    parse_choice(text, {kMemoryNames.begin(), kMemoryNames.end()}));
-            });
         add("-A,--atomic,--atomic_type", "KIND", "fetch_and_add (the default) or cmp_and_swap",
             [this](Text text) {
                 options_.atomic = parse_choice(text, {"fetch_and_add", "cmp_and_swap"}) == 0
                                       ? RDMADEV_WR_ATOMIC_FETCH_AND_ADD
                                       : RDMADEV_WR_ATOMIC_CMP_AND_SWP;
             });
+    }
+
+    void describe_buffers()
+    {
+        add("--memory", "KIND",
+            "pool, range, heap or mapped (mapped on shm; else pool, or heap if large)",
+            [this](Text text) {
+                options_.memory = static_cast<Memory>(
+                    parse_choice(text, {kMemoryNames.begin(), kMemoryNames.end()}));
+            });
+        add("--sge", "N", "Cut each buffer into a list of so many (1)",
+            [this](Text text) { options_.sge = parse_count<uint32_t>(text, 1, kMaxSge); });
+        add("--offset", "BYTES", "Start each buffer so far after a cache line (0)",
+            [this](Text text) { options_.offset = parse_count<uint32_t>(text, 0, kMaxOffset); });
+        add("--buffers", "N", "Go round so many buffers at each end (the depth, up to 64m in all)",
+            [this](Text text) { options_.buffers = parse_count<uint32_t>(text, 1, kMaxDepth); });
+        app_.add_flag("--region-each", options_.region_each, "Give each buffer its own lkey");
     }
 
     void describe_channels()

@@ -1,43 +1,10 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "hub.hpp"
 
-#include "buffers.hpp"
-
-#include <fmt/core.h>
-#include <rte_eal.h>
-#include <rte_errno.h>
-#include <rte_mbuf.h>
-
 #include <algorithm>
-#include <cstring>
 
 namespace rdmadev::perf {
 namespace {
-
-/// Pages its data in too, with what the other tests' buffers hold.
-void init_mbuf(rte_mempool *pool, void *argument, void *mbuf, unsigned index)
-{
-    rte_pktmbuf_init(pool, argument, mbuf, index);
-    std::memset(rte_pktmbuf_mtod(static_cast<rte_mbuf *>(mbuf), void *), kFiller & UINT8_MAX,
-                kSegmentSize);
-}
-
-/// A pipeline's usual pool. Without hugepages DPDK would give each mbuf a page of its own, so that
-/// all would compete for the same cache sets. No device needs their IOVAs, so they are packed.
-app::Mempool create_message_pool(const Case &c)
-{
-    static unsigned serial = 0;
-    app::Mempool pool{rte_mempool_create(
-        fmt::format("channel{}", serial++).c_str(), c.mbufs,
-        sizeof(rte_mbuf) + RTE_PKTMBUF_HEADROOM + kSegmentSize, c.mbuf_cache,
-        sizeof(rte_pktmbuf_pool_private), rte_pktmbuf_pool_init, nullptr, init_mbuf, nullptr,
-        SOCKET_ID_ANY, rte_eal_has_hugepages() ? 0 : RTE_MEMPOOL_F_NO_IOVA_CONTIG)};
-    if (!pool) {
-        throw std::runtime_error(fmt::format("cannot allocate {} mbufs for messages: {}", c.mbufs,
-                                             rte_strerror(rte_errno)));
-    }
-    return pool;
-}
 
 /// A hub resends after an eighth of its timeout.
 uint32_t hub_timeout_ms(const Case &c)
@@ -49,7 +16,7 @@ uint32_t hub_timeout_ms(const Case &c)
 } // namespace
 
 PooledHub::PooledHub(rdmadev_worker *worker, const Case &c)
-    : worker_(worker), pool_(create_message_pool(c))
+    : worker_(worker), pool_(app::create_message_pool(c.mbufs, c.mbuf_cache))
 {
     const auto keep = [](const rdmadev_cm_event *event, void *self) {
         static_cast<PooledHub *>(self)->events_.push_back(*event);

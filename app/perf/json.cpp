@@ -57,6 +57,12 @@ Json result_object(const Result &result, Role role)
     object["signal_every"] = c.signal_every;
     object["inline_size"] = c.inline_size;
     object["memory"] = kMemoryNames.at(static_cast<size_t>(c.memory));
+    if (!c.is_channel()) {
+        object["sge"] = c.is_bare() ? 1 : c.sge;
+        object["offset"] = c.offset;
+        object["buffers"] = c.buffers;
+        object["region_each"] = c.region_each;
+    }
     if (c.test.verb == Verb::kAtomic) {
         object["atomic"] =
             c.opcode == RDMADEV_WR_ATOMIC_FETCH_AND_ADD ? "fetch_and_add" : "cmp_and_swap";

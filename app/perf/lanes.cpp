@@ -62,7 +62,7 @@ Sender::Sender(const Case &c, const Share &share, const Buffers &local, RemoteBu
             } else {
                 model.atomic = {kFiller, kFiller}; // This compare-and-swap succeeds every time.
             }
-            auto &ring = rings_.emplace_back(local, lane, c.slots + c.burst - 1, 0, model);
+            auto &ring = rings_.emplace_back(local, lane, c.slots + c.burst - 1, c.sge, 0, model);
             for (MessageId id = message_id(lane, 0); rdmadev_send_wr & request : ring.requests) {
                 request.remote_addr = remote.address + local.index_of(id++) * remote.stride;
                 request.rkey = remote.rkey;
@@ -182,9 +182,9 @@ Receiver::Receiver(const Case &c, const Share &share, const Buffers &buffers, Cr
     : case_(c), buffers_(buffers), cq_(share.recv_cq), srq_(share.srq), credits_(credits),
       numbered_(c.is_numbered()),
       header_size_(c.transport == RDMADEV_QPT_UD ? RDMADEV_GRH_SIZE : 0),
-      ring_(buffers, share.busy.front()->tag.lane, c.slots + kCompletionBurst - 1, header_size_,
-            {}),
-      next_place_(c.busy_qps)
+      ring_(buffers, share.busy.front()->tag.lane, c.slots + kCompletionBurst - 1, c.sge,
+            header_size_, {}),
+      list_(c.sge), next_place_(c.busy_qps)
 {
     for (const Link *link : share.busy) {
         const uint64_t room = srq_ != nullptr ? share.srq_depth - stock_ : UINT32_MAX;
@@ -202,11 +202,9 @@ Receiver::Receiver(const Case &c, const Share &share, const Buffers &buffers, Cr
 
 void Receiver::post_own_buffer(rdmadev_qp *qp, size_t index)
 {
-    rdmadev_sge sge = buffers_.all()[index].sge();
-    sge.addr -= header_size_;
-    sge.length += header_size_;
-    const rdmadev_recv_wr request{
-        .wr_id = index, .num_sge = sge.length == 0 ? uint16_t{0} : uint16_t{1}, .sg_list = &sge};
+    const rdmadev_recv_wr request{.wr_id = index,
+                                  .num_sge = buffers_.all()[index].cut(list_, header_size_),
+                                  .sg_list = list_.data()};
     post(qp, &request, 1);
 }
 

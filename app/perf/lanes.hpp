@@ -54,16 +54,14 @@ struct Share {
 
 /// Requests that go round a group of buffers, laid out so that a burst from any place is one array.
 template <class Request> struct RequestRing {
-    RequestRing(const Buffers &buffers, size_t lane, uint32_t length, uint32_t headroom,
-                Request request)
-        : sges(length)
+    RequestRing(const Buffers &buffers, size_t lane, uint32_t length, uint32_t pieces,
+                uint32_t header, Request request)
+        : sges(size_t{length} * pieces)
     {
-        for (rdmadev_sge &sge : sges) {
-            sge = buffers.of(message_id(lane, requests.size())).sge();
-            sge.addr -= headroom;
-            sge.length += headroom;
-            request.sg_list = &sge;
-            request.num_sge = sge.length == 0 ? 0 : 1;
+        while (requests.size() < length) {
+            const std::span list = std::span{sges}.subspan(requests.size() * pieces, pieces);
+            request.sg_list = list.data();
+            request.num_sge = buffers.of(message_id(lane, requests.size())).cut(list, header);
             requests.push_back(request);
         }
     }
@@ -351,6 +349,7 @@ private:
     uint32_t header_size_;
     RequestRing<rdmadev_recv_wr> ring_;
     uint32_t next_slot_ = 0;
+    std::vector<rdmadev_sge> list_;
     /// By lane.
     std::vector<uint64_t> next_place_;
     /// Receives that have not completed.

@@ -9,7 +9,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cctype>
 #include <cmath>
 #include <numeric>
 #include <stdexcept>
@@ -52,22 +51,10 @@ constexpr size_t kShortPlan = 4;
 constexpr double kShortPlanSeconds = 1;
 constexpr double kLongPlanSeconds = 0.15;
 
-std::vector<std::string_view> split_list(std::string_view text)
-{
-    std::vector<std::string_view> items;
-    for (size_t start = 0; start <= text.size();) {
-        const size_t end = std::min(text.find(',', start), text.size());
-        items.push_back(app::trim(text.substr(start, end - start)));
-        start = end + 1;
-    }
-    return items;
-}
-
 Test parse_test(std::string_view text)
 {
-    std::string name{text};
-    std::ranges::transform(name, name.begin(),
-                           [](unsigned char c) { return c == '-' ? '_' : std::tolower(c); });
+    std::string name = app::lower(text);
+    std::ranges::replace(name, '-', '_');
     std::string known;
     for (const Test &test : kTests) {
         if (test.name == name) {
@@ -197,6 +184,12 @@ std::string obstacle(const Test &test, const Options &options)
     if (options.bidirectional && test.latency) {
         return fmt::format("--bidirectional is for bandwidth tests, not {}", test.name);
     }
+    if (test.verb == Verb::kAtomic && (options.sge != 1 || options.offset % kAtomicSize != 0)) {
+        return fmt::format("{} acts on 8 aligned bytes: leave out --sge and --offset", test.name);
+    }
+    if (options.buffers && (test.latency || options.verify)) {
+        return "--buffers is for bandwidth tests without --verify";
+    }
     if (options.srq && test.verb != Verb::kSend &&
         (test.verb != Verb::kWrite || options.transport == RDMADEV_QPT_RC)) {
         return fmt::format("--srq is for tests that post receives, and {} posts none", test.name);
@@ -276,7 +269,7 @@ void choose_pacing(Case &c, const Options &options, const Terms &terms)
     c.signal_every = options.signal_every.value_or(c.burst);
 }
 
-void choose_memory(Case &c, const Options &options, const Terms &terms)
+void choose_buffers(Case &c, const Options &options, const Terms &terms)
 {
     const size_t in_flight = size_t{c.busy_qps} * c.depth;
     const size_t queued = size_t{c.qps} * c.depth;
@@ -301,20 +294,30 @@ void choose_memory(Case &c, const Options &options, const Terms &terms)
         c.buffers = c.groups * c.slots;
     } else {
         c.groups = std::min(c.busy_qps, std::lcm(c.spread[0], c.spread[1]));
-        c.slots = c.depth;
-        c.buffers = static_cast<uint32_t>(
+        c.slots = std::max(c.depth, (options.buffers.value_or(1) - 1) / c.groups + 1);
+        c.buffers = options.buffers.value_or(
             std::clamp<size_t>(kBufferBudget / c.stride(), 1,
                                std::min(size_t{c.groups} * c.slots, lockable_buffers(c, terms))));
+        if (c.buffers > 1 && c.buffers * c.stride() > kVerifyBudget) {
+            throw std::invalid_argument(fmt::format("--buffers {} of {} bytes are more than 1G",
+                                                    c.buffers, app::format_size(c.size)));
+        }
     }
+}
 
-    const bool fits_mbuf = c.size <= kMaxPoolSize;
+void choose_memory(Case &c, const Options &options, const Terms &terms)
+{
+    if (c.region_each && options.memory == Memory::kPool) {
+        throw std::invalid_argument("a pool is registered whole: leave out --region-each");
+    }
+    const bool fits_mbuf = c.stride() <= kMaxPoolSize;
     const bool maps = c.path == Path::kShm && terms.has(RDMADEV_CAP_MAPPED_MEMORY);
-    const Memory unmapped = fits_mbuf ? Memory::kPool : Memory::kHeap;
+    const Memory unmapped = fits_mbuf && !c.region_each ? Memory::kPool : Memory::kHeap;
     c.memory = options.memory.value_or(maps ? Memory::kMapped : unmapped);
     if (c.memory == Memory::kPool && !fits_mbuf && !c.is_channel()) {
         throw std::invalid_argument(fmt::format(
             "--memory pool holds at most {} bytes in an mbuf, not {}: use range or heap",
-            kMaxPoolSize, c.size));
+            kMaxPoolSize, c.offset + c.size));
     }
 }
 
@@ -338,8 +341,9 @@ size_t queue_bytes(const Case &c)
     }
     constexpr size_t kPerQp = 8 * kKiB;
     constexpr size_t kPerRequest = 256;
-    return c.connections() * (kPerQp + c.send_depth() * (kPerRequest + 4 * size_t{c.inline_size}) +
-                              (c.uses_receives() ? c.receive_depth() * kPerRequest / 2 : 0));
+    const size_t per_request = kPerRequest + 4 * sizeof(rdmadev_sge) * (c.sge - 1);
+    return c.connections() * (kPerQp + c.send_depth() * (per_request + 4 * size_t{c.inline_size}) +
+                              (c.uses_receives() ? c.receive_depth() * per_request / 2 : 0));
 }
 
 size_t buffer_bytes(const Case &c)
@@ -360,6 +364,9 @@ Case make_case(const Test &test, uint32_t size, const Options &options, const Te
            .srq = options.srq && test.verb != Verb::kNone,
            .bidirectional = options.bidirectional,
            .lazy_acks = false,
+           .sge = std::clamp(size, 1U, options.sge),
+           .offset = options.offset,
+           .region_each = options.region_each,
            .verify = options.verify,
            .path = terms.path,
            .histogram = options.histogram && test.latency};
@@ -376,6 +383,7 @@ Case make_case(const Test &test, uint32_t size, const Options &options, const Te
         c.messages = std::min(*options.iterations, kUnlimited / c.busy_qps) * c.busy_qps;
     }
     choose_pacing(c, options, terms);
+    choose_buffers(c, options, terms);
     choose_memory(c, options, terms);
     if (c.is_bare()) {
         c.burst = kBareBurst;
@@ -421,12 +429,12 @@ uint32_t Case::receive_depth() const
 
 uint32_t Case::headroom() const
 {
-    return transport == RDMADEV_QPT_UD ? RTE_CACHE_LINE_ROUNDUP(RDMADEV_GRH_SIZE) : 0;
+    return offset + (transport == RDMADEV_QPT_UD ? RTE_CACHE_LINE_ROUNDUP(RDMADEV_GRH_SIZE) : 0);
 }
 
 size_t Case::stride() const
 {
-    return headroom() + RTE_ALIGN_CEIL(std::max<size_t>(size, 1), RTE_CACHE_LINE_SIZE);
+    return RTE_ALIGN_CEIL(headroom() + std::max<size_t>(size, 1), RTE_CACHE_LINE_SIZE);
 }
 
 double timeout_seconds(uint8_t timeout)
@@ -437,8 +445,8 @@ double timeout_seconds(uint8_t timeout)
 std::vector<Test> parse_tests(std::string_view text)
 {
     std::vector<Test> tests;
-    for (const std::string_view item : split_list(text)) {
-        tests.push_back(parse_test(item));
+    for (const std::string &item : app::split_at(text, ',')) {
+        tests.push_back(parse_test(app::trim(item)));
     }
     return tests;
 }
@@ -446,7 +454,8 @@ std::vector<Test> parse_tests(std::string_view text)
 std::vector<uint32_t> parse_sizes(std::string_view text)
 {
     std::vector<uint32_t> sizes;
-    for (const std::string_view item : split_list(text)) {
+    for (const std::string &piece : app::split_at(text, ',')) {
+        const std::string_view item = app::trim(piece);
         const size_t dots = item.find("..");
         const uint32_t first = parse_message_size(item.substr(0, dots));
         const uint32_t last =
@@ -529,6 +538,7 @@ void check_limits(const std::vector<Case> &plan, const Options &options,
         require(cause, c.depth, device.max_wr - (c.needs_credits ? 1 : 0),
                 "requests in flight on a QP");
         require("--size", c.size, device.max_message_size, "bytes in a message");
+        require("--sge", c.sge, device.max_sge, "buffers in a request");
         require("--inline", c.inline_size, device.max_inline_data, "bytes inline");
     }
 }

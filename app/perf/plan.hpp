@@ -45,6 +45,8 @@ inline constexpr uint32_t kMaxSize = 1U << 30U;
 inline constexpr uint32_t kMaxQps = 1U << 16U;
 inline constexpr uint32_t kMaxDepth = 1U << 20U;
 inline constexpr uint32_t kMaxInline = 1U << 16U;
+inline constexpr uint32_t kMaxSge = 1U << 10U;
+inline constexpr uint32_t kMaxOffset = 4095;
 inline constexpr uint8_t kMaxTimeout = 31;
 inline constexpr double kMaxSeconds = 1e6;
 inline constexpr uint32_t kMinMtu = 256;
@@ -99,6 +101,10 @@ struct Options {
     std::optional<uint32_t> signal_every;
     uint32_t inline_limit = kDefaultInline;
     std::optional<Memory> memory;
+    uint32_t sge = 1;
+    uint32_t offset = 0;
+    std::optional<uint32_t> buffers;
+    bool region_each = false;
     rdmadev_wr_opcode atomic = RDMADEV_WR_ATOMIC_FETCH_AND_ADD;
     std::optional<uint8_t> timeout;
     double loss = 0;
@@ -163,6 +169,12 @@ struct Case {
     /// The size if messages are posted inline, or else 0.
     uint32_t inline_size;
     Memory memory;
+    /// The entries of a request's list, which cut its buffer into equal pieces.
+    uint32_t sge;
+    /// From the start of a cache line to that of a buffer.
+    uint32_t offset;
+    /// Whether each buffer has a region of its own, for its lkey.
+    bool region_each;
     /// QP n goes round the `slots` buffers of group n modulo `groups`. One lcore at each end uses a
     /// group, and with verify one QP.
     uint32_t groups;
@@ -234,7 +246,7 @@ struct Case {
     /// A shallow queue gets spare receives, so that the sender need not wait. They share buffers,
     /// so verify has none.
     [[nodiscard]] uint32_t receive_depth() const;
-    /// Before each buffer, for the header that a datagram arrives with.
+    /// Before each buffer: the offset, and room for the header that a datagram arrives with.
     [[nodiscard]] uint32_t headroom() const;
     /// From one buffer to the next in a plain range.
     [[nodiscard]] size_t stride() const;

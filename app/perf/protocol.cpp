@@ -14,8 +14,8 @@
 namespace rdmadev::perf::message {
 namespace {
 
-/// "rdmaprf5". Change it with any message, and with how make_case() lays out QPs and buffers.
-constexpr uint64_t kSignature = 0x3566'7270'616d'6472;
+/// "rdmaprf6". Change it with any message, and with how make_case() lays out QPs and buffers.
+constexpr uint64_t kSignature = 0x3666'7270'616d'6472;
 /// Its top half lies where Wireshark would take zeros for the type of an RPC.
 constexpr uint64_t kFirstKind = uint64_t{0x646e'696b} << 32U;
 constexpr size_t kMaxText = 960;
@@ -175,6 +175,10 @@ void fields(auto &io, Options &m)
     maybe_count(io, m.signal_every, kMaxDepth);
     io.number(m.inline_limit, 0U, kMaxInline);
     maybe(io, m.memory, [&](Memory &kind) { io.number(kind, Memory::kPool, Memory::kMapped); });
+    io.number(m.sge, 1U, kMaxSge);
+    io.number(m.offset, 0U, kMaxOffset);
+    maybe_count(io, m.buffers, kMaxDepth);
+    io.number(m.region_each);
     io.number(m.atomic, RDMADEV_WR_ATOMIC_CMP_AND_SWP, RDMADEV_WR_ATOMIC_FETCH_AND_ADD);
     maybe_count(io, m.timeout, kMaxTimeout);
     io.number(m.loss, 0.0, 1.0);

@@ -46,8 +46,8 @@ void QpEnd::add_share(unsigned index)
         // Credits promise each QP receives of its own.
         share.srq_depth =
             for_lanes(receives, credits_ ? UINT32_MAX : std::max(receives, kUsualSrq));
-        share.srq =
-            Srq(share.worker, {.pd = station().pd(), .max_wr = share.srq_depth, .max_sge = 1});
+        share.srq = Srq(share.worker,
+                        {.pd = station().pd(), .max_wr = share.srq_depth, .max_sge = case_.sge});
     }
 }
 
@@ -85,8 +85,8 @@ Link &QpEnd::create_qp(uint32_t lane)
                                 .recv_cq = share.recv_cq,
                                 .cap = {.max_send_wr = case_.send_depth(),
                                         .max_recv_wr = receives ? case_.receive_depth() : 1,
-                                        .max_send_sge = 1,
-                                        .max_recv_sge = 1,
+                                        .max_send_sge = case_.sge,
+                                        .max_recv_sge = case_.sge,
                                         .max_inline_data = case_.inline_size},
                                 .context = &link.tag,
                                 .type = case_.transport,

@@ -166,6 +166,9 @@ std::string Table::row(const Result &result)
     columns.add("signal", 6, setting(c, c.signal_every));
     columns.add("inline", 6, setting(c, c.inline_size));
     columns.add("memory", 6, kMemoryNames.at(static_cast<size_t>(c.memory)));
+    if (c.sge > 1 && !c.is_bare()) {
+        columns.add("SGEs", 4, c.sge);
+    }
     if ((c.test.latency && c.path != Path::kShm) || c.lazy_acks) {
         const char *otherwise = c.is_reliable() ? "eager" : "-";
         columns.add("ACKs", 5, c.lazy_acks ? "lazy" : otherwise);

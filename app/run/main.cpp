@@ -99,7 +99,8 @@ bool read_options(int argc, char **argv)
                                 {"help", no_argument, nullptr, 'h'},
                                 {"version", no_argument, nullptr, 'V'},
                                 {}};
-    for (int letter = 0; (letter = getopt_long(argc, argv, "+:h", kOptions, nullptr)) != -1;) {
+    for (int word = 1, letter = 0;
+         (letter = getopt_long(argc, argv, "+:h", kOptions, nullptr)) != -1; word = optind) {
         switch (letter) {
         case 'd':
             set(setting::kDevice, optarg);
@@ -127,11 +128,9 @@ bool read_options(int argc, char **argv)
             fmt::print("rdmadev-run {}\n", rdmadev_version());
             return false;
         case ':':
-            throw std::invalid_argument(fmt::format("{} needs a value", argv[optind - 1]));
+            throw std::invalid_argument(fmt::format("{} needs a value", argv[word]));
         default:
-            throw std::invalid_argument(fmt::format("unknown option '{}'; see --help",
-                                                    optopt != 0 ? fmt::format("-{:c}", optopt)
-                                                                : std::string{argv[optind - 1]}));
+            throw std::invalid_argument(fmt::format("unknown option '{}'; see --help", argv[word]));
         }
     }
     if (optind == argc) {

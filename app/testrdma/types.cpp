@@ -168,17 +168,8 @@ int port_of(const Objects &objects, const std::string &word)
 
 std::chrono::nanoseconds parse_duration(const std::string &word)
 {
-    using Seconds = std::chrono::duration<double>;
-    static constexpr std::array<std::pair<std::string_view, double>, 5> kUnits{
-        {{"us", 1e-6}, {"ms", 1e-3}, {"s", 1}, {"", 1}, {"min", 60}}};
-    double value = 0;
-    const auto [stop, error] = std::from_chars(word.data(), word.data() + word.size(), value);
-    for (const auto &[unit, seconds] : kUnits) {
-        const Seconds time{value * seconds};
-        if (error == std::errc{} && lower(stop) == unit && value >= 0 &&
-            time <= std::chrono::days{1}) {
-            return std::chrono::duration_cast<std::chrono::nanoseconds>(time);
-        }
+    if (const auto time = rdmadev::app::read_time(word); time && *time <= std::chrono::days{1}) {
+        return std::chrono::duration_cast<std::chrono::nanoseconds>(*time);
     }
     fail("{} is not a time of up to a day, such as 500us, 20ms, 1.5s or 2min", quote(word));
 }

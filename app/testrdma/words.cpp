@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "words.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cctype>
 
@@ -28,33 +30,9 @@ Words split(std::string_view line)
     }
 }
 
-Words split_at(std::string_view text, char separator)
-{
-    Words pieces(1);
-    for (const char c : text) {
-        if (c == separator) {
-            pieces.emplace_back();
-        } else {
-            pieces.back() += c;
-        }
-    }
-    return pieces;
-}
-
 std::string join(std::span<const std::string> words, std::string_view separator)
 {
-    std::string text;
-    for (const auto &word : words) {
-        text.append(&word == words.data() ? "" : separator).append(word);
-    }
-    return text;
-}
-
-std::string lower(std::string_view word)
-{
-    std::string text{word};
-    std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
-    return text;
+    return fmt::to_string(fmt::join(words, separator));
 }
 
 std::string fold(std::string_view word)

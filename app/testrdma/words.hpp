@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "text.hpp"
+
 #include <fmt/core.h>
 
 #include <span>
@@ -13,20 +15,17 @@
 // Text in, and messages out.
 namespace testrdma {
 
+using rdmadev::app::lower;
+using rdmadev::app::split_at;
 using Words = std::vector<std::string>;
 
 /// Splits at blanks and drops a # comment. Quotes keep both. Throws if one is left open.
 Words split(std::string_view line);
 
-/// The pieces between separators, empty ones included.
-Words split_at(std::string_view text, char separator);
-
 std::string join(std::span<const std::string> words, std::string_view separator);
 
 /// The form in which words are compared: lower case, with '-' for '_'.
 std::string fold(std::string_view word);
-
-std::string lower(std::string_view word);
 
 /// A user's word for a message: in quotes, cut short, and with control characters escaped.
 std::string quote(std::string_view word);

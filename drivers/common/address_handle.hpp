@@ -2,6 +2,7 @@
 #pragma once
 
 #include "driver.hpp"
+#include "number_table.hpp"
 #include "send_ring.hpp"
 
 namespace rdmadev::soft {
@@ -18,6 +19,14 @@ protected:
 
 private:
     uint32_t num_ = 0;
+};
+
+template <class Handle> class HandleTable : public NumberTable<Handle> {
+public:
+    HandleTable() : NumberTable<Handle>(1, UINT32_MAX - 1, kMaxHandles, "address handles") {}
+
+private:
+    static constexpr uint32_t kMaxHandles = 1U << 20U;
 };
 
 /// Where a datagram goes. It takes the place of a remote address and key in the send ring.

@@ -4,10 +4,25 @@
 #include "cm/directory.hpp"
 #include "completion_ring.hpp"
 #include "domain.hpp"
+#include "options.hpp"
 #include "post_office.hpp"
 #include "send_queue.hpp"
 
 namespace rdmadev::soft {
+
+// The keys that every software device's string may have.
+
+inline uint32_t wanted_workers(const core::Options &options)
+{
+    constexpr uint32_t kUsual = 64;
+    constexpr uint32_t kMost = 256;
+    return options.number("workers", 1, kMost).value_or(kUsual);
+}
+
+inline bool wants_service_engine(const core::Options &options)
+{
+    return options.chooses("engine", "inline", "service");
+}
 
 /// What every software device has: what its workers share, and the limits of the queues.
 class Device : public core::Device {
@@ -51,7 +66,8 @@ private:
         info.capabilities |= RDMADEV_CAP_SRQ | RDMADEV_CAP_ATOMIC | RDMADEV_CAP_FASTREG |
                              RDMADEV_CAP_MW_TYPE_1 | RDMADEV_CAP_MW_TYPE_2 | RDMADEV_CAP_IMMEDIATE |
                              RDMADEV_CAP_SEND_WITH_INV | RDMADEV_CAP_CONNECT_BY_HAND |
-                             RDMADEV_CAP_RNR_RETRY;
+                             RDMADEV_CAP_RNR_RETRY | RDMADEV_CAP_UC | RDMADEV_CAP_UD;
+        info.max_rd_atomic = UINT8_MAX;
         info.max_message_size = kMaxMessageSize;
         info.max_keys = KeyTable::kMaxKeys;
         info.max_cq_size = CompletionRing::kMaxSize;

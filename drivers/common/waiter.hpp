@@ -24,9 +24,9 @@ public:
     void signal() const noexcept;
 
 private:
-    core::Descriptor epoll_;
-    core::Descriptor signals_;
-    core::Descriptor timer_;
+    plumbing::Descriptor epoll_;
+    plumbing::Descriptor signals_;
+    plumbing::Descriptor timer_;
 };
 
 } // namespace rdmadev::soft

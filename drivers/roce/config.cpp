@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "config.hpp"
 
+#include "device.hpp"
 #include "driver.hpp"
 
 #include <bit>
@@ -10,8 +11,6 @@ namespace {
 
 constexpr uint32_t kDefaultWindow = 1024;
 constexpr uint32_t kLargestWindow = 1U << 20U;
-constexpr uint32_t kDefaultWorkers = 64;
-constexpr uint32_t kMostWorkers = 256;
 constexpr uint32_t kDefaultTickUs = 1000;
 constexpr unsigned kDscpShift = 2;
 
@@ -49,9 +48,9 @@ rte_ether_addr parse_mac(std::string text)
 Config::Config(const core::Options &options, const Port::Properties &port)
     : dscp(static_cast<uint8_t>(options.number("dscp", 0, 63).value_or(0))),
       window(options.number("window", 1, kLargestWindow).value_or(kDefaultWindow)),
-      max_workers(options.number("workers", 1, kMostWorkers).value_or(kDefaultWorkers)),
+      max_workers(soft::wanted_workers(options)),
       tick(options.number("tick_us", 10, 1'000'000).value_or(kDefaultTickUs)),
-      service_engine(options.chooses("engine", "inline", "service")),
+      service_engine(soft::wants_service_engine(options)),
       loop_through_port(options.chooses("loopback", "internal", "port")),
       ip_shared(options.flag("ip_shared")),
       offers_selective_recovery(!options.chooses("recovery", "selective", "go_back_n")),
@@ -119,9 +118,7 @@ void Config::read_neighbours(const core::Options &options)
 
 IpAddress Config::checked_host(const IpAddress &address) const
 {
-    if (!address.is_unicast()) {
-        core::fail(EINVAL, "{} is not the address of a host", address.text());
-    }
+    address.require_unicast();
     if (address.is_ipv4() != self.ip.is_ipv4()) {
         core::fail(EINVAL, "{} is not an IPv{} address, as the device's {} is", address.text(),
                    self.ip.is_ipv4() ? 4 : 6, self.ip.text());

@@ -2,6 +2,7 @@
 #include "ethdev_port.hpp"
 
 #include "error.hpp"
+#include "kernel_clock.hpp"
 #include "options.hpp"
 
 #include <fmt/format.h>
@@ -132,13 +133,6 @@ private:
     bool stopping_ = false;
 };
 
-std::chrono::nanoseconds kernel_tick() noexcept
-{
-    timespec resolution{};
-    clock_getres(CLOCK_MONOTONIC_COARSE, &resolution);
-    return std::chrono::nanoseconds{resolution.tv_nsec};
-}
-
 class EthdevLink final : public Link {
 public:
     EthdevLink(uint16_t port, const rdmadev_worker_attr &attr, const rte_eth_conf &conf)
@@ -189,11 +183,10 @@ public:
     /// ticked.
     std::chrono::nanoseconds latest() noexcept override
     {
-        timespec coarse{};
-        clock_gettime(CLOCK_MONOTONIC_COARSE, &coarse);
-        if (coarse.tv_nsec != coarse_.tv_nsec || coarse.tv_sec != coarse_.tv_sec) [[unlikely]] {
-            coarse_ = coarse;
-            next_tick_ = now() + tick_;
+        if (const soft::Time tick = soft::KernelClock::last_tick(); tick != last_tick_)
+            [[unlikely]] {
+            last_tick_ = tick;
+            next_tick_ = now() + soft::KernelClock::tick;
         }
         return next_tick_;
     }
@@ -224,8 +217,7 @@ private:
     uint16_t rx_queue_;
     uint16_t tx_queue_;
     uint64_t ns_per_cycle_;
-    timespec coarse_{};
-    std::chrono::nanoseconds tick_ = kernel_tick();
+    soft::Time last_tick_{};
     std::chrono::nanoseconds next_tick_{};
     int interrupt_fd_ = -1;
     bool fast_free_;

@@ -14,13 +14,11 @@ rdmadev_device_info describe_device(const Config &config, const Port::Properties
                              .gid = config.self.ip.gid(),
                              .port_id = port.id,
                              .service_engine = config.service_engine,
-                             .capabilities = RDMADEV_CAP_UC | RDMADEV_CAP_UD |
-                                             RDMADEV_CAP_LOSS_INJECTION | RDMADEV_CAP_CAPTURE |
+                             .capabilities = RDMADEV_CAP_LOSS_INJECTION | RDMADEV_CAP_CAPTURE |
                                              (config.service_engine ? 0U : RDMADEV_CAP_FEED),
                              .mtu = config.mtu,
                              .max_workers = config.max_workers,
                              .max_qps = config.max_qps(),
-                             .max_rd_atomic = 255,
                              .loops_through_port = config.loop_through_port,
                              .name = port.name.data()};
     info.capabilities |= config.offers_selective_recovery ? +RDMADEV_CAP_SELECTIVE_RECOVERY : 0U;

@@ -16,7 +16,6 @@ constexpr soft::Time kStallLimit = std::chrono::milliseconds{100};
 /// The first QP numbers are for management, and 0xffffff is for multicast.
 constexpr uint32_t kReservedNumbers = 0x10;
 constexpr uint32_t kStepsPerLazyAck = 1000;
-constexpr uint32_t kMaxHandles = 1U << 20U;
 
 rte_mempool *checked_pool(rte_mempool *pool, uint32_t mtu, const Link &link)
 {
@@ -48,7 +47,7 @@ Worker::Worker(soft::Device &device, const Config &config, Port &port, Switchboa
       extension_(*this, attr.tx_queue != RDMADEV_NO_QUEUE),
       qps_(index() * config.numbers_per_worker() + kReservedNumbers,
            config.numbers_per_worker() - kReservedNumbers - 1, config.max_qps(), "QPs"),
-      handles_(1, UINT32_MAX - 1, kMaxHandles, "address handles"),
+
       environment_(config, *link_, *this, *checked_pool(attr.packet_pool, config.mtu, *link_),
                    timers(), counters()),
       host_(environment_), neighbours_(environment_, host_),

@@ -15,7 +15,7 @@ public:
     ~AddressHandle() override;
 };
 
-using HandleTable = soft::NumberTable<AddressHandle>;
+using HandleTable = soft::HandleTable<AddressHandle>;
 
 /// A datagram's contents, if the packet is one.
 struct Datagram {

@@ -23,7 +23,7 @@ ConnectedQp::~ConnectedQp()
 void ConnectedQp::configure(const rdmadev_qp_attr &attr, uint32_t mask)
 {
     if ((mask & RDMADEV_QP_PATH) != 0) {
-        check_host_address(attr.path.gid);
+        core::IpAddress{attr.path.gid}.require_unicast();
     }
     if (attr.state == RDMADEV_QPS_RTR) {
         aim(attr);

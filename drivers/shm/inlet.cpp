@@ -6,7 +6,7 @@
 
 namespace rdmadev::shm {
 
-Inlet::Inlet(Worker &worker, const note::Hello &hello, const core::Descriptor &ledger)
+Inlet::Inlet(Worker &worker, const note::Hello &hello, const plumbing::Descriptor &ledger)
     : Watched(worker.lookout()), worker_(worker), address_(hello.from), ledger_(ledger),
       datagrams_(ledger_->datagrams, hello.salt)
 {
@@ -14,7 +14,7 @@ Inlet::Inlet(Worker &worker, const note::Hello &hello, const core::Descriptor &l
     watch();
 }
 
-void Inlet::add(const note::Share &region, const core::Descriptor &file)
+void Inlet::add(const note::Share &region, const plumbing::Descriptor &file)
 {
     // An atomic's alignment must be the same in both processes.
     if (region.slot >= Ledger::kMaxRegions || region.serial == 0 || region.key == 0 ||

@@ -25,12 +25,12 @@ struct Import {
 /// used on the engine's side.
 class Inlet final : public Watched {
 public:
-    Inlet(Worker &worker, const note::Hello &hello, const core::Descriptor &ledger);
+    Inlet(Worker &worker, const note::Hello &hello, const plumbing::Descriptor &ledger);
     ~Inlet() = default;
 
     [[nodiscard]] const rdmadev_gid &address() const noexcept { return address_; }
 
-    void add(const note::Share &region, const core::Descriptor &file);
+    void add(const note::Share &region, const plumbing::Descriptor &file);
     void remove(const note::Withdraw &region) noexcept;
     /// Takes the last datagrams, and lets go of the regions.
     void close() noexcept;

@@ -56,7 +56,7 @@ public:
 
     /// Sets a token's bit in a peer's bell. True if the caller is to wake that peer.
     static bool ring(Bell &bell, Token token) noexcept;
-    [[nodiscard]] const core::Descriptor &bell_file() const noexcept { return *file_; }
+    [[nodiscard]] const plumbing::Descriptor &bell_file() const noexcept { return *file_; }
 
     [[nodiscard]] bool is_rung() const noexcept
     {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "management.hpp"
 
-#include "clock.hpp"
+#include "kernel_clock.hpp"
 #include "shm_worker.hpp"
 
 namespace rdmadev::shm {
@@ -67,13 +67,13 @@ rdmadev_path Management::origin_of(const note::Management &note) noexcept
 
 soft::Time Management::now() noexcept
 {
-    return Clock::now();
+    return soft::KernelClock::now();
 }
 
 std::unique_ptr<soft::cm::NextHop> Management::find_next_hop(const rdmadev_path &path,
                                                              std::function<void()> /*on_found*/)
 {
-    check_host_address(path.gid);
+    core::IpAddress{path.gid}.require_unicast();
     return std::make_unique<Hop>(*this);
 }
 

@@ -9,22 +9,18 @@ namespace {
 
 rdmadev_device_info describe_device(const core::Options &options)
 {
-    constexpr uint32_t kUsualWorkers = 64;
-    constexpr uint32_t kMostWorkers = 256;
     options.allow_only({"ip", "engine", "workers", "peers"});
-    const std::string ip = options.text("ip").value_or("127.0.0.1");
-    // A prefix length is what a roce device would be given, and means nothing here.
-    const auto address = core::IpAddress::parse(ip.substr(0, ip.find('/')));
-    check_host_address(address.gid());
+    const auto address =
+        core::IpAddress::parse_without_prefix(options.text("ip").value_or("127.0.0.1"));
+    address.require_unicast();
     return {.driver = "shm",
             .gid = address.gid(),
             .port_id = -1,
-            .service_engine = options.chooses("engine", "inline", "service"),
-            .capabilities = RDMADEV_CAP_UC | RDMADEV_CAP_UD | RDMADEV_CAP_MAPPED_MEMORY,
+            .service_engine = soft::wants_service_engine(options),
+            .capabilities = RDMADEV_CAP_MAPPED_MEMORY,
             .mtu = core::kLargestMtu,
-            .max_workers = options.number("workers", 1, kMostWorkers).value_or(kUsualWorkers),
+            .max_workers = soft::wanted_workers(options),
             .max_qps = Worker::kMaxQps,
-            .max_rd_atomic = 255,
             .name = "shm"};
 }
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "outlet.hpp"
 
-#include "clock.hpp"
 #include "error.hpp"
+#include "kernel_clock.hpp"
 #include "lookout.hpp"
 #include "random.hpp"
 
@@ -128,7 +128,7 @@ bool Outlet::was_just_there() noexcept
 {
     // Less than it takes to end a process, and hundreds of times as long as the call.
     constexpr soft::Time kMoment = std::chrono::microseconds{50};
-    const soft::Time now = Clock::now();
+    const soft::Time now = soft::KernelClock::now();
     if (now - last_seen_ < kMoment) [[likely]] {
         return !is_gone();
     }
@@ -171,9 +171,9 @@ bool Outlet::copies_for(uint64_t lane_salt) const noexcept
 
 bool outwait_copies(const std::function<bool()> &over)
 {
-    const soft::Time deadline = Clock::now() + kCopyPatience;
+    const soft::Time deadline = soft::KernelClock::now() + kCopyPatience;
     while (!over()) {
-        if (Clock::now() > deadline) {
+        if (soft::KernelClock::now() > deadline) {
             return false;
         }
         std::this_thread::sleep_for(std::chrono::microseconds{20});
@@ -201,7 +201,7 @@ RingWriter *Outlet::datagrams(uint32_t size) noexcept
     if (datagrams_.room() < size) [[unlikely]] {
         datagrams_.note_read(ledger_->datagrams_read.load(std::memory_order_acquire));
         if (datagrams_.room() < size) {
-            full_since_ = std::min(full_since_, Clock::next_tick());
+            full_since_ = std::min(full_since_, soft::KernelClock::next_tick());
             return nullptr;
         }
         full_since_ = soft::kNever;
@@ -211,7 +211,7 @@ RingWriter *Outlet::datagrams(uint32_t size) noexcept
 
 bool Outlet::is_stuck() const noexcept
 {
-    return full_since_ <= Clock::last_tick() - kUnreliablePatience;
+    return full_since_ <= soft::KernelClock::last_tick() - kUnreliablePatience;
 }
 
 void Outlet::announce_datagrams() noexcept

@@ -75,7 +75,7 @@ private:
     /// Release: bell_ and wake_ are there, for good.
     std::atomic<bool> welcomed_{false};
     core::Mapped<Bell> bell_;
-    core::Descriptor wake_;
+    plumbing::Descriptor wake_;
 
     RingWriter datagrams_;
     soft::Time full_since_ = soft::kNever;

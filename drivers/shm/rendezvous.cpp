@@ -36,7 +36,7 @@ void Rendezvous::Close::operator()(Door *door) const noexcept
 
 Rendezvous::Rendezvous(Worker &worker)
     : worker_(worker), epoll_(core::checked_call(epoll_create1(EPOLL_CLOEXEC), "epoll_create1")),
-      wake_(std::make_shared<const core::Descriptor>(
+      wake_(std::make_shared<const plumbing::Descriptor>(
           core::checked_call(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")))
 {
     add_to_epoll(wake_->get(), EPOLLIN | EPOLLET); // So it need never be read.

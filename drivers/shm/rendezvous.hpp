@@ -64,7 +64,7 @@ private:
     void drop_outlet(std::map<Block, std::shared_ptr<Outlet>>::iterator outlet) noexcept;
 
     Worker &worker_;
-    core::Descriptor epoll_;
+    plumbing::Descriptor epoll_;
     core::SharedFile wake_;
     std::map<int, const Socket *> doors_;
     std::map<int, Caller> callers_;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // The requester's listening half: the peer's progress, its responses, and its silence.
 
-#include "clock.hpp"
+#include "kernel_clock.hpp"
 #include "requester.hpp"
 #include "shm_worker.hpp"
 
@@ -168,7 +168,7 @@ void Requester::on_progress() noexcept
 void Requester::restart_timer() noexcept
 {
     if (awaits_peer() && timeout_ != soft::kNever) {
-        start(Clock::next_tick() + timeout_);
+        start(soft::KernelClock::next_tick() + timeout_);
     } else {
         stop();
     }
@@ -215,7 +215,7 @@ void Requester::on_timer() noexcept
             return;
         }
     }
-    start(Clock::now() + timeout_);
+    start(soft::KernelClock::now() + timeout_);
 }
 
 bool Requester::is_fresh() const noexcept

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "responder.hpp"
 
-#include "clock.hpp"
+#include "kernel_clock.hpp"
 #include "serving.hpp"
 #include "shm_worker.hpp"
 #include "timeouts.hpp"
@@ -359,7 +359,7 @@ void Responder::stall() noexcept
         turn_away(RDMADEV_WC_RNR_RETRY_EXC_ERR);
     } else if (rnr_retries_left_ < soft::kUnlimitedRnrRetries) {
         --rnr_retries_left_;
-        start(Clock::now() + soft::rnr_delay(rnr_timer_));
+        start(soft::KernelClock::now() + soft::rnr_delay(rnr_timer_));
     }
     pairing_.notify();
 }

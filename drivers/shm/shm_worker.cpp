@@ -1,16 +1,15 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "shm_worker.hpp"
 
-#include "clock.hpp"
 #include "connected_qp.hpp"
 #include "device.hpp"
+#include "kernel_clock.hpp"
 #include "ud_qp.hpp"
 
 namespace rdmadev::shm {
 namespace {
 
 constexpr uint32_t kBlockSize = 1U << kBlockBits;
-constexpr uint32_t kMaxHandles = 1U << 20U;
 /// A stranger has no bell to ring. A worker with nothing to watch looks for one this often, and any
 /// other at each tick of the kernel's clock.
 constexpr uint32_t kIdleStepsPerCall = 512;
@@ -19,18 +18,10 @@ constexpr soft::Time kRetryInterval = std::chrono::milliseconds{1};
 
 } // namespace
 
-void check_host_address(const rdmadev_gid &address)
-{
-    if (const core::IpAddress peer{address}; !peer.is_unicast()) {
-        core::fail(EINVAL, "{} is not an address that a host can have", peer.text());
-    }
-}
-
 Worker::Worker(soft::Device &device, Exports &exports, bool remote_peers)
     : soft::Worker(device, *std::pmr::new_delete_resource(), device.info().service_engine),
       remote_peers_(remote_peers), exports_(exports), rendezvous_(*this),
-      first_block_(claim_block()), handles_(1, UINT32_MAX - 1, kMaxHandles, "address handles"),
-      management_(*this), connections_(*this, management_)
+      first_block_(claim_block()), management_(*this), connections_(*this, management_)
 {
     start_engine();
 }
@@ -88,7 +79,7 @@ std::unique_ptr<core::Qp> Worker::create_qp(const rdmadev_qp_init_attr &attr)
 
 std::unique_ptr<core::Ah> Worker::create_ah(core::Pd &pd, const rdmadev_path &path)
 {
-    check_host_address(path.gid);
+    core::IpAddress{path.gid}.require_unicast();
     return std::make_unique<AddressHandle>(*this, pd, path);
 }
 
@@ -119,8 +110,9 @@ uint32_t Worker::step() noexcept
     answer_doorbell();
     work += serve_ready(kBudget);
     work += read_news();
-    if (const soft::Time tick = Clock::last_tick();
-        tick != last_tick_ || timers().next() <= tick + Clock::tick || connections_.has_output() ||
+    if (const soft::Time tick = soft::KernelClock::last_tick();
+        tick != last_tick_ || timers().next() <= tick + soft::KernelClock::tick ||
+        connections_.has_output() ||
         (lookout_.watches_nothing() && ++idle_steps_ == kIdleStepsPerCall)) [[unlikely]] {
         work += keep_house(tick);
     }
@@ -135,8 +127,8 @@ uint32_t Worker::keep_house(soft::Time tick) noexcept
         idle_steps_ = 0;
         work += serve_sockets() + lookout_.look(true);
     }
-    if (timers().next() <= tick + Clock::tick) {
-        if (const soft::Time now = Clock::now(); timers().next() <= now) {
+    if (timers().next() <= tick + soft::KernelClock::tick) {
+        if (const soft::Time now = soft::KernelClock::now(); timers().next() <= now) {
             timers().expire(now);
         }
     }
@@ -201,7 +193,7 @@ soft::Time Worker::prepare_to_sleep() noexcept
     uint32_t work = step();
     if (work == 0) {
         const InsideStep inside{*this};
-        timers().expire(Clock::now());
+        timers().expire(soft::KernelClock::now());
         work = lookout_.sweep() + deliver();
     }
     // A peer may have rung for something that was seen anyway, and the step have taken its signal.
@@ -211,8 +203,9 @@ soft::Time Worker::prepare_to_sleep() noexcept
     }
     const soft::Time longest =
         rendezvous_.is_congested() || !unoffered_.empty() ? kRetryInterval : soft::kNever;
-    return timers().next() == soft::kNever ? longest
-                                           : std::min(longest, timers().next() - Clock::now());
+    return timers().next() == soft::kNever
+               ? longest
+               : std::min(longest, timers().next() - soft::KernelClock::now());
 }
 
 } // namespace rdmadev::shm

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "address_handle.hpp"
 #include "cm/manager.hpp"
 #include "exports.hpp"
 #include "management.hpp"
@@ -11,9 +12,6 @@ namespace rdmadev::shm {
 
 class AddressHandle;
 class ConnectedQp;
-
-/// Fails unless one host could have it.
-void check_host_address(const rdmadev_gid &address);
 
 /// The shm engine: one step gives QPs their turns, looks at what peers have published and, now and
 /// then, at the sockets.
@@ -39,7 +37,7 @@ public:
     Lookout &lookout() noexcept { return lookout_; }
     Rendezvous &rendezvous() noexcept { return rendezvous_; }
     Exports &exports() noexcept { return exports_; }
-    soft::NumberTable<AddressHandle> &handles() noexcept { return handles_; }
+    soft::HandleTable<AddressHandle> &handles() noexcept { return handles_; }
     [[nodiscard]] Block first_block() const noexcept { return first_block_; }
 
     /// Whether a peer is to seem as if behind a NIC: it answers however slow its process is, and
@@ -103,7 +101,7 @@ private:
     Rendezvous rendezvous_;
     std::map<Block, Numbers> blocks_;
     Block first_block_;
-    soft::NumberTable<AddressHandle> handles_;
+    soft::HandleTable<AddressHandle> handles_;
     soft::List<ConnectedQp> unoffered_;
     Management management_;
     soft::cm::Manager connections_;

@@ -74,7 +74,7 @@ std::string Socket::name_of(const rdmadev_gid &address, soft::cm::ServiceId serv
 
 Socket Socket::create()
 {
-    return Socket{core::Descriptor{
+    return Socket{plumbing::Descriptor{
         checked_call(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket")}};
 }
 
@@ -112,7 +112,7 @@ std::optional<Socket> Socket::accept() const
     if (accepted < 0 && errno == EAGAIN) {
         return std::nullopt;
     }
-    Socket made{core::Descriptor{checked_call(accepted, "accept")}};
+    Socket made{plumbing::Descriptor{checked_call(accepted, "accept")}};
     return made.peer_is_this_user() ? std::optional{std::move(made)} : std::nullopt;
 }
 
@@ -162,7 +162,7 @@ Socket::Result Socket::peek(Note &note, Files &files) const
         rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
         const auto *numbers = reinterpret_cast<const std::byte *>(CMSG_DATA(rights));
         for (size_t index = 0; CMSG_LEN(index * sizeof(int)) < rights->cmsg_len; ++index) {
-            files.at(index) = core::Descriptor{soft::load<int>(numbers + index * sizeof(int))};
+            files.at(index) = plumbing::Descriptor{soft::load<int>(numbers + index * sizeof(int))};
         }
     }
     if ((envelope.header.msg_flags & MSG_CTRUNC) != 0) {

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
-#include "descriptor.hpp"
 #include "note.hpp"
+#include "unshared_descriptor.hpp"
 
 #include <optional>
 #include <string>
@@ -25,7 +25,7 @@ public:
     [[nodiscard]] std::optional<Socket> accept() const;
 
     enum class Result : uint8_t { done, later, closed };
-    using Files = std::array<core::Descriptor, 2>;
+    using Files = std::array<plumbing::Descriptor, 2>;
 
     /// @p files has at most two.
     [[nodiscard]] Result send(const Note &note, std::span<const int> files = {}) const noexcept;
@@ -38,11 +38,12 @@ public:
     [[nodiscard]] int descriptor() const noexcept { return descriptor_.get(); }
 
 private:
-    explicit Socket(core::Descriptor descriptor) noexcept : descriptor_(std::move(descriptor)) {}
+    explicit Socket(plumbing::Descriptor descriptor) noexcept : descriptor_(std::move(descriptor))
+    {}
     static Socket create();
     [[nodiscard]] bool peer_is_this_user() const noexcept;
 
-    core::Descriptor descriptor_;
+    plumbing::UnsharedDescriptor descriptor_;
 };
 
 } // namespace rdmadev::shm

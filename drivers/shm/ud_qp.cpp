@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "ud_qp.hpp"
 
-#include "clock.hpp"
+#include "kernel_clock.hpp"
 #include "serving.hpp"
 #include "shm_worker.hpp"
 #include "starting.hpp"
@@ -209,7 +209,7 @@ soft::Turn::Ending UdQp::wait_for_room() noexcept
         ++vain_turns_;
         return soft::Turn::Ending::again;
     }
-    start(Clock::now() + std::chrono::microseconds{200});
+    start(soft::KernelClock::now() + std::chrono::microseconds{200});
     return soft::Turn::Ending::waiting;
 }
 

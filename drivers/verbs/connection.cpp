@@ -62,7 +62,7 @@ Connection::Connection(Worker &worker, QueuePair *qp, const rdmadev_address &pee
     : Timer(worker.timers()), worker_(worker), qp_(qp), peer_(peer),
       private_data_(param.private_data.begin(), param.private_data.end()), param_(param)
 {
-    if (param.by_hand != nullptr) {
+    if (param.terms != nullptr) {
         core::fail(ENOTSUP, "on this device the connection manager moves the QP itself");
     }
     param_.private_data = private_data_;

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "port.hpp"
 
+#include "descriptor.hpp"
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <rte_errno.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -60,12 +61,10 @@ IpAddress ask_kernel_for_source(const IpAddress &peer, uint32_t interface)
 {
     SocketAddress address{peer, 1, interface};
     socklen_t size = address.size();
-    const int fd =
-        core::checked_call(socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket");
-    const bool routed =
-        connect(fd, &address.any, size) == 0 && getsockname(fd, &address.any, &size) == 0;
-    close(fd);
-    if (!routed) {
+    const plumbing::Descriptor probe{
+        core::checked_call(socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket")};
+    if (connect(probe.get(), &address.any, size) != 0 ||
+        getsockname(probe.get(), &address.any, &size) != 0) {
         core::fail(ENETUNREACH, "the kernel has no route to {}; see 'ip route get {}'", peer.text(),
                    peer.text());
     }
@@ -74,9 +73,8 @@ IpAddress ask_kernel_for_source(const IpAddress &peer, uint32_t interface)
 
 std::optional<IpAddress> wanted_address(const core::Options &options)
 {
-    // The prefix is the kernel's business, and is allowed so that a roce device's address can stay.
     const auto text = options.text("ip");
-    return text ? std::optional{IpAddress::parse(text->substr(0, text->find('/')))} : std::nullopt;
+    return text ? std::optional{IpAddress::parse_without_prefix(*text)} : std::nullopt;
 }
 
 } // namespace
@@ -227,9 +225,7 @@ Source Port::source_like(const IpAddress &wanted) const
 
 Source Port::known_source(const IpAddress &peer) const
 {
-    if (!peer.is_unicast()) {
-        core::fail(EINVAL, "{} is not the address of a host", peer.text());
-    }
+    peer.require_unicast();
     return source_like(peer.is_ipv4() == address_.is_ipv4() ? address_ : peer);
 }
 

@@ -8,24 +8,17 @@ namespace {
 
 using rdmadev::channel::fail;
 using rdmadev::channel::guarded;
+using rdmadev::plumbing::required;
 using OwnChannel = rdmadev::channel::Channel;
 using OwnHub = rdmadev::channel::Hub;
-
-template <class T> T *given(T *argument, const char *name)
-{
-    if (argument == nullptr) {
-        fail(EINVAL, "{} is NULL", name);
-    }
-    return argument;
-}
 
 } // namespace
 
 int rdmadev_hub_create(rdmadev_worker *worker, const rdmadev_hub_attr *attr, rdmadev_hub **hub)
 {
     return guarded([&] {
-        rdmadev_hub *&made = *given(hub, "hub");
-        made = new OwnHub(given(worker, "worker"), *given(attr, "attr"));
+        rdmadev_hub *&made = *required(hub, "hub");
+        made = new OwnHub(required(worker, "worker"), *required(attr, "attr"));
     });
 }
 
@@ -43,7 +36,7 @@ int rdmadev_hub_destroy(rdmadev_hub *hub)
 int rdmadev_hub_listen(rdmadev_hub *hub, uint16_t port)
 {
     const int result =
-        guarded([&] { port = static_cast<OwnHub *>(given(hub, "hub"))->listen(port); });
+        guarded([&] { port = static_cast<OwnHub *>(required(hub, "hub"))->listen(port); });
     return result != 0 ? result : port;
 }
 
@@ -54,14 +47,15 @@ uint32_t rdmadev_hub_poll(rdmadev_hub *hub, rdmadev_channel_event *events, uint3
 
 int rdmadev_hub_wait(rdmadev_hub *hub, int timeout_ms)
 {
-    return static_cast<OwnHub *>(hub)->wait(timeout_ms);
+    return hub != nullptr ? static_cast<OwnHub *>(hub)->wait(timeout_ms)
+                          : rdmadev_set_last_error(EINVAL, "hub is NULL");
 }
 
 int rdmadev_channel_connect(rdmadev_hub *hub, const char *address, rdmadev_channel **channel)
 {
     return guarded([&] {
-        rdmadev_channel *&made = *given(channel, "channel");
-        made = &static_cast<OwnHub *>(given(hub, "hub"))->connect(address);
+        rdmadev_channel *&made = *required(channel, "channel");
+        made = &static_cast<OwnHub *>(required(hub, "hub"))->connect(address);
     });
 }
 

@@ -11,7 +11,7 @@ rdmadev_parts += static_library('rdmadev_channel',
     'sender.cpp',
     cpp_args: library_args,
     override_options: library_options,
-    include_directories: public_include,
+    include_directories: [plumbing_include, public_include],
     dependencies: [dpdk, fmt],
     gnu_symbol_visibility: 'inlineshidden',
 )

@@ -1,12 +1,10 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
-#include <rdmadev.hpp>
+#include "boundary.hpp"
 
 #include <fmt/core.h>
 #include <rte_log.h>
-
-#include <cerrno>
 
 // Errors for the caller, and lines for the log type lib.rdmadev.channel.
 namespace rdmadev::channel {
@@ -26,22 +24,9 @@ template <class... Args> void trace(fmt::format_string<Args...> format, Args &&.
 template <class... Args>
 [[noreturn]] void fail(int code, fmt::format_string<Args...> format, Args &&...args)
 {
-    rdmadev_set_last_error(code, fmt::format(format, std::forward<Args>(args)...).c_str());
-    throw Error(code);
+    plumbing::fail(code, fmt::format(format, std::forward<Args>(args)...));
 }
 
-/// Gives 0 or a negative errno value.
-template <class Call> int guarded(Call call) noexcept
-{
-    try {
-        call();
-        return 0;
-    } catch (const Error &error) {
-        return rdmadev_set_last_error(error.code(), error.what());
-    } catch (const std::exception &) {
-        return rdmadev_set_last_error(ENOMEM,
-                                      "out of memory: ask for fewer channels or a smaller window");
-    }
-}
+using plumbing::guarded;
 
 } // namespace rdmadev::channel

@@ -43,12 +43,6 @@ bool has_node(const rte_graph &graph, rte_node_t id)
 
 } // namespace
 
-void fail(int code, const std::string &cause)
-{
-    rdmadev_set_last_error(code, cause.c_str());
-    throw Error(code);
-}
-
 Clone::Clone(const rte_node_register &parent, const char *name,
              std::initializer_list<const char *> edges, void *owner, const Clone *partner)
     : name_(std::string{parent.name} + '-' + required(name, "name")), owner_(owner),

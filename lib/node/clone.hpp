@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
-#include <rdmadev.hpp>
+#include "boundary.hpp"
 
 #include <rte_graph_worker.h>
 
@@ -13,29 +13,9 @@
 
 namespace rdmadev::node {
 
-/// Sets the last error, and throws it.
-[[noreturn]] void fail(int code, const std::string &cause);
-
-/// The C boundary: 0, or the negative errno value of what @p call threw.
-template <class Call> int guarded(Call call) noexcept
-{
-    try {
-        call();
-        return 0;
-    } catch (const Error &error) {
-        return -error.code();
-    } catch (const std::exception &) {
-        return rdmadev_set_last_error(ENOMEM, "out of memory");
-    }
-}
-
-template <class T> T *required(T *argument, const char *name)
-{
-    if (argument == nullptr) {
-        fail(EINVAL, std::string{name} + " is NULL");
-    }
-    return argument;
-}
+using plumbing::fail;
+using plumbing::guarded;
+using plumbing::required;
 
 /// A clone of one of our registered nodes, and the object that its process function works on.
 ///

@@ -4,7 +4,6 @@
 #include "adapter.hpp"
 
 #include "objects.hpp"
-#include "settings.hpp"
 
 #include <unistd.h>
 
@@ -81,9 +80,7 @@ Context &Adapter::attach(ibv_context *context)
 {
     Context &own = Context::of(context);
     if (own.adapter != this) {
-        if (own.adapter != nullptr) {
-            own.events.renew();
-        }
+        own.events.claim();
         contexts.push_back(&own);
         own.adapter = this;
     }
@@ -142,30 +139,6 @@ void Adapter::close(Context &context)
         }
     }
     std::erase(contexts, &context);
-}
-
-int report_exception(const char *call) noexcept
-{
-    int code = ENOMEM;
-    const char *why = "out of memory";
-    try {
-        throw;
-    } catch (const Error &error) {
-        code = error.code() == ENOSPC ? ENOMEM : error.code(); // Verbs has one word for both.
-        why = error.what();
-    } catch (const std::exception &error) {
-        why = error.what();
-    }
-    explain(call, why);
-    return errno = code;
-}
-
-void explain(const char *call, const char *why) noexcept
-{
-    if (setting_of(setting::kVerbose) != nullptr) {
-        const NoCancellation sheltered;
-        say("%s: %s", call, why);
-    }
 }
 
 Control::Control()

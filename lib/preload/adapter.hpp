@@ -115,6 +115,14 @@ public:
         return static_cast<T &>(find(visible->handle, visible, visible->context));
     }
 
+    /// The same for one that another object is to use, which takes them to share a context.
+    template <class T, class Visible> T &find(const Visible *visible, ibv_context *context) const
+    {
+        T &found = find<T>(visible);
+        require(visible->context == context, "the objects are of different contexts");
+        return found;
+    }
+
     /// Waits, as verbs does, until the object's events are acknowledged.
     void destroy(Object &object);
     /// Destroys what the program has left in a context.
@@ -139,12 +147,6 @@ private:
     std::map<uint32_t, std::unique_ptr<Object>> objects_;
     uint32_t last_handle_ = 0;
 };
-
-/// Says why something failed, if the settings ask for that.
-void explain(const char *call, const char *why) noexcept;
-
-/// Explains the exception being handled, sets errno, and returns that.
-int report_exception(const char *call) noexcept;
 
 /// Holds the lock for a control call. Sends that were posted go first, and whatever the call sets
 /// in motion goes on afterwards.

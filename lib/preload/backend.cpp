@@ -65,7 +65,7 @@ void start_eal()
 
 std::string with_process_id(std::string path)
 {
-    if (const size_t place = path.find("%p"); place != std::string::npos) {
+    if (const size_t place = path.find("%p", path.rfind('/') + 1); place != std::string::npos) {
         path.replace(place, 2, std::to_string(getpid()));
     }
     return path;
@@ -93,7 +93,8 @@ Backend::Backend()
         open_on_port(spec);
     } else {
         // To a program, a peer that is stopped or gone must look as it would behind a NIC.
-        device_ = Device{(std::string{spec} + ",peers=remote").c_str()};
+        const bool chosen = app::lower(spec).find("peers") != std::string::npos;
+        device_ = Device{(std::string{spec} + (chosen ? "" : ",peers=remote")).c_str()};
     }
     worker_ = Worker{
         device_,

@@ -3,6 +3,7 @@
 
 #include <rdmadev.hpp>
 
+#include <algorithm>
 #include <memory>
 
 namespace rdmadev::preload {
@@ -18,6 +19,10 @@ public:
     [[nodiscard]] const rdmadev_device_info &info() const noexcept { return device_.info(); }
     [[nodiscard]] rdmadev_device *device() const noexcept { return device_; }
     [[nodiscard]] rdmadev_worker *worker() const noexcept { return worker_; }
+    [[nodiscard]] bool is_own(const rdmadev_gid &gid) const noexcept
+    {
+        return std::ranges::equal(gid.raw, info().gid.raw);
+    }
     /// Whether it reaches only this host, where all local addresses are then its own.
     [[nodiscard]] bool is_local() const noexcept { return info().port_id < 0; }
 

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "objects.hpp"
+#include "socket_address.hpp"
+#include "unshared_descriptor.hpp"
 
 #include <infiniband/sa.h>
 #include <rdma/rdma_cma.h>
@@ -23,13 +25,9 @@ struct CmEvent {
     std::array<uint8_t, UINT8_MAX> private_data{};
 };
 
+/// The program, each of its ids and each thread that waits on it have a share.
 struct EventChannel {
-    static EventChannel &of(rdma_event_channel *channel) noexcept
-    {
-        return decltype(face)::whole_of(channel);
-    }
-
-    Face<rdma_event_channel, EventChannel> face{{-1}, this};
+    rdma_event_channel visible{-1};
     EventQueue<std::unique_ptr<CmEvent>> events;
 };
 
@@ -45,10 +43,11 @@ struct Id {
         asked,     ///< A server has to answer.
         accepting, ///< It waits for the confirmation.
         connected,
+        cut_off, ///< Its QP has gone, and so has the connection, which verbs would have kept.
         over,
     };
 
-    Id(rdma_event_channel *channel, void *context, rdma_port_space space, ibv_qp_type type);
+    Id(rdma_event_channel *given, void *context, rdma_port_space space, ibv_qp_type type);
     static Id &of(rdma_cm_id *id) noexcept { return decltype(face)::whole_of(id); }
 
     rdma_cm_id *operator->() noexcept { return &face.visible; }
@@ -56,8 +55,8 @@ struct Id {
 
     // These need the lock.
 
-    /// Has its events go to @p channel, or with null to a channel of its own.
-    void use_channel(rdma_event_channel *channel);
+    /// Has its events go to that channel, or with null to one of its own.
+    void use_channel(rdma_event_channel *given);
     /// Queues an event, whose parameters may be filled in for as long as the lock is held.
     CmEvent &report(rdma_cm_event_type type, int status = 0);
     /// Makes an id for a request to this listener, and reports it.
@@ -69,7 +68,10 @@ struct Id {
     void hang_up() noexcept;
 
     Face<rdma_cm_id, Id> face{};
-    std::unique_ptr<EventChannel> own_channel; ///< An id that has one waits for each outcome.
+    std::shared_ptr<EventChannel> channel;
+    bool is_synchronous = false; ///< The channel is its own, and it waits for each outcome.
+    bool has_failed = false;     ///< The program has had CONNECT_ERROR, and hears no other end.
+    bool disconnects = false;    ///< The program has called rdma_disconnect().
     Unacknowledged unacknowledged;
     Stage stage = Stage::idle;
     std::optional<ibv_qp_init_attr> qp_for_requests; ///< Of a passive endpoint.
@@ -82,7 +84,7 @@ struct Id {
 
     // With our device.
     const Adapter *adapter = Adapter::running();
-    Descriptor port_claim;
+    plumbing::UnsharedDescriptor port_claim;
     Listener listener;
     rdmadev_request *request = nullptr;
     Id **lookup = nullptr;       ///< The context of a lookup, which may outlast the id.
@@ -99,6 +101,8 @@ struct Id {
 
 /// For an id without a channel: waits for the outcome of the call that it has made. 0 or -1.
 int complete(Id &id);
+/// Acknowledges the last one.
+void forget_outcome(Id &id) noexcept;
 
 /// As control(), on an id, and with librdmacm's way to report failure.
 template <class Action>
@@ -129,13 +133,6 @@ ibv_pd *shared_domain(Adapter &adapter);
 int move_qp(rdma_cm_id *id, ibv_qp *qp, ibv_qp_state state);
 /// A client's last word, once its QP is ready. 0 or -1.
 int confirm(Id &id) noexcept;
-
-// Socket addresses. Those that are not IPv4 or IPv6 have the size 0.
-
-socklen_t size_of(const sockaddr &address) noexcept;
-rdmadev_address address_of(const sockaddr &address) noexcept;
-sockaddr_storage socket_address(const rdmadev_address &address) noexcept;
-bool is_wildcard(const sockaddr &address) noexcept;
 
 // The kernel's connection manager. Call these without the lock.
 namespace kernel {

@@ -14,24 +14,9 @@ namespace {
 
 constexpr uint8_t kHopLimit = 64;
 
-/// Whether the kernel has it. Binding sends nothing.
-bool is_local(const sockaddr &address) noexcept
-{
-    const NoCancellation sheltered;
-    sockaddr_storage any_port{};
-    std::memcpy(&any_port, &address, size_of(address));
-    reinterpret_cast<sockaddr_in &>(any_port).sin_port = 0;
-    const Descriptor probe{socket(address.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0)};
-    const rdmadev_gid gid = address_of(address).gid;
-    const bool is_group = is_ipv4(gid) ? gid.raw[12] >= 224 : gid.raw[0] == 0xff;
-    return !is_group &&
-           bind(probe.get(), reinterpret_cast<sockaddr *>(&any_port), size_of(address)) == 0;
-}
-
 bool is_device_address(const Backend &backend, const sockaddr &address) noexcept
 {
-    return std::ranges::equal(address_of(address).gid.raw, backend.info().gid.raw) ||
-           (backend.is_local() && is_local(address));
+    return backend.is_own(address_of(address).gid) || (backend.is_local() && is_local(address));
 }
 
 uint16_t any_dynamic_port() noexcept
@@ -39,11 +24,6 @@ uint16_t any_dynamic_port() noexcept
     constexpr uint32_t kFirst = 32'768;
     constexpr uint32_t kCount = 28'232;
     return static_cast<uint16_t>(kFirst + arc4random_uniform(kCount));
-}
-
-void set_port(sockaddr &address, uint16_t port) noexcept
-{
-    reinterpret_cast<sockaddr_in &>(address).sin_port = htons(port); // IPv6 has it there too.
 }
 
 /// The device knows a port only once it is listened on. Until then a socket's name holds it.
@@ -59,7 +39,7 @@ bool claim(Id &id, const rdmadev_gid &device, uint16_t port)
              static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length)) != 0) {
         return false;
     }
-    id.port_claim = std::move(holder);
+    id.port_claim = plumbing::UnsharedDescriptor{std::move(holder)};
     return true;
 }
 
@@ -104,7 +84,7 @@ std::optional<rdmadev_gid> route_to(Adapter &adapter, const sockaddr &peer)
 void address_peer(Adapter &adapter, Id &id, const sockaddr &peer, const rdmadev_gid &gid)
 {
     rdma_addr &ends = id->route.addr;
-    const bool is_self = std::ranges::equal(gid.raw, adapter.info().gid.raw);
+    const bool is_self = adapter.backend.is_own(gid);
     const uint16_t port = address_of(ends.src_addr).port;
     std::memcpy(&ends.dst_storage, &peer, size_of(peer));
     if (is_wildcard(peer)) {
@@ -172,49 +152,6 @@ int check_family(const sockaddr *address) noexcept
 }
 
 } // namespace
-
-socklen_t size_of(const sockaddr &address) noexcept
-{
-    if (address.sa_family == AF_INET) {
-        return sizeof(sockaddr_in);
-    }
-    return address.sa_family == AF_INET6 ? sizeof(sockaddr_in6) : 0;
-}
-
-rdmadev_address address_of(const sockaddr &address) noexcept
-{
-    const auto &ipv4 = reinterpret_cast<const sockaddr_in &>(address);
-    rdmadev_address result{.port = ntohs(ipv4.sin_port)};
-    if (address.sa_family == AF_INET6) {
-        result.gid =
-            std::bit_cast<rdmadev_gid>(reinterpret_cast<const sockaddr_in6 &>(address).sin6_addr);
-    } else {
-        result.gid.raw[10] = result.gid.raw[11] = 0xff;
-        std::memcpy(&result.gid.raw[12], &ipv4.sin_addr, sizeof ipv4.sin_addr);
-    }
-    return result;
-}
-
-sockaddr_storage socket_address(const rdmadev_address &address) noexcept
-{
-    sockaddr_storage storage{};
-    if (is_ipv4(address.gid)) {
-        sockaddr_in ipv4{AF_INET, htons(address.port)};
-        std::memcpy(&ipv4.sin_addr, &address.gid.raw[12], sizeof ipv4.sin_addr);
-        std::memcpy(&storage, &ipv4, sizeof ipv4);
-    } else {
-        const sockaddr_in6 ipv6{AF_INET6, htons(address.port), 0,
-                                std::bit_cast<in6_addr>(address.gid)};
-        std::memcpy(&storage, &ipv6, sizeof ipv6);
-    }
-    return storage;
-}
-
-bool is_wildcard(const sockaddr &address) noexcept
-{
-    const rdmadev_gid gid = address_of(address).gid;
-    return std::ranges::none_of(std::span{gid.raw}.subspan(is_ipv4(gid) ? 12 : 0), std::identity{});
-}
 
 ibv_pd *shared_domain(Adapter &adapter)
 {
@@ -294,13 +231,12 @@ int rdma_resolve_addr(rdma_cm_id *id, sockaddr *src_addr, sockaddr *dst_addr, in
     }
     std::optional<rdmadev_gid> gid;
     bool leaves_host = false;
-    if (!own.is_relayed && control_id(own, [&](Adapter &adapter) {
-                               require(own.stage <= Id::Stage::bound,
-                                       "the id is listening, or has its peer already");
-                               gid = route_to(adapter, *dst_addr);
-                               leaves_host = gid && adapter.backend.is_local() &&
-                                             !std::ranges::equal(gid->raw, adapter.info().gid.raw);
-                           }) != 0) {
+    if (!own.is_relayed &&
+        control_id(own, [&](Adapter &adapter) {
+            require(own.stage <= Id::Stage::bound, "the id is listening, or has its peer already");
+            gid = route_to(adapter, *dst_addr);
+            leaves_host = gid && adapter.backend.is_local() && !adapter.backend.is_own(*gid);
+        }) != 0) {
         return -1;
     }
     int result = 0;

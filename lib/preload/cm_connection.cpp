@@ -68,7 +68,7 @@ rdmadev_cm_param message_of(Id &id, const rdma_conn_param &param) noexcept
             .private_data_len = param.private_data_len,
             .timeout_ms = kAnswerTimeoutMs,
             .traffic_class = id.traffic_class,
-            .by_hand = id.is_datagram() ? nullptr : &id.own};
+            .terms = id.is_datagram() ? nullptr : &id.own};
 }
 
 Qp &qp_named(Adapter &adapter, uint32_t number)
@@ -102,13 +102,16 @@ void connect(Adapter &adapter, Id &id, const rdma_conn_param &param)
         return;
     }
     id.own = {.mtu = id.own.mtu,
-              .psn = random_psn(),
+              .rq_psn = random_psn(),
               .max_rd_atomic = kMaxRdAtomic,
               .max_dest_rd_atomic = kMaxRdAtomic,
               .timeout = id.ack_timeout.value_or(kUsualAckTimeout),
               .retry_cnt = std::min(param.retry_count, kMostRetries)};
     set_terms(id, param);
     Qp &qp = qp_named(adapter, param.qp_num);
+    if ((id->ps == RDMA_PS_IB) != (qp.plain().qp_type == IBV_QPT_UC)) {
+        fail(EOPNOTSUPP, "the device connects RC in RDMA_PS_TCP, and UC in RDMA_PS_IB");
+    }
     qp.inner.connect(server, message);
     join(id, qp, Stage::asking);
 }
@@ -175,18 +178,20 @@ CmEvent &on_request(Id &listener, const rdmadev_cm_event &heard)
     id->qp_type = static_cast<ibv_qp_type>(heard.qp_type);
     rdma_addr &ends = id->route.addr;
     const sockaddr &bound = listener->route.addr.src_addr;
-    ends.src_storage = is_wildcard(bound)
-                           ? socket_address({adapter.info().gid, address_of(bound).port})
-                           : listener->route.addr.src_storage;
-    // On shm the client has whichever local address it has asked for.
-    const bool is_self = std::ranges::equal(heard.peer.gid.raw, adapter.info().gid.raw);
+    // On shm the client has whichever local address it has asked for, which does not get here.
+    const bool is_self = adapter.backend.is_own(heard.peer.gid);
+    const rdmadev_gid usual = adapter.backend.is_local() && bound.sa_family == AF_INET6
+                                  ? std::bit_cast<rdmadev_gid>(in6addr_loopback)
+                                  : adapter.info().gid;
+    ends.src_storage = is_wildcard(bound) ? socket_address({usual, address_of(bound).port})
+                                          : listener->route.addr.src_storage;
     ends.dst_storage =
         socket_address({is_self ? address_of(ends.src_addr).gid : heard.peer.gid, heard.peer.port});
     id.attach(adapter, heard.peer.gid);
     id.set_path(id.is_datagram() ? adapter.info().mtu : heard.terms.mtu);
     if (!id.is_datagram()) {
         hear_terms(id, heard, event);
-        id.own.psn = random_psn();
+        id.own.rq_psn = random_psn();
         id.own.timeout = heard.terms.timeout;
         id.own.retry_cnt = heard.terms.retry_cnt;
     }
@@ -279,9 +284,15 @@ void deliver(const rdmadev_cm_event &event) noexcept
 // NOLINTNEXTLINE(bugprone-exception-escape): likewise.
 void on_qp_reset(Id &id) noexcept
 {
+    if (id.qp->inner.get() == nullptr && id->qp == &id.qp->plain()) {
+        id->qp = nullptr;
+    }
     id.qp->connection = nullptr;
     id.qp = nullptr;
-    if (const Stage stage = std::exchange(id.stage, Stage::over); stage == Stage::connected) {
+    const Stage stage = std::exchange(id.stage, Stage::over);
+    if (stage == Stage::connected && !id.disconnects) {
+        id.stage = Stage::cut_off;
+    } else if (stage == Stage::connected) {
         id.report(RDMA_CM_EVENT_DISCONNECTED);
     } else if (stage != Stage::over) {
         id.report(RDMA_CM_EVENT_CONNECT_ERROR, -ECONNABORTED);
@@ -349,7 +360,11 @@ int rdma_accept(rdma_cm_id *id, rdma_conn_param *conn_param)
     const int result =
         own.is_relayed ? REAL(rdma_accept)(own.twin, &param)
                        : control_id(own, [&](Adapter &adapter) { accept(adapter, own, param); });
-    return result != 0 || own.is_datagram() ? result : complete(own);
+    if (result == 0 && own.is_datagram()) {
+        forget_outcome(own);
+        return 0;
+    }
+    return result != 0 ? result : complete(own);
 }
 
 int rdma_establish(rdma_cm_id *id)
@@ -400,6 +415,10 @@ int rdma_disconnect(rdma_cm_id *id)
             require(own.stage >= Id::Stage::asking, "the id has never had a connection");
             if (own.stage == Id::Stage::connected) {
                 own.qp->inner.disconnect();
+                own.disconnects = true;
+            } else if (own.stage == Id::Stage::cut_off) {
+                own.stage = Id::Stage::over;
+                own.report(RDMA_CM_EVENT_DISCONNECTED);
             }
         });
     return result != 0 ? result : complete(own);

@@ -8,25 +8,30 @@
 namespace rdmadev::preload {
 namespace {
 
-std::unique_ptr<EventChannel> new_channel()
+/// Those that have not been destroyed. It needs the lock.
+auto &open_channels()
 {
-    auto channel = std::make_unique<EventChannel>();
-    channel->face.visible.fd = channel->events.fd();
-    return channel;
+    static auto &all = *new std::map<const rdma_event_channel *, std::shared_ptr<EventChannel>>;
+    return all;
+}
+
+std::shared_ptr<EventChannel> new_channel()
+{
+    auto channel = std::make_shared<EventChannel>();
+    channel->visible.fd = channel->events.fd();
+    return open_channels()[&channel->visible] = channel;
+}
+
+/// Null if it has been destroyed.
+std::shared_ptr<EventChannel> find_channel(const rdma_event_channel *channel)
+{
+    const auto found = open_channels().find(channel);
+    return found != open_channels().end() ? found->second : nullptr;
 }
 
 auto withdraw_events(Id &id)
 {
-    return EventChannel::of(id->channel).events.withdraw([&id](const auto &event) {
-        return event->counted_on == &id;
-    });
-}
-
-void forget_outcome(Id &id) noexcept
-{
-    if (id->event != nullptr) {
-        rdma_ack_cm_event(std::exchange(id->event, nullptr));
-    }
+    return id.channel->events.withdraw([&](const auto &event) { return event->counted_on == &id; });
 }
 
 /// What librdmacm does with an event before the program sees it.
@@ -39,6 +44,7 @@ void prepare(rdma_cm_event &event)
             move_qp(event.id, qp, IBV_QPS_RTS) == 0 && confirm(Id::of(event.id)) == 0;
         event.event = ready ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_ERROR;
         event.status = ready ? 0 : -errno;
+        Id::of(event.id).has_failed = !ready;
     }
     if ((event.event == RDMA_CM_EVENT_REJECTED || event.event == RDMA_CM_EVENT_CONNECT_ERROR) &&
         qp != nullptr) {
@@ -55,16 +61,24 @@ void CmEvent::set_private_data(const void *data, size_t length) noexcept
     face.visible.param.conn.private_data_len = static_cast<uint8_t>(length);
 }
 
-Id::Id(rdma_event_channel *channel, void *context, rdma_port_space space, ibv_qp_type type)
+Id::Id(rdma_event_channel *given, void *context, rdma_port_space space, ibv_qp_type type)
     : face{{.context = context, .ps = space, .qp_type = type}, this}
 {
-    use_channel(channel);
+    use_channel(given);
 }
 
-void Id::use_channel(rdma_event_channel *channel)
+void Id::use_channel(rdma_event_channel *given)
 {
-    own_channel = channel == nullptr ? new_channel() : nullptr;
-    face.visible.channel = channel != nullptr ? channel : &own_channel->face.visible;
+    std::shared_ptr next = given == nullptr ? new_channel() : find_channel(given);
+    if (!next) {
+        fail(EBADF, "the channel has been destroyed");
+    }
+    next->events.claim();
+    if (std::exchange(is_synchronous, given == nullptr)) {
+        open_channels().erase(face.visible.channel);
+    }
+    channel = std::move(next);
+    face.visible.channel = &channel->visible;
 }
 
 CmEvent &Id::report(rdma_cm_event_type type, int status)
@@ -73,14 +87,15 @@ CmEvent &Id::report(rdma_cm_event_type type, int status)
     CmEvent &queued = *event;
     queued.face = {{.id = &face.visible, .event = type, .status = status}, &queued};
     queued.counted_on = this;
-    EventChannel::of(face.visible.channel).events.push(std::move(event));
+    channel->events.push(std::move(event));
     return queued;
 }
 
 CmEvent &Id::report_request()
 {
     rdma_cm_id &listening = face.visible;
-    auto child = std::make_unique<Id>(own_channel ? nullptr : listening.channel, listening.context,
+    const bool shares = !is_synchronous && open_channels().contains(listening.channel);
+    auto child = std::make_unique<Id>(shares ? listening.channel : nullptr, listening.context,
                                       listening.ps, listening.qp_type);
     child->stage = Stage::asked;
     child->traffic_class = traffic_class;
@@ -102,9 +117,16 @@ int create_id(rdma_event_channel *channel, rdma_cm_id **id, void *context, rdma_
     }));
 }
 
+void forget_outcome(Id &id) noexcept
+{
+    if (id->event != nullptr) {
+        rdma_ack_cm_event(std::exchange(id->event, nullptr));
+    }
+}
+
 int complete(Id &id)
 {
-    if (!id.own_channel) {
+    if (!id.is_synchronous) {
         return 0;
     }
     forget_outcome(id);
@@ -121,13 +143,14 @@ using namespace rdmadev::preload; // NOLINT(google-build-using-namespace): this 
 
 rdma_event_channel *rdma_create_event_channel()
 {
-    return create([](Adapter &) { return &new_channel().release()->face.visible; });
+    return create([](Adapter &) { return &new_channel()->visible; });
 }
 
 void rdma_destroy_event_channel(rdma_event_channel *channel)
 {
     const NoCancellation sheltered;
-    delete &EventChannel::of(channel);
+    const std::scoped_lock lock{the_lock};
+    open_channels().erase(channel);
 }
 
 int rdma_create_id(rdma_event_channel *channel, rdma_cm_id **id, void *context, rdma_port_space ps)
@@ -151,6 +174,9 @@ int rdma_destroy_id(rdma_cm_id *id)
             unread = withdraw_events(own);
             own.unacknowledged.await();
             adapter.engine.adopt();
+            if (own.is_synchronous) {
+                open_channels().erase(id->channel);
+            }
         }) != 0) {
         return -1;
     }
@@ -166,20 +192,21 @@ int rdma_destroy_id(rdma_cm_id *id)
 int rdma_migrate_id(rdma_cm_id *id, rdma_event_channel *channel)
 {
     Id &own = Id::of(id);
-    if (own.own_channel && channel == nullptr) {
+    if (own.is_synchronous && channel == nullptr) {
         return with_errno(EINVAL);
     }
-    if (own.own_channel) {
+    if (own.is_synchronous) {
         forget_outcome(own);
     }
     return control_id(own, [&](Adapter &adapter) {
+        require(channel == nullptr || find_channel(channel), "the channel has been destroyed");
         auto unread = withdraw_events(own);
         own.use_channel(channel);
         for (auto &event : unread) {
             if (rdma_cm_id *child = event->face.visible.id; child != id) {
                 Id::of(child).use_channel(channel);
             }
-            EventChannel::of(id->channel).events.push(std::move(event));
+            own.channel->events.push(std::move(event));
         }
         own.unacknowledged.await();
         adapter.engine.adopt();
@@ -191,11 +218,25 @@ int rdma_get_cm_event(rdma_event_channel *channel, rdma_cm_event **event)
     if (event == nullptr) {
         return with_errno(EINVAL);
     }
-    if (!EventChannel::of(channel).events.take([event](std::unique_ptr<CmEvent> &next) {
+    std::unique_lock lock{the_lock};
+    const std::shared_ptr<EventChannel> source = find_channel(channel);
+    lock.unlock();
+    // Programs such as rping destroy a channel under its reader, who then waits for ever.
+    while (!source) {
+        pause();
+    }
+    const auto accept = [event](std::unique_ptr<CmEvent> &next) {
+        const rdma_cm_event_type type = next->face.visible.event;
+        if (!next->counted_on->has_failed ||
+            (type != RDMA_CM_EVENT_REJECTED && type != RDMA_CM_EVENT_DISCONNECTED)) {
             next->counted_on->unacknowledged.add();
             *event = &next.release()->face.visible;
-        })) {
-        return -1;
+        }
+    };
+    for (*event = nullptr; *event == nullptr;) {
+        if (!source->events.take(accept)) {
+            return -1;
+        }
     }
     prepare(**event);
     return 0;
@@ -215,7 +256,7 @@ int rdma_ack_cm_event(rdma_cm_event *event)
 int rdma_get_request(rdma_cm_id *listen, rdma_cm_id **id)
 {
     Id &listener = Id::of(listen);
-    if (!listener.own_channel) {
+    if (!listener.is_synchronous) {
         return with_errno(EINVAL);
     }
     if (complete(listener) != 0) {
@@ -225,8 +266,11 @@ int rdma_get_request(rdma_cm_id *listen, rdma_cm_id **id)
     if (request->event != RDMA_CM_EVENT_CONNECT_REQUEST) {
         return with_errno(EINVAL);
     }
+    // A listener hears real devices too, to which its domain means nothing.
+    ibv_pd *pd =
+        listen->pd != nullptr && listen->pd->context == request->id->verbs ? listen->pd : nullptr;
     if (auto attr = listener.qp_for_requests;
-        attr && rdma_create_qp(request->id, listen->pd, &*attr) != 0) {
+        attr && rdma_create_qp(request->id, pd, &*attr) != 0) {
         return -1;
     }
     *id = request->id;

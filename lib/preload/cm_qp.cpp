@@ -13,7 +13,8 @@ int attributes_for(Id &id, ibv_qp_attr &attr)
     const bool reliable = id->qp_type == IBV_QPT_RC;
     require(id->verbs != nullptr, "the id has no device yet");
     require(state >= IBV_QPS_INIT && state <= IBV_QPS_RTS, "the state is not INIT, RTR or RTS");
-    require(state == IBV_QPS_INIT || id.is_datagram() || (has_peer && id.stage != Id::Stage::over),
+    require(state == IBV_QPS_INIT || id.is_datagram() ||
+                (has_peer && id.stage < Id::Stage::cut_off),
             "the id has not heard its peer, or has lost it");
     const unsigned fetching = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
     const unsigned rights =
@@ -21,8 +22,8 @@ int attributes_for(Id &id, ibv_qp_attr &attr)
     attr = {.qp_state = state,
             .path_mtu = mtu_code(id.own.mtu),
             .qkey = RDMA_UDP_QKEY,
-            .rq_psn = id.own.psn,
-            .sq_psn = id.peer.psn,
+            .rq_psn = id.own.rq_psn,
+            .sq_psn = id.peer.rq_psn,
             .dest_qp_num = id.peer_qp_num,
             .qp_access_flags = has_peer ? rights : 0,
             .ah_attr = ah_attr_of(id.peer.path),

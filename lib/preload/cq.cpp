@@ -165,14 +165,15 @@ void Cq::release()
 Cq &make_cq(Adapter &adapter, ibv_context *context, const ibv_cq_init_attr_ex &attr)
 {
     require(attr.comp_vector == 0, "the only completion vector is 0");
-    require(attr.channel == nullptr || is_ours(attr.channel->context),
-            "the channel is of another device");
+    require(attr.channel == nullptr || attr.channel->context == context,
+            "the channel is of another context");
     auto cq = std::make_unique<Cq>();
     cq->adapter = &adapter;
     cq->face.visible = {.channel = attr.channel, .cq_context = attr.cq_context};
     cq->resize(static_cast<int>(attr.cqe));
     if (attr.channel != nullptr) {
         cq->channel = &channel_of(attr.channel);
+        cq->channel->events.claim();
         ++attr.channel->refcnt;
     }
     return adapter.add(cq, cq->face.visible, context);

@@ -67,7 +67,7 @@ ibv_dm *alloc_dm(ibv_context *context, ibv_alloc_dm_attr *attr)
 ibv_mr *reg_dm_mr(ibv_pd *pd, ibv_dm *dm, uint64_t offset, size_t length, unsigned access)
 {
     return create([&](Adapter &adapter) {
-        Dm &memory = adapter.find<Dm>(dm);
+        Dm &memory = adapter.find<Dm>(dm, pd->context);
         std::byte *start = memory.range(offset, length);
         require(start != nullptr, "the range is not within the device memory");
         require((access & IBV_ACCESS_ZERO_BASED) != 0, "device memory needs ZERO_BASED");

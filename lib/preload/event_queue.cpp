@@ -36,6 +36,7 @@ void Tokens::take_back() const noexcept
 
 void Tokens::renew() const
 {
+    const NoCancellation sheltered;
     const Tokens fresh;
     checked(fcntl(fresh.fd(), F_SETFL, fcntl(fd(), F_GETFL)), "fcntl");
     checked(dup3(fresh.fd(), fd(), O_CLOEXEC), "dup3");

@@ -4,6 +4,8 @@
 #include "lock.hpp"
 #include "system.hpp"
 
+#include <unistd.h>
+
 #include <deque>
 #include <mutex>
 
@@ -42,6 +44,13 @@ public:
     /// Passes the next event to @p accept, under the lock. False, with errno, if none came.
     template <class Accept> bool take(Accept accept)
     {
+        try {
+            const std::scoped_lock lock{the_lock};
+            claim();
+        } catch (const Error &) {
+            report_exception("waiting for an event");
+            return false;
+        }
         while (tokens_.take()) {
             const std::scoped_lock lock{the_lock};
             if (!events_.empty()) { // Else it was withdrawn after its token was taken.
@@ -67,14 +76,19 @@ public:
         return withdrawn;
     }
 
-    void renew()
+    /// Makes it this process's own. The events of one that was inherited are the parent's.
+    void claim()
     {
-        tokens_.renew();
-        events_.clear();
+        if (process_ != getpid()) {
+            tokens_.renew();
+            events_.clear();
+            process_ = getpid();
+        }
     }
 
 private:
     Tokens tokens_;
+    pid_t process_ = getpid();
     std::deque<Event> events_;
 };
 

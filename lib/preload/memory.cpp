@@ -74,7 +74,7 @@ ibv_pd *alloc_parent_domain(ibv_context *context, ibv_parent_domain_init_attr *a
 {
     return create([&](Adapter &adapter) {
         auto pd = std::make_unique<Pd>();
-        Pd &base = adapter.find<Pd>(attr->pd);
+        Pd &base = adapter.find<Pd>(attr->pd, context);
         pd->base = &base;
         pd->inner = base.inner;
         ibv_pd *visible = adapter.add(pd, context);
@@ -191,7 +191,8 @@ int ibv_rereg_mr(ibv_mr *mr, int flags, ibv_pd *pd, void *addr, size_t length, i
             own.access = access;
             return;
         }
-        Pd &domain = (flags & IBV_REREG_MR_CHANGE_PD) != 0 ? adapter.find<Pd>(pd) : *own.pd;
+        Pd &domain =
+            (flags & IBV_REREG_MR_CHANGE_PD) != 0 ? adapter.find<Pd>(pd, mr->context) : *own.pd;
         void *start = moves ? addr : mr->addr;
         const size_t size = moves ? length : mr->length;
         const unsigned rights = changes_access ? access : own.access;

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 namespace rdmadev::preload {
 namespace {
@@ -250,6 +251,14 @@ int post_whole(Qp &qp, std::span<ibv_send_wr> requests) noexcept
     }
     if (requests.size() > qp.sends.room()) {
         return refuse(ENOMEM, "the send queue has no room for the whole batch");
+    }
+    // Nothing would be posted if the first were refused.
+    for (const ibv_send_wr &wr : requests | std::views::drop(1)) {
+        rdmadev_send_wr trial;  // NOLINT(*-member-init)
+        rdmadev_bind_info bind; // NOLINT(*-member-init)
+        if (const int error = translate(qp, wr, IBV_MW_TYPE_2, trial, bind); error != 0) {
+            return error;
+        }
     }
     ibv_send_wr *next = requests.empty() ? nullptr : requests.data();
     return post_sends(qp, next, IBV_MW_TYPE_2);

@@ -52,8 +52,10 @@ ibv_qp *make_qp(Adapter &adapter, ibv_qp_init_attr_ex &attr)
     check_supported(attr);
     auto qp = std::make_unique<Qp>();
     qp->adapter = &adapter;
-    qp->send_cq = &adapter.find<Cq>(attr.send_cq);
-    qp->recv_cq = &adapter.find<Cq>(attr.recv_cq);
+    const Pd &pd = adapter.find<Pd>(attr.pd);
+    ibv_context *context = attr.pd->context;
+    qp->send_cq = &adapter.find<Cq>(attr.send_cq, context);
+    qp->recv_cq = &adapter.find<Cq>(attr.recv_cq, context);
     qp->signal_all = attr.sq_sig_all != 0;
     if (attr.qp_type == IBV_QPT_UD) {
         qp->packet_type = is_ipv4(adapter.info().gid) ? kRoceV2OverIpv4 : kRoceV2OverIpv6;
@@ -61,14 +63,14 @@ ibv_qp *make_qp(Adapter &adapter, ibv_qp_init_attr_ex &attr)
     rdmadev_qp_cap cap = sizes_for(attr.cap, attr.srq != nullptr);
     qp->inner = rdmadev::Qp{
         adapter.backend.worker(),
-        {.pd = adapter.find<Pd>(attr.pd).inner,
+        {.pd = pd.inner,
          .send_cq = adapter.engine.cq(),
          .recv_cq = adapter.engine.cq(),
          .cap = cap,
          .signal_all = qp->signal_all,
          .context = qp.get(),
          .type = static_cast<rdmadev_qp_type>(attr.qp_type),
-         .srq = attr.srq != nullptr ? adapter.find<Srq>(attr.srq).inner.get() : nullptr}};
+         .srq = attr.srq != nullptr ? adapter.find<Srq>(attr.srq, context).inner.get() : nullptr}};
     cap.max_inline_data = qp->inner.query().cap.max_inline_data;
     attr.cap = qp->cap = std::bit_cast<ibv_qp_cap>(cap);
     qp->sends.depth = cap.max_send_wr;
@@ -86,7 +88,7 @@ ibv_qp *make_qp(Adapter &adapter, ibv_qp_init_attr_ex &attr)
         qp->batch.emplace();
         add_wr_calls(qp->face.visible);
     }
-    Qp &added = adapter.add(qp, qp->plain(), attr.pd->context);
+    Qp &added = adapter.add(qp, qp->plain(), context);
     adapter.qps[added.inner.num()] = &added;
     ++added.send_cq->users;
     ++added.recv_cq->users;

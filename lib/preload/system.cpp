@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "system.hpp"
 
-#include <rdmadev.hpp>
+#include "lock.hpp"
+#include "settings.hpp"
 
 #include <unistd.h>
 
@@ -12,12 +13,6 @@
 #include <thread>
 
 namespace rdmadev::preload {
-
-void fail(int code, const char *why)
-{
-    rdmadev_set_last_error(code, why);
-    throw Error(code);
-}
 
 int checked(int result, const char *call)
 {
@@ -43,6 +38,30 @@ void say(const char *format, ...) noexcept
     dprintf(STDERR_FILENO, "rdmadev-run: %s\n", line.data());
 }
 
+int report_exception(const char *call) noexcept
+{
+    int code = ENOMEM;
+    const char *why = "out of memory";
+    try {
+        throw;
+    } catch (const Error &error) {
+        code = error.code() == ENOSPC ? ENOMEM : error.code(); // Verbs has one word for both.
+        why = error.what();
+    } catch (const std::exception &error) {
+        why = error.what();
+    }
+    explain(call, why);
+    return errno = code;
+}
+
+void explain(const char *call, const char *why) noexcept
+{
+    if (setting_of(setting::kVerbose) != nullptr) {
+        const NoCancellation sheltered;
+        say("%s: %s", call, why);
+    }
+}
+
 void start_thread(const char *name, std::function<void()> body)
 {
     struct SignalsBlocked {
@@ -59,13 +78,6 @@ void start_thread(const char *name, std::function<void()> body)
         pthread_setname_np(pthread_self(), name);
         run();
     }}.detach();
-}
-
-Descriptor::~Descriptor()
-{
-    if (fd_ >= 0) {
-        close(fd_);
-    }
 }
 
 } // namespace rdmadev::preload

@@ -40,10 +40,10 @@ CmParam completed(const rdmadev_cm_param *given, const Worker &worker, uint32_t 
         .traffic_class = param.traffic_class,
         .priority = param.priority,
         .context = param.context,
-        .by_hand = param.by_hand,
+        .terms = param.terms,
     };
-    if (const rdmadev_cm_terms *terms = param.by_hand) {
-        in_range(terms->psn, 0, kMax24Bits, "the PSN");
+    if (const rdmadev_cm_terms *terms = param.terms) {
+        in_range(terms->rq_psn, 0, kMax24Bits, "the PSN");
         result.mtu = terms->mtu;
         result.conn = {.timeout = terms->timeout,
                        .retry_cnt = terms->retry_cnt,
@@ -59,7 +59,7 @@ CmParam completed(const rdmadev_cm_param *given, const Worker &worker, uint32_t 
 /// One that is moved by hand may be in any state.
 void check_qp(Qp &qp, const rdmadev_cm_param *param)
 {
-    if (param == nullptr || param->by_hand == nullptr || qp.type() == RDMADEV_QPT_UD) {
+    if (param == nullptr || param->terms == nullptr || qp.type() == RDMADEV_QPT_UD) {
         check_connectable(qp);
     }
 }

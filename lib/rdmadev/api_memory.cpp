@@ -44,8 +44,10 @@ std::unique_ptr<Mr> register_range(Pd &pd, const AddressRange &range, uint32_t a
 {
     if ((access & ~RDMADEV_ACCESS_LOCAL_WRITE) == RDMADEV_ACCESS_PRIVATE) {
         check_range(range, 1);
-        return pd.register_range(range, access & ~RDMADEV_ACCESS_PRIVATE,
-                                 std::make_unique<const Exposable>(std::vector(1, range)));
+        auto region = pd.register_range(range, access & ~RDMADEV_ACCESS_PRIVATE,
+                                        std::make_unique<const Exposable>(std::vector(1, range)));
+        region->is_private = true;
+        return region;
     }
     return pd.register_range(range, access, checked_for_headers(range, access));
 }
@@ -125,6 +127,9 @@ int rdmadev_mr_set_access(rdmadev_mr *mr, uint32_t access)
 {
     return guarded([&] {
         Mr &self = object<Mr>(mr, "mr");
+        if (self.is_private) {
+            fail(EINVAL, "a PRIVATE region keeps the rights that it was registered with");
+        }
         checked_for_headers(self.range(), access);
         close_to_binds(self);
         const auto reopen = [](Mr *region) { region->reopen_to_binds(); };

@@ -25,7 +25,7 @@ struct CmParam {
     uint8_t traffic_class;
     uint8_t priority;
     void *context;
-    const rdmadev_cm_terms *by_hand;
+    const rdmadev_cm_terms *terms;
 };
 
 class Listener : public rdmadev_listener, public Object {

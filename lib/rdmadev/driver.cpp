@@ -110,12 +110,12 @@ void Device::require(rdmadev_capability capability, const char *what) const
     }
 }
 
-// NOLINTNEXTLINE(bugprone-easily-swappable-parameters)
 void Mr::set_access(uint32_t /*access*/)
 {
     fail(ENOTSUP, "this region keeps the rights that it was registered with");
 }
 
+// NOLINTNEXTLINE(bugprone-easily-swappable-parameters)
 std::unique_ptr<Mr> Pd::register_moved(const AddressRange & /*memory*/, uint64_t /*iova*/,
                                        uint32_t /*access*/)
 {

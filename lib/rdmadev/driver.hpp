@@ -212,6 +212,8 @@ public:
 
     /// It is part of a pool's registration, and goes only with the rest.
     bool belongs_to_pool = false;
+    /// It was registered with RDMADEV_ACCESS_PRIVATE.
+    bool is_private = false;
 
 protected:
     void set_keys(Keys keys) noexcept { keys_ = keys; }

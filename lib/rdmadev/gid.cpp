@@ -50,6 +50,13 @@ std::string IpAddress::text() const
     return rdmadev_gid_format(&own, text.data());
 }
 
+void IpAddress::require_unicast() const
+{
+    if (!is_unicast()) {
+        fail(EINVAL, "{} is not the address of a host", text());
+    }
+}
+
 bool IpAddress::is_unicast() const noexcept
 {
     return std::ranges::any_of(bytes(), [](std::byte each) { return each != std::byte{}; }) &&

@@ -25,6 +25,12 @@ public:
     }
     /// Throws if it is neither.
     static IpAddress parse(const std::string &text);
+    /// For a device that has no use for a prefix length. It allows one, so that the address of a
+    /// roce device can stay as it is.
+    static IpAddress parse_without_prefix(const std::string &text)
+    {
+        return parse(text.substr(0, text.find('/')));
+    }
 
     [[nodiscard]] rdmadev_gid gid() const noexcept { return std::bit_cast<rdmadev_gid>(raw_); }
     [[nodiscard]] std::string text() const;
@@ -40,6 +46,8 @@ public:
     }
     /// Whether one host can have it: it is not zero, multicast, reserved or the broadcast address.
     [[nodiscard]] bool is_unicast() const noexcept;
+    /// Fails with EINVAL otherwise.
+    void require_unicast() const;
     [[nodiscard]] bool is_ipv6_link_local() const noexcept;
     /// Whether both are of one family and agree in their first @p bits.
     [[nodiscard]] bool shares_prefix(const IpAddress &other, uint32_t bits) const noexcept;

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 public_include = include_directories('include')
-core_include = [public_include, include_directories('.')]
+core_include = [public_include, plumbing_include, include_directories('.')]
 rdmadev_exports = meson.current_source_dir() / 'exports.map'
 install_subdir('include', install_dir: get_option('includedir'), strip_directory: true)
 

@@ -39,15 +39,15 @@ uint64_t most_memory()
 
 SharedFile create_shared_file(const char *label, size_t size)
 {
-    Descriptor file{
+    plumbing::Descriptor file{
         checked_call(memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create")};
     checked_call(ftruncate(file.get(), static_cast<off_t>(size)), "ftruncate");
     checked_call(fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL),
                  "sealing shared memory");
-    return std::make_shared<const Descriptor>(std::move(file));
+    return std::make_shared<const plumbing::Descriptor>(std::move(file));
 }
 
-Mapping::Mapping(const Descriptor &file, size_t size, bool writable)
+Mapping::Mapping(const plumbing::Descriptor &file, size_t size, bool writable)
 {
     struct stat status{};
     const int seals = fcntl(file.get(), F_GET_SEALS);

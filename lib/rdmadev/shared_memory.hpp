@@ -10,7 +10,7 @@
 // and their size is sealed, so no process can make another's access fault.
 namespace rdmadev::core {
 
-using SharedFile = std::shared_ptr<const Descriptor>;
+using SharedFile = std::shared_ptr<const plumbing::Descriptor>;
 
 /// It is full of zeros. @p label shows in /proc/PID/maps.
 SharedFile create_shared_file(const char *label, size_t size);
@@ -20,7 +20,7 @@ class Mapping {
 public:
     Mapping() = default;
     /// Fails unless the file has @p size bytes for good.
-    Mapping(const Descriptor &file, size_t size, bool writable);
+    Mapping(const plumbing::Descriptor &file, size_t size, bool writable);
 
     explicit operator bool() const noexcept { return start_ != nullptr; }
     [[nodiscard]] std::byte *data() const noexcept { return start_.get(); }
@@ -37,7 +37,9 @@ private:
 template <class T> class Mapped : public Mapping {
 public:
     Mapped() = default;
-    explicit Mapped(const Descriptor &file) : Mapping(file, sizeof(T), !std::is_const_v<T>) {}
+    explicit Mapped(const plumbing::Descriptor &file)
+        : Mapping(file, sizeof(T), !std::is_const_v<T>)
+    {}
 
     T &operator*() const noexcept { return *reinterpret_cast<T *>(data()); }
     T *operator->() const noexcept { return &**this; }

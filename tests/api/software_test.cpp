@@ -67,7 +67,7 @@ TEST_P(Software, TellsOfASolicitedMessage)
 TEST_P(Software, ConnectsAQpThatIsMovedByHand)
 {
     const rdmadev_cm_terms asking{{}, 512, 11, 2, 3, 17, 5, 6};
-    const rdmadev_cm_param of_client{.by_hand = &asking};
+    const rdmadev_cm_param of_client{.terms = &asking};
     const int result = rdmadev_connect(client.qp, &address, &of_client);
     EXPECT_TRUE(refused(rdmadev_establish(client.qp), EINVAL));
     if (is_nic()) {
@@ -75,19 +75,19 @@ TEST_P(Software, ConnectsAQpThatIsMovedByHand)
         return;
     }
     const auto numbers = [](const rdmadev_cm_terms &terms) {
-        return std::array<uint32_t, 7>{terms.mtu,      terms.psn,       terms.max_rd_atomic,
+        return std::array<uint32_t, 7>{terms.mtu,      terms.rq_psn,    terms.max_rd_atomic,
                                        terms.timeout,  terms.retry_cnt, terms.max_dest_rd_atomic,
                                        terms.rnr_retry};
     };
     const auto move = [](Side &side, const rdmadev_cm_terms &own, const rdmadev_cm_event &peer) {
-        side.qp.connect({side.host.gid(), side.qp.num(), peer.terms.psn, own.mtu, 2},
-                        {peer.terms.path.gid, peer.qp_num, own.psn, own.mtu, 2});
+        side.qp.connect({side.host.gid(), side.qp.num(), peer.terms.rq_psn, own.mtu, 2},
+                        {peer.terms.path.gid, peer.qp_num, own.rq_psn, own.mtu, 2});
     };
     const rdmadev_cm_event asked = serving.next_cm_event();
     EXPECT_EQ(numbers(asked.terms), numbers(asking));
     const rdmadev_cm_terms answering{{}, 512, 22, 3, 2, 0, 0, 4};
     move(server, answering, asked);
-    server.qp.accept(asked.request, {.by_hand = &answering});
+    server.qp.accept(asked.request, {.terms = &answering});
 
     const rdmadev_cm_event replied = near.next_cm_event();
     ASSERT_TRUE(is_event(replied, RDMADEV_CM_REPLIED, client.qp));

@@ -137,6 +137,7 @@ std::optional<CmEvent> HostEnd::poll_cm()
         return as(CmEvent::Type::kEstablished);
     case RDMADEV_CM_DISCONNECTED:
         return as(CmEvent::Type::kDisconnected);
+    case RDMADEV_CM_REPLIED:
     case RDMADEV_CM_FAILED:
         if (cause_ == RDMADEV_CM_CAUSE_REJECTED || cause_ == RDMADEV_CM_CAUSE_NO_LISTENER) {
             return as(CmEvent::Type::kRefused);

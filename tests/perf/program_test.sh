@@ -23,6 +23,17 @@ test_verify() {
     verified "$bandwidth" --size 200 -D 0.02 --qps 3 --depth 13 --burst 5 -Q 7 --inline 256
     each '.depth == 13 and .burst == 5 and .signal_every == 7'
     holds '[.results[].inline_size] == [200, 0, 200, 0]'
+
+    local bytes=write_bw,read_bw,send_bw,write_lat,send_lat
+    verified $bytes --size 0,3,29,9001 --iters 40 --sge 7 --offset 61 --region-each
+    holds '[.results[0:4][].sge] == [1, 3, 7, 7]'
+    each '.offset == 61 and .region_each and .memory == "heap"'
+    verified send_bw -c UD --srq --size 5,1000 --iters 40 --sge 16 --offset 1
+    run write_bw,send_bw --size 100 --iters 3000 --buffers 1k --qps 2
+    each '.buffers == 1024'
+    refuses 2 'aligned bytes' atomic_bw --offset 3
+    refuses 2 'more than 1G' write_bw --size 1m --buffers 2k
+    refuses 2 'registered whole' write_bw --region-each --memory pool
 }
 
 test_channels() {

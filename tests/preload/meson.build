@@ -5,7 +5,7 @@ endif
 
 # Linked before rdma-core's libraries, it stands where LD_PRELOAD would put it.
 test('preload',
-    executable('preload_test', 'verbs_test.cpp',
+    executable('preload_test', 'cm_test.cpp', 'verbs_test.cpp',
         link_with: rdmadev_preload,
         dependencies: [gtest_main_dep, threads, rdma_core],
         override_options: ['optimization=0'],

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // What the preload library adds to the device, as a program sees it that knows only verbs.
 
+#include "support.hpp"
+
 #include <fcntl.h>
 #include <gtest/gtest.h>
 #include <infiniband/verbs.h>
-#include <poll.h>
-#include <rdma/rdma_cma.h>
 #include <rdma/rsocket.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -15,27 +15,13 @@
 #include <csignal>
 #include <thread>
 
+namespace rdmadev::test {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr int kPatienceMs = 30'000;
 constexpr unsigned kAllRights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
                                 IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
-#ifdef __SANITIZE_THREAD__
-constexpr bool kCanFork = false;
-#else
-constexpr bool kCanFork = true;
-#endif
-constexpr const char *kNoFork = "ThreadSanitizer allows no thread in the child of a fork";
-
-template <class T> T *made(T *object)
-{
-    if (object == nullptr) {
-        throw std::system_error(errno, std::generic_category());
-    }
-    return object;
-}
 
 ibv_context *open_device()
 {
@@ -43,12 +29,6 @@ ibv_context *open_device()
     ibv_context *context = made(ibv_open_device(list[0]));
     ibv_free_device_list(list);
     return context;
-}
-
-bool is_readable(int fd, int timeout_ms)
-{
-    pollfd wanted{fd, POLLIN};
-    return poll(&wanted, 1, timeout_ms) == 1;
 }
 
 template <class Condition> bool eventually(Condition holds)
@@ -287,6 +267,11 @@ TEST(LikeANic, BadCallsAreRefused)
     EXPECT_EQ(ibv_destroy_cq(end.cq), EBUSY);
     EXPECT_EQ(ibv_dealloc_pd(end.pd), EBUSY);
     EXPECT_EQ(ibv_destroy_comp_channel(end.channel), EBUSY);
+    const End other;
+    ibv_qp_init_attr mixed{.send_cq = other.cq, .recv_cq = end.cq, .qp_type = IBV_QPT_RC};
+    EXPECT_EQ(ibv_create_qp(end.pd, &mixed), nullptr);
+    EXPECT_EQ(ibv_create_cq(end.context, 1, nullptr, other.channel, 0), nullptr);
+    EXPECT_EQ(errno, EINVAL);
     end.mr->handle = end.cq->handle;
     EXPECT_EQ(ibv_dereg_mr(end.mr), ENOENT);
 
@@ -312,6 +297,12 @@ TEST(LikeANic, ABatchIsPostedWholeOrNotAtAll)
     };
     EXPECT_EQ(write_each(9, 8), ENOMEM);
     EXPECT_EQ(write_each(4, 1600), EINVAL);
+    ibv_wr_start(qp);
+    ibv_wr_rdma_write(qp, ends.near.peer.rkey, ends.near.peer.address);
+    ibv_wr_set_inline_data(qp, &qp, sizeof(uint64_t));
+    const ibv_mw_bind_info nothing{};
+    ibv_wr_bind_mw(qp, nullptr, 0, &nothing);
+    EXPECT_EQ(ibv_wr_complete(qp), EINVAL);
     ASSERT_EQ(write_each(2, 8), 0);
     EXPECT_EQ(ends.near.next().wr_id, 2U);
     EXPECT_EQ(ends.far.words, (std::array<uint64_t, 3>{0, 1, 2}));
@@ -486,115 +477,5 @@ TEST(Fork, APeerThatHasGoneIsMissedOnlyByASend)
     EXPECT_EQ(near.next().status, IBV_WC_WR_FLUSH_ERR);
 }
 
-class Manager : public testing::Test {
-protected:
-    Manager()
-    {
-        EXPECT_EQ(rdma_create_id(channel, &server, nullptr, RDMA_PS_TCP), 0);
-        EXPECT_EQ(rdma_create_id(channel, &client, nullptr, RDMA_PS_TCP), 0);
-        sockaddr_in any{AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
-        EXPECT_EQ(rdma_bind_addr(server, reinterpret_cast<sockaddr *>(&any)), 0);
-    }
-    ~Manager() override
-    {
-        for (rdma_cm_id *id : {client, server}) {
-            rdma_destroy_ep(id);
-        }
-        rdma_destroy_event_channel(channel);
-    }
-
-    rdma_cm_event next(rdma_cm_event_type type) const
-    {
-        rdma_cm_event *event = nullptr;
-        if (!is_readable(channel->fd, kPatienceMs) || rdma_get_cm_event(channel, &event) != 0) {
-            throw std::runtime_error(rdma_event_str(type));
-        }
-        const rdma_cm_event copy = *event;
-        rdma_ack_cm_event(event);
-        EXPECT_STREQ(rdma_event_str(copy.event), rdma_event_str(type));
-        return copy;
-    }
-
-    static void add_qp(rdma_cm_id *id)
-    {
-        ibv_qp_init_attr attr{.cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_RC};
-        ASSERT_EQ(rdma_create_qp(id, nullptr, &attr), 0);
-    }
-
-    void connect(rdma_conn_param param) const
-    {
-        ASSERT_EQ(rdma_resolve_addr(client, nullptr, rdma_get_local_addr(server), 1000), 0);
-        next(RDMA_CM_EVENT_ADDR_RESOLVED);
-        ASSERT_EQ(rdma_resolve_route(client, 1000), 0);
-        next(RDMA_CM_EVENT_ROUTE_RESOLVED);
-        add_qp(client);
-        ASSERT_EQ(rdma_connect(client, &param), 0);
-    }
-
-    static ibv_qp_attr attributes_of(rdma_cm_id *id)
-    {
-        ibv_qp_attr attr{};
-        ibv_qp_init_attr init{};
-        EXPECT_EQ(ibv_query_qp(id->qp, &attr, IBV_QP_STATE, &init), 0);
-        return attr;
-    }
-
-    rdma_event_channel *channel = made(rdma_create_event_channel());
-    rdma_cm_id *server = nullptr;
-    rdma_cm_id *client = nullptr;
-};
-
-TEST_F(Manager, APortIsTakenByBindingAndAnswersOnlyOnceItListens)
-{
-    EXPECT_EQ(rdma_bind_addr(client, rdma_get_local_addr(server)), -1);
-    EXPECT_EQ(errno, EADDRINUSE);
-    connect({});
-    EXPECT_EQ(next(RDMA_CM_EVENT_REJECTED).status, 8);
-    EXPECT_EQ(attributes_of(client).qp_state, IBV_QPS_ERR);
-}
-
-TEST_F(Manager, TheTermsReachBothQpsAndAPeersDisconnectionMovesNone)
-{
-    ASSERT_EQ(rdma_listen(server, 1), 0);
-    connect(
-        {.responder_resources = 2, .initiator_depth = 5, .retry_count = 3, .rnr_retry_count = 4});
-    const rdma_cm_event request = next(RDMA_CM_EVENT_CONNECT_REQUEST);
-    EXPECT_EQ(request.listen_id, server);
-    EXPECT_EQ(request.param.conn.responder_resources, 5);
-    EXPECT_EQ(request.param.conn.initiator_depth, 2);
-    add_qp(request.id);
-    rdma_conn_param answer{.responder_resources = 3, .initiator_depth = 1, .rnr_retry_count = 6};
-    ASSERT_EQ(rdma_accept(request.id, &answer), 0);
-    EXPECT_EQ(next(RDMA_CM_EVENT_ESTABLISHED).id, client);
-    EXPECT_EQ(next(RDMA_CM_EVENT_ESTABLISHED).id, request.id);
-    const auto terms_of = [](rdma_cm_id *id) {
-        const ibv_qp_attr attr = attributes_of(id);
-        return std::array<int, 4>{attr.max_rd_atomic, attr.max_dest_rd_atomic, attr.retry_cnt,
-                                  attr.rnr_retry};
-    };
-    EXPECT_EQ(terms_of(client), (std::array{3, 1, 3, 6}));
-    EXPECT_EQ(terms_of(request.id), (std::array{1, 3, 3, 4}));
-
-    ASSERT_EQ(rdma_disconnect(client), 0);
-    next(RDMA_CM_EVENT_DISCONNECTED);
-    next(RDMA_CM_EVENT_DISCONNECTED);
-    EXPECT_EQ(attributes_of(client).qp_state, IBV_QPS_ERR);
-    EXPECT_EQ(attributes_of(request.id).qp_state, IBV_QPS_RTS);
-    rdma_destroy_ep(request.id);
-}
-
-TEST_F(Manager, ARequestThatIsNotReadGoesWithItsListener)
-{
-    rdma_event_channel *other = made(rdma_create_event_channel());
-    ASSERT_EQ(rdma_listen(server, 1), 0);
-    ASSERT_EQ(rdma_migrate_id(server, other), 0);
-    connect({});
-    ASSERT_TRUE(is_readable(other->fd, kPatienceMs));
-    ASSERT_EQ(rdma_destroy_id(server), 0);
-    EXPECT_FALSE(is_readable(other->fd, 0));
-    rdma_destroy_event_channel(other);
-    ASSERT_EQ(rdma_create_id(channel, &server, nullptr, RDMA_PS_TCP), 0);
-    EXPECT_EQ(next(RDMA_CM_EVENT_REJECTED).status, 28);
-}
-
 } // namespace
+} // namespace rdmadev::test

@@ -4,6 +4,7 @@
 #include "fixture.hpp"
 #include "support/log_capture.hpp"
 
+#include <algorithm>
 #include <random>
 
 namespace rdmadev::test {

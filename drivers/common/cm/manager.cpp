@@ -144,7 +144,7 @@ Manager::NewConnection Manager::add_connection(const rdmadev_path &path, uint16_
                                                 .port = port,
                                                 .stage = stage,
                                                 .is_server = stage == Stage::accepting,
-                                                .by_hand = param.by_hand != nullptr});
+                                                .moves_own_qp = param.terms != nullptr});
     connection->number = connections_.insert(*connection);
     return {connection.release(), Discard{this}};
 }
@@ -295,7 +295,7 @@ void Manager::close(Connection &connection, rdmadev_cm_cause cause, const Messag
         notice.event.cause = cause;
         notify(notice);
     }
-    if (connection.qp != nullptr && stage >= Stage::accepting && !connection.by_hand) {
+    if (connection.qp != nullptr && stage >= Stage::accepting && !connection.moves_own_qp) {
         connection.qp->enter_error();
     }
     if (connection.is_server) {
@@ -385,7 +385,7 @@ void Manager::examine(uint32_t number, core::Diagnosis &diagnosis)
         break;
     case Stage::replied:
         diagnosis.wait(Wait::connection, "the peer has accepted, and {} is next",
-                       connection.by_hand ? "rdmadev_establish()" : "rdmadev_cm_poll()");
+                       connection.moves_own_qp ? "rdmadev_establish()" : "rdmadev_cm_poll()");
         return;
     case Stage::looking_up:
     case Stage::established:

@@ -110,7 +110,7 @@ private:
         uint16_t port = 0;
         Stage stage{};
         bool is_server = false;
-        bool by_hand = false; ///< The application moves the QP.
+        bool moves_own_qp = false; ///< The application does, having given terms.
     };
 
     /// Takes a connection out of the table and frees it.

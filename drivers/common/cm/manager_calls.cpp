@@ -38,8 +38,8 @@ rdmadev_qp_attr wishes(const core::Qp &qp, const rdmadev_path &path, const core:
                          .max_dest_rd_atomic = depth,
                          .selective_recovery = core::can_recover_selectively(qp)};
     std::ranges::fill(attr.path.mac, 0); // The QP follows its next hop for itself.
-    if (const rdmadev_cm_terms *terms = param.by_hand) {
-        attr.rq_psn = terms->psn;
+    if (const rdmadev_cm_terms *terms = param.terms) {
+        attr.rq_psn = terms->rq_psn;
         attr.max_rd_atomic = terms->max_rd_atomic;
         attr.max_dest_rd_atomic = terms->max_dest_rd_atomic;
     }
@@ -186,7 +186,7 @@ void Manager::connect(core::Qp &qp, const rdmadev_address &peer, const core::CmP
         message.set(request::kAckTimeout, wanted.timeout);
         begin_exchange(*connection, message);
         connection->exchange->wanted = wanted;
-        if (!connection->by_hand) {
+        if (!connection->moves_own_qp) {
             core::initialise(qp);
         }
         attach(*connection.release(), own);
@@ -254,7 +254,7 @@ void Manager::accept_connection(const Request &request, QueuePair &qp, const cor
 
     reply.set_private_data(param.private_data);
     begin_exchange(*connection, reply);
-    if (!connection->by_hand) {
+    if (!connection->moves_own_qp) {
         core::bring_up(qp, attr);
     }
 
@@ -274,7 +274,8 @@ void Manager::establish(core::Qp &qp)
 {
     worker_.on_engine([&] {
         Connection *connection = connections_.find(static_cast<QueuePair &>(qp).connection());
-        if (connection == nullptr || !connection->by_hand || connection->stage != Stage::replied) {
+        if (connection == nullptr || !connection->moves_own_qp ||
+            connection->stage != Stage::replied) {
             core::fail(EINVAL, "the QP has not had REPLIED, or the attempt has ended since");
         }
         confirm(*connection);
@@ -307,7 +308,7 @@ void Manager::disconnect(core::Qp &qp)
         }
         Connection &connection = *connections_.find(own.connection());
         hang_up(connection);
-        if (!connection.by_hand) {
+        if (!connection.moves_own_qp) {
             own.enter_error();
         }
     });

@@ -18,7 +18,7 @@ rdmadev_cm_terms terms_of(const Message &message, const Offer &offer, rdmadev_pa
     const bool is_request = message.kind() == Kind::request;
     return {.path = path,
             .mtu = mtu,
-            .psn = message.get(offer.psn),
+            .rq_psn = message.get(offer.psn),
             .max_rd_atomic = message.get<uint8_t>(offer.initiator_depth),
             .max_dest_rd_atomic = message.get<uint8_t>(offer.responder_resources),
             .timeout = is_request ? message.get<uint8_t>(request::kAckTimeout) : uint8_t{0},
@@ -268,9 +268,9 @@ bool Manager::on_reply(Connection &connection, const rdmadev_path &origin, const
     exchange.hook.unlink();
     take_offer(exchange.wanted, reply::kOffer, reply);
     Notice notice = notice_of(
-        connection, connection.by_hand ? RDMADEV_CM_REPLIED : RDMADEV_CM_ESTABLISHED, &reply);
+        connection, connection.moves_own_qp ? RDMADEV_CM_REPLIED : RDMADEV_CM_ESTABLISHED, &reply);
     notice.event.terms = terms_of(reply, reply::kOffer, connection.path, exchange.wanted.path_mtu);
-    notice.is_reply = !connection.by_hand;
+    notice.is_reply = !connection.moves_own_qp;
     end_stale(old);
     notify(notice);
     return true;

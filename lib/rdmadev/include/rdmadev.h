@@ -20,10 +20,11 @@
  *
  * Call order
  *
- * Start EAL and the port. Open a device, create a worker, a domain, a CQ and a QP, register
- * memory, and connect the QP. Then loop over the four calls of the data path: rdmadev_post_send(),
- * rdmadev_post_recv(), rdmadev_worker_poll() and rdmadev_cq_poll(). For data they take no lock,
- * make no system call but to wake a worker that waits, allocate nothing but mbufs and never block.
+ * Start EAL, and the port of a device that has one. Open a device, create a worker, a domain, a CQ
+ * and a QP, register memory, and connect the QP. Then loop over the four calls of the data path:
+ * rdmadev_post_send(), rdmadev_post_recv(), rdmadev_worker_poll() and rdmadev_cq_poll(). For data
+ * they take no lock, allocate nothing but mbufs and never block. Their only system calls wake a
+ * worker that waits or, on shm, look for peers that have come or gone.
  *
  * Threads
  *

@@ -15,8 +15,8 @@
  *     DISCONNECTED         ◀───────────
  *
  * No call blocks. Keep calling rdmadev_worker_poll() and rdmadev_cm_poll(), which gives the events
- * in capitals. An attempt ends in ESTABLISHED or FAILED, and a connection in DISCONNECTED, unless
- * its QP is reset or destroyed first, which takes its events away.
+ * in capitals. An attempt ends in ESTABLISHED (or REPLIED) or FAILED, and a connection in
+ * DISCONNECTED, unless its QP is reset or destroyed first, which takes its events away.
  *
  * Nothing watches an idle connection. To find out whether a silent peer is still there, post a
  * WRITE of no bytes.
@@ -53,7 +53,7 @@ RDMADEV_API const char *rdmadev_address_format(const struct rdmadev_address *add
 struct rdmadev_cm_terms {
     struct rdmadev_path path; /**< Only in an event: the way to the peer. */
     uint32_t mtu;             /**< The client's counts. */
-    uint32_t psn;             /**< Its rq_psn. */
+    uint32_t rq_psn;
     uint8_t max_rd_atomic;
     uint8_t max_dest_rd_atomic;
     uint8_t timeout;   /**< Only from a client. */
@@ -88,7 +88,7 @@ struct rdmadev_cm_param {
      * server moves its QP before it accepts. A client gets REPLIED, moves its QP and calls
      * rdmadev_establish(). Nor does the end of the connection move it. A NIC refuses with -ENOTSUP.
      */
-    const struct rdmadev_cm_terms *by_hand;
+    const struct rdmadev_cm_terms *terms;
 };
 
 struct rdmadev_listen_attr {
@@ -106,7 +106,7 @@ struct rdmadev_listen_attr {
 /**
  * Has this worker hear the requests for a port, on whichever queue they arrive.
  *
- * @retval -EADDRINUSE A worker of the device is listening there already.
+ * @retval -EADDRINUSE A worker of the device, or on shm of any with its address, listens there.
  */
 RDMADEV_API int rdmadev_listen(struct rdmadev_worker *worker,
                                const struct rdmadev_listen_attr *attr,
@@ -140,8 +140,7 @@ RDMADEV_API int rdmadev_connect(struct rdmadev_qp *qp, const struct rdmadev_addr
 RDMADEV_API int rdmadev_accept(struct rdmadev_request *request, struct rdmadev_qp *qp,
                                const struct rdmadev_cm_param *param);
 
-/** After REPLIED: tells the server that the QP is ready. That makes the connection, with no event.
- */
+/** After REPLIED: tells the server that the QP is ready. It is then connected, with no event. */
 RDMADEV_API int rdmadev_establish(struct rdmadev_qp *qp);
 
 /** Refuses a request, through any worker of the device, and uses it up unless this fails. */
@@ -167,7 +166,7 @@ RDMADEV_ENUM(rdmadev_cm_event_type) {
     RDMADEV_CM_FAILED = 3,
     RDMADEV_CM_DISCONNECTED = 4, /**< The QP is in ERR, so its buffers come back in its CQs. */
     RDMADEV_CM_RESOLVED = 5,
-    RDMADEV_CM_REPLIED = 6, /**< In place of ESTABLISHED, for a client that connects by_hand. */
+    RDMADEV_CM_REPLIED = 6, /**< In place of ESTABLISHED, for a client that gave terms. */
 };
 
 /** Why an attempt failed or a connection ended. */

@@ -78,6 +78,7 @@ RDMADEV_API int rdmadev_mr_register_dmabuf(struct rdmadev_pd *pd, int fd, uint64
 /**
  * Gives a region other rights, under the same keys. Work that uses it during the call may fail.
  *
+ * @retval -EINVAL  It is PRIVATE, or part of a pool.
  * @retval -EBUSY   A window or a fast registration lies over it.
  * @retval -ENOTSUP The device is a NIC, or peers may have mapped the region.
  */

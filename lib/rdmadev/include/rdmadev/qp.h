@@ -109,7 +109,8 @@ struct rdmadev_conn_param {
      * Lets replies leave without an ACK in their way: this end holds its ACK until it covers 16
      * packets, the worker has been polled 1,000 times or is armed, or a control call is made on one
      * of its QPs. The peer's sends complete that much later. Choose it only for a worker that is
-     * polled without a pause, or a message that has arrived may time out at its sender.
+     * polled without a pause, or a message that has arrived may time out at its sender. Only roce
+     * heeds it.
      */
     bool lazy_acks;
     /**

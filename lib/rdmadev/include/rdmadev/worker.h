@@ -11,7 +11,7 @@ RDMADEV_BEGIN_DECLS
 /** In place of a queue of the port. */
 #define RDMADEV_NO_QUEUE UINT16_MAX
 
-/** A device without an ethdev port, whose port_id is -1, ignores the pool and the queues. */
+/** A device without an ethdev port, whose port_id is -1, ignores all of these. */
 struct rdmadev_worker_attr {
     /**
      * Where outgoing packets come from. Its mbufs must hold the device's MTU and

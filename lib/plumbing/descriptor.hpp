@@ -5,7 +5,7 @@
 
 #include <utility>
 
-namespace rdmadev::core {
+namespace rdmadev::plumbing {
 
 /// Owns a file descriptor, or none.
 class Descriptor {
@@ -33,4 +33,4 @@ private:
     int value_ = -1;
 };
 
-} // namespace rdmadev::core
+} // namespace rdmadev::plumbing
