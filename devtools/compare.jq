@@ -26,8 +26,8 @@ def verdict($target):
 
 def row:
     .[0] as $cell
-    | map(.ours / .theirs) as $ratios
-    | [$cell.cell, {mops: "M/s", gbps: "Gb/s", p50_us: "us"}[$cell.figure],
+    | map(.ours / ([.theirs, 1e-9] | max)) as $ratios
+    | [$cell.cell, ({mops: "M/s", gbps: "Gb/s", kib: "KiB"}[$cell.figure] // ($cell.figure | split("_")[-1])),
        (map(.ours), map(.theirs), $ratios | spread), $cell.target, ($ratios | verdict($cell.target))];
 
 def aligned:

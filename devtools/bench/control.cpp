@@ -137,6 +137,7 @@ Cost resize_cq(Host &host, uint32_t count)
 {
     Cq cq{host.worker, count};
     Qp qp{host.worker, {.pd = host.pd, .send_cq = cq, .recv_cq = cq, .cap = {1, count, 1, 1}}};
+    qp.modify({.state = RDMADEV_QPS_INIT}, RDMADEV_QP_STATE | RDMADEV_QP_ACCESS);
     qp.drain();
     if (qp.post(std::vector<rdmadev_recv_wr>(count)) != count) {
         throw Error(ENOSPC);

@@ -15,7 +15,10 @@
 namespace rdmadev::test {
 namespace {
 
-enum class Devices : uint8_t { nics, rxe, iwarp, siw, shm, shm_mapped };
+enum class Devices : uint8_t { nics, kernel, rxe, iwarp, siw, shm, shm_mapped, over_shm };
+
+/// The verbs device of rdmadev-run, which has no kernel driver. The suite gives it shm.
+constexpr std::string_view kPreload = "rdmadev-run";
 
 struct Entry {
     Deviation deviation;
@@ -27,7 +30,7 @@ constexpr auto kEntries = std::to_array<Entry>({
     {Deviation::no_network, Devices::shm,
      "shm has no routes or neighbours, so an address that nobody has is one where nobody listens, "
      "and a UC or UD message for a peer that is not there is dropped by its sender"},
-    {Deviation::never_resends, Devices::shm,
+    {Deviation::never_resends, Devices::over_shm,
      "on shm a message that finds no receive waits in the ring, and its buffer is not read again"},
     {Deviation::mapped_in_turn, Devices::shm_mapped,
      "a request for mapped memory starts when all before it have finished, finishes before the "
@@ -43,8 +46,8 @@ constexpr auto kEntries = std::to_array<Entry>({
     {Deviation::resolves_at_once, Devices::nics,
      "the kernel finds the next hop during the call that names it, which fails with EHOSTUNREACH "
      "if nobody answers"},
-    {Deviation::kernel_hop_limit, Devices::nics, "the kernel's route decides the hop limit"},
-    {Deviation::fixed_uc_path, Devices::nics,
+    {Deviation::kernel_hop_limit, Devices::kernel, "the kernel's route decides the hop limit"},
+    {Deviation::fixed_uc_path, Devices::kernel,
      "the kernel refuses a new path for a UC QP in SQD, with EINVAL"},
     {Deviation::connects_while_polled, Devices::nics,
      "a client's QP goes to RTS, and its server hears so, in rdmadev_worker_poll() and not only "
@@ -139,6 +142,9 @@ const Entry &entry_of(Deviation deviation)
 /// A device may have any name, so this goes by how its kernel driver describes it.
 std::string_view read_provider(const std::string &name)
 {
+    if (name == "rdmadev0") {
+        return kPreload;
+    }
     std::string description;
     std::getline(std::ifstream("/sys/class/infiniband/" + name + "/node_desc"), description);
     if (description == "rxe") {
@@ -179,6 +185,10 @@ bool deviates(const rdmadev_device_info &device, Deviation deviation)
     switch (entry_of(deviation).devices) {
     case Devices::nics:
         return !provider.empty();
+    case Devices::kernel:
+        return !provider.empty() && provider != kPreload;
+    case Devices::over_shm:
+        return provider == kPreload || std::string_view(device.driver) == "shm";
     case Devices::rxe:
         return provider == "rxe";
     case Devices::iwarp:

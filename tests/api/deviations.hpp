@@ -63,7 +63,7 @@ enum class Deviation : uint8_t {
 bool deviates(const rdmadev_device_info &device, Deviation deviation);
 const char *reason_for(Deviation deviation);
 
-/// "rxe", "siw" or "other" for a verbs device, and empty for the rest.
+/// "rxe", "siw", "rdmadev-run" or "other" for a verbs device, and empty for the rest.
 std::string_view provider_of(const rdmadev_device_info &device);
 
 /// The statuses that a completion may have: just one, unless a deviation says otherwise.

@@ -184,7 +184,7 @@ TEST_P(Matrix, InTheManualIsWhatTheDeviceReports)
 {
     const auto &info = limits();
     const std::string provider{provider_of(info)};
-    if (provider == "other") {
+    if (provider == "other" || provider == "rdmadev-run") {
         skip("doc/features.md has no column for this NIC");
     }
     Column reported;

@@ -17,7 +17,18 @@ test('preload',
 
 # A sanitized library cannot be loaded into a program that is not.
 if get_option('b_sanitize') == 'none'
-    foreach group : ['quick', 'symbols', 'roce']
+    test('api on preload', find_program('../ports/isolate'),
+        args: [
+            'sh', '-c', 'ip link set lo up && exec "$0" "$@"',
+            rdmadev_run, api_test, '--gtest_filter=*/nic*:Nic*-Large.*:*DeathTest*',
+        ],
+        env: {'RDMADEV_TEST_DEVICE': 'verbs,name=rdmadev0'},
+        depends: rdmadev_preload,
+        protocol: 'gtest',
+        suite: 'preload',
+        timeout: 600,
+    )
+    foreach group : ['quick', 'symbols', 'roce', 'rdma-core', 'pyverbs']
         test('preload_' + group, find_program('programs'),
             args: [rdmadev_run, group],
             depends: rdmadev_preload,
