@@ -142,8 +142,7 @@ Cost resize_cq(Host &host, uint32_t count)
     if (qp.post(std::vector<rdmadev_recv_wr>(count)) != count) {
         throw Error(ENOSPC);
     }
-    while (!qp.drained()) {
-        host.worker.poll();
+    while (host.worker.poll() != 0) {
     }
     const Meter meter;
     cq.resize(2 * count);
