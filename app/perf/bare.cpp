@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "bare.hpp"
 
+#include "copy.hpp"
 #include "verify.hpp"
 
 #include <fmt/core.h>
 #include <rte_mbuf.h>
-#include <rte_memcpy.h>
 
 #include <algorithm>
 #include <cstring>
@@ -53,19 +53,6 @@ std::span<const Buffer> buffers_of(const End &end, bool sources)
 {
     const bool local = sources != (end.settings().test.verb == Verb::kRead);
     return (end.local() && (local || !end.exposed()) ? end.local() : end.exposed())->all();
-}
-
-/// The C library is the faster only for middling sizes, as the driver finds too.
-[[gnu::always_inline]] inline void copy_payload(std::byte *to, const std::byte *from, uint32_t size)
-{
-    if (size >= 8 && size <= 16) {
-        std::memcpy(to, from, 8);
-        std::memcpy(to + size - 8, from + size - 8, 8);
-    } else if (size <= RTE_CACHE_LINE_SIZE || size > 2048) {
-        rte_memcpy(to, from, size);
-    } else {
-        std::memcpy(to, from, size);
-    }
 }
 
 std::byte *frame_of(const rte_mbuf *mbuf)
@@ -339,7 +326,7 @@ template <bool Verify> void Bare::build(std::span<rte_mbuf *> frames)
             input[-1].icrc = rdmadev_roce_icrc_copy(frame + ip, shape.payload_offset - ip,
                                                     at.data(sources), shape.payload);
         } else {
-            copy_payload(frame + shape.payload_offset, at.data(sources), shape.payload);
+            plumbing::copy_bytes(frame + shape.payload_offset, at.data(sources), shape.payload);
         }
         at.advance(out_, shape, sources.size());
     }
@@ -407,7 +394,7 @@ template <bool Verify> void Bare::place(std::span<rte_mbuf *> frames)
         if (Verify && at.packet == 0) {
             spoil_pattern(targets[at.buffer].bytes, at.message);
         }
-        copy_payload(at.data(targets), frame + shape.payload_offset, shape.payload);
+        plumbing::copy_bytes(at.data(targets), frame + shape.payload_offset, shape.payload);
         if (at.advance(in_, shape, targets.size()) && Verify) {
             check_pattern(targets[was.buffer].bytes, was.message);
         }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
-#include "copy.hpp"
+#include "bytes.hpp"
 #include "fault.hpp"
 #include "key_table.hpp"
 #include "send_ring.hpp"

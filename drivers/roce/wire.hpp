@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
-#include "copy.hpp"
+#include "bytes.hpp"
 #include "driver.hpp"
 #include "part.hpp"
 #include "timeouts.hpp"

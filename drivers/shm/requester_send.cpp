@@ -20,6 +20,24 @@ template <class... Extra> constexpr uint32_t kHeaders = (sizeof(Record) + ... + 
 static_assert(kHeaders<Target> + kLongestShort <= Ring::kAssuredRoom);
 static_assert(soft::SendRing::kFirstChunk <= Ring::kLine);
 
+/// Takes the lines that a payload will fill from the reader, all at once. Stores would wait for a
+/// few at a time, but for those of a long copy between like alignments, which need none.
+[[gnu::always_inline]] inline void claim_lines(const Request &request, uint32_t offset,
+                                               const std::byte *to, uint32_t size) noexcept
+{
+    constexpr uint32_t kShortest = 4 * Ring::kLine;
+    if (size < kShortest || request.control.has(RDMADEV_SEND_INLINE)) [[likely]] {
+        return;
+    }
+    const soft::Segment &first = request.segments()(0);
+    if (size <= plumbing::kLongestLibcCopy || first.length < offset + size ||
+        (first.address + offset) % Ring::kLine != 0) {
+        for (uint32_t done = 0; done < size; done += Ring::kLine) {
+            __builtin_prefetch(to + done, 1);
+        }
+    }
+}
+
 /// Adds a SEND's or a WRITE's record, whose payload is in place.
 template <class... Extra>
 [[gnu::always_inline]] inline void add_push(RingWriter::Batch &batch, const Request &request,
@@ -96,6 +114,7 @@ template <class... Extra>
     do {
         const uint32_t size = request.header().length;
         std::byte *const to = batch.payload<Record, Extra...>(size);
+        claim_lines(request, 0, to, size);
         if (request.control.has(RDMADEV_SEND_INLINE)) {
             request.read_inline(0, to, size);
         } else if (!qp_.memory().gather(request.segments(), gathered_, 0, to, size)) [[unlikely]] {
@@ -127,8 +146,9 @@ template <class... Extra> [[gnu::noinline]] Attempt Requester::push_part() noexc
     RingWriter::Batch batch{requests_};
     const uint32_t size =
         placed ? 0 : std::min(length - offset_, batch.longest_part<Record, Extra...>());
-    if (!qp_.memory().gather(request.segments(), gathered_, offset_,
-                             batch.payload<Record, Extra...>(size), size)) [[unlikely]] {
+    std::byte *const to = batch.payload<Record, Extra...>(size);
+    claim_lines(request, offset_, to, size);
+    if (!qp_.memory().gather(request.segments(), gathered_, offset_, to, size)) [[unlikely]] {
         return Attempt::bad_buffer;
     }
     const bool last = placed || offset_ + size == length;

@@ -19,11 +19,8 @@ constexpr uint32_t kDatagramHeaders = sizeof(Record) + sizeof(Label);
 static_assert(kDatagramHeaders + core::kLargestMtu <= Ring::kAssuredRoom);
 
 /// The IP header that the datagram would have had as a RoCEv2 packet.
-Grh grh_of(const rdmadev_gid &from, const Label &label, size_t size, bool with_immediate) noexcept
+[[gnu::noinline]] Grh grh_of(const rdmadev_gid &from, const Label &label, uint16_t carried) noexcept
 {
-    constexpr size_t kUdpToIcrc = 32;
-    const auto carried =
-        static_cast<uint16_t>(kUdpToIcrc + (with_immediate ? 4 : 0) + ((size + 3) & ~size_t{3}));
     const core::IpAddress source{from};
     const core::IpAddress destination{label.to};
     Grh grh{};
@@ -99,8 +96,15 @@ bool UdQp::receive(const rdmadev_gid &from, const Label &label, std::span<const 
         [[unlikely]] {
         return false;
     }
-    const Grh grh = grh_of(from, label, payload.size(), immediate.has_value());
-    soft::serve_datagram(*this, {grh.data(), label.source_qp, label.qkey == qkey_, solicited},
+    constexpr size_t kUdpToIcrc = 32;
+    const auto carried =
+        static_cast<uint16_t>(kUdpToIcrc + (immediate ? 4 : 0) + RTE_ALIGN_CEIL(payload.size(), 4));
+    const uint64_t form = uint64_t{carried} << 40U | uint64_t{label.hop_limit} << 32U |
+                          uint64_t{label.traffic_class} << 24U | label.flow_label;
+    if (form != last_header_.form || std::memcmp(&from, &last_header_.from, sizeof from) != 0) {
+        last_header_ = {from, form, grh_of(from, label, carried)};
+    }
+    soft::serve_datagram(*this, {last_header_.grh.data(), label.source_qp, label.qkey == qkey_, solicited},
                          payload, immediate);
     return true;
 }
@@ -141,10 +145,9 @@ rdmadev_wc_status UdQp::send_run(soft::Request &request, RingWriter &ring, uint3
                                                                 header.length)) [[unlikely]] {
             return RDMADEV_WC_LOC_PROT_ERR;
         }
-        Label label = worker_.handles().guess(target.handle)->label;
-        label.qp_num = target.qp_num & core::kMax24Bits;
-        label.source_qp = num();
-        label.qkey = target.qkey_or(qkey_);
+        const Label &route = worker_.handles().guess(target.handle)->label;
+        const Label label{route.to, target.qp_num & core::kMax24Bits, route.hop_limit, num(),
+                          target.qkey_or(qkey_), route.flow_label, route.traffic_class};
         const uint8_t flags = request.control.has(RDMADEV_SEND_SOLICITED) ? Record::kSolicited : 0;
         batch.add(header.length,
                   Record{static_cast<uint8_t>(request.opcode()), flags,

@@ -31,6 +31,13 @@ public:
                  std::optional<uint32_t> immediate, bool solicited) noexcept;
 
 private:
+    /// That of the last datagram, which the next is likely to share.
+    struct LastHeader {
+        rdmadev_gid from;
+        uint64_t form; ///< All else that it depends on, or 0.
+        std::array<std::byte, RDMADEV_GRH_SIZE> grh;
+    } last_header_{};
+
     UdQp(Worker &worker, const rdmadev_qp_init_attr &attr, soft::Arena arena);
 
     soft::Turn take_turn() noexcept override;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "copy.hpp"
 #include "wire.hpp"
 
 #include <rdmadev.hpp>
@@ -11,6 +12,8 @@
 #include <vector>
 
 namespace rdmadev::channel {
+
+using plumbing::copy_bytes;
 
 /// The most buffers that a frame is sent from.
 inline constexpr uint32_t kMaxPieces = 6;
@@ -92,28 +95,5 @@ private:
     uint64_t next_try_ = 0; ///< After a failure, in cycles.
     std::vector<Slab> slabs_;
 };
-
-/// For a length from Half to twice that.
-template <size_t Half>
-[[gnu::always_inline]] inline void copy_halves(std::byte *to, const std::byte *from,
-                                               size_t length) noexcept
-{
-    std::memcpy(to, from, Half);
-    std::memcpy(to + length - Half, from + length - Half, Half);
-}
-
-/// A short message would cost more in the call than in the copy.
-[[gnu::always_inline]] inline void copy_bytes(void *to, const void *from, size_t length) noexcept
-{
-    if (length - 16 <= 16) {
-        copy_halves<16>(static_cast<std::byte *>(to), static_cast<const std::byte *>(from), length);
-    } else if (length - 32 <= 32) {
-        copy_halves<32>(static_cast<std::byte *>(to), static_cast<const std::byte *>(from), length);
-    } else if (length - 8 <= 8) {
-        copy_halves<8>(static_cast<std::byte *>(to), static_cast<const std::byte *>(from), length);
-    } else {
-        std::memcpy(to, from, length);
-    }
-}
 
 } // namespace rdmadev::channel

@@ -90,7 +90,7 @@ size_t Packer::copy_whole(std::span<rte_mbuf *> mbufs) noexcept
             length + kLengthSize > room) [[unlikely]] {
             break;
         }
-        copy_bytes(at, rte_pktmbuf_mtod(message, const void *), length);
+        copy_bytes(at, rte_pktmbuf_mtod(message, const std::byte *), length);
         at += length;
         room -= length + kLengthSize;
         prepend(lengths, length);

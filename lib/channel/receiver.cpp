@@ -227,7 +227,7 @@ bool Receiver::go_on() noexcept
         }
         const uint32_t length =
             std::min({missing, frame.data_size - data_read_, room - segment->data_len});
-        copy_bytes(rte_pktmbuf_mtod_offset(segment, void *, segment->data_len),
+        copy_bytes(rte_pktmbuf_mtod_offset(segment, std::byte *, segment->data_len),
                    &frame.bytes[data_read_], length);
         segment->data_len += static_cast<uint16_t>(length);
         data_read_ += length;

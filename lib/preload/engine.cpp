@@ -16,6 +16,7 @@ constexpr uint32_t kCqSize = 1024;
 constexpr int kNapMs = 1;
 /// How long the thread waits for more work before it pays for a sleep and a wake-up.
 constexpr std::chrono::microseconds kLinger{50};
+constexpr uint32_t kStepsPerYield = 32;
 
 } // namespace
 
@@ -76,7 +77,7 @@ void Engine::unpark() noexcept
 bool Engine::poll() noexcept
 {
     constexpr uint32_t kLongTime = 256;
-    series_ = 0;
+    end_series();
     idle_polls_ = drive().worked ? 0 : idle_polls_ + 1;
     return idle_polls_ % kLongTime == kLongTime - 1;
 }
@@ -141,9 +142,10 @@ void Engine::serve(bool alone) noexcept
 {
     const uint32_t drives = drives_.load(std::memory_order_relaxed);
     std::chrono::steady_clock::time_point linger_until{};
+    uint32_t idle_steps = 0;
     for (bool worked = false;;) {
         adopt();
-        series_ = 0;
+        last_series_ = series_ = 0;
         const Step latest = step();
         // Lingering would take the CPU from a program that is running, or has just been woken.
         alone = alone && !latest.delivered;
@@ -157,7 +159,7 @@ void Engine::serve(bool alone) noexcept
         }
         {
             const Unlocked meanwhile;
-            if (!worked && !latest.worked) {
+            if (!latest.worked && ++idle_steps % kStepsPerYield == 0) {
                 sched_yield();
             }
         }

@@ -34,11 +34,13 @@ public:
     /// A step for a program that polls. True if it has found nothing to do for a long time.
     bool poll() noexcept;
 
-    /// Sends have been posted. In a long series with no poll between, they wait for a batch.
-    void posted(uint32_t count) noexcept
+    /// Sends have been posted. In a long series with no poll between, they wait for a batch, or
+    /// for one that is signalled after others that were not.
+    void posted(uint32_t count, bool signalled) noexcept
     {
         unsent_ += count;
-        if (++series_ <= kShortSeries || unsent_ >= kBatch || relied_on_ != 0) {
+        const bool awaited = !std::exchange(was_signalled_, signalled) && signalled;
+        if ((++series_ <= kShortSeries && last_series_ < kBatch) || unsent_ >= kBatch || awaited || relied_on_ != 0) {
             drive();
             leave();
         }
@@ -93,6 +95,7 @@ private:
 
     Step step() noexcept;
     Step drive() noexcept;
+    void end_series() noexcept { last_series_ = series_ != 0 ? std::exchange(series_, 0) : last_series_; }
     void unpark() noexcept;
     void arm() noexcept;
 
@@ -114,8 +117,10 @@ private:
 
     bool parked_ = false; ///< The thread sleeps without a limit, and has to be rung.
     bool finished_ = false;
+    bool was_signalled_ = false;
     uint32_t relied_on_ = 0; ///< How many more times the program arms the descriptor as it leaves.
     uint32_t series_ = 0;    ///< Posts since the last poll.
+    uint32_t last_series_ = 0; ///< After a long one, the next is taken to be long too.
     uint32_t unsent_ = 0;
     uint32_t idle_polls_ = 0;
 };

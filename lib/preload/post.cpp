@@ -139,6 +139,7 @@ template <class Inner, class Request, class Translate, class Post>
 {
     std::array<rdmadev_bind_info, kBurst> binds; // NOLINT(*-member-init)
     const uint32_t before = qp.sends.posted;
+    bool signalled = false;
     const int error = post_list<rdmadev_send_wr>(
         next,
         [&](const ibv_send_wr &wr, rdmadev_send_wr &out, uint32_t index) {
@@ -146,6 +147,7 @@ template <class Inner, class Request, class Translate, class Post>
                 return refuse(ENOMEM, "the send queue is full; a slot is free once its completion, "
                                       "or a later one, has been polled");
             }
+            signalled = (wr.send_flags & IBV_SEND_SIGNALED) != 0;
             out.wr_id = qp.sends.posted + index;
             qp.wr_ids[out.wr_id & (qp.sends.depth - 1)] = wr.wr_id;
             return translate(qp, wr, window_type, out, binds[index]);
@@ -155,7 +157,7 @@ template <class Inner, class Request, class Translate, class Post>
             qp.sends.posted += taken;
             return taken;
         });
-    qp.adapter->engine.posted(qp.sends.posted - before);
+    qp.adapter->engine.posted(qp.sends.posted - before, signalled);
     return error;
 }
 

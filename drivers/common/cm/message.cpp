@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "message.hpp"
 
-#include "../copy.hpp"
+#include "../bytes.hpp"
 
 #include <rte_byteorder.h>
 

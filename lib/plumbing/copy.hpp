@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
-#include <rte_memcpy.h>
-
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 
-namespace rdmadev::soft {
+namespace rdmadev::plumbing {
 
 template <class Word> [[gnu::always_inline]] inline Word load(const std::byte *from) noexcept
 {
@@ -30,15 +30,20 @@ template <class Word> [[gnu::always_inline]] inline void store(std::byte *to, Wo
 }
 
 /// Past this the C library uses "rep movsb". That is the fastest there is if its ends are aligned
-/// alike, and slow on some CPUs if they are not, as with a packet's payload and its buffer.
+/// alike, and slow on some CPUs if they are not, as with a packet's payload and its buffer. Its
+/// shorter copies use the widest vectors that the CPU has.
 inline constexpr size_t kLongestLibcCopy = 2048;
 
 [[gnu::noinline]] inline void copy_long(std::byte *to, const std::byte *from, size_t size) noexcept
 {
     if ((reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from)) % 64 == 0) {
         std::memcpy(to, from, size);
-    } else {
-        rte_memcpy(to, from, size);
+        return;
+    }
+    for (size_t done = 0; done < size; done += kLongestLibcCopy) {
+        size_t part = std::min(size - done, kLongestLibcCopy);
+        asm("" : "+r"(part)); // NOLINT(hicpp-no-assembler): knowing its bound, g++ would inline it.
+        std::memcpy(to + done, from + done, part);
     }
 }
 
@@ -57,20 +62,20 @@ template <class Word>
 {
     if (size == 8) {
         copy_last<uint64_t>(to, from, size);
-    } else if (size > 8) {
-        if (size <= 16) {
-            std::memcpy(to, from, 8);
-        } else if (size <= 32) {
+    } else if (size > 16) {
+        if (size <= 32) {
             std::memcpy(to, from, 16);
-            std::memcpy(to + size - 16, from + size - 16, 8);
         } else if (size <= 64) {
             std::memcpy(to, from, 32);
-            std::memcpy(to + size - 32, from + size - 32, 24);
+            std::memcpy(to + size - 32, from + size - 32, 16);
         } else if (size <= kLongestLibcCopy) {
-            std::memcpy(to, from, size - 8);
+            std::memcpy(to, from, size - 16);
         } else {
-            copy_long(to, from, size - 8);
+            copy_long(to, from, size - 16);
         }
+        copy_last<std::array<uint64_t, 2>>(to, from, size);
+    } else if (size > 8) {
+        std::memcpy(to, from, 8);
         copy_last<uint64_t>(to, from, size);
     } else if (size >= 4) {
         std::memcpy(to, from, 4);
@@ -82,4 +87,4 @@ template <class Word>
     }
 }
 
-} // namespace rdmadev::soft
+} // namespace rdmadev::plumbing
