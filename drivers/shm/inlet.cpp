@@ -53,9 +53,11 @@ void Inlet::tell_watching(bool watching) noexcept
 inline bool Inlet::take_datagram(Records &records, uint32_t &units) noexcept
 {
     Record record{};
+    Addressee to{};
     Label label{};
-    const std::byte *payload =
-        records.take(record) && records.take(label) ? records.take_payload(record.size) : nullptr;
+    const std::byte *payload = records.take(record) && records.take(to) && records.take(label)
+                                   ? records.take_payload(record.size)
+                                   : nullptr;
     const auto opcode = static_cast<rdmadev_wr_opcode>(record.opcode);
     if (payload == nullptr || !core::kDatagrams.has(opcode)) [[unlikely]] {
         return false;
@@ -63,6 +65,7 @@ inline bool Inlet::take_datagram(Records &records, uint32_t &units) noexcept
     units += units_for(record.size);
     soft::QueuePair *qp = worker_.find_qp(label.qp_num);
     if (qp == nullptr || qp->type() != RDMADEV_QPT_UD ||
+        to != std::bit_cast<Addressee>(worker_.device().info().gid) ||
         !static_cast<UdQp *>(qp)->receive(
             address_, label, {payload, record.size},
             opcode == RDMADEV_WR_SEND_WITH_IMM ? std::optional{record.immediate} : std::nullopt,

@@ -38,15 +38,21 @@ struct Target {
     uint32_t length; ///< From this part to the end of the message.
 };
 
-/// Follows in a datagram.
+/// These two follow in a datagram. Apart, they are built and read in registers.
+struct Addressee {
+    uint64_t first_half; ///< Of its GID.
+    uint64_t second_half;
+
+    bool operator==(const Addressee &) const = default;
+};
+
 struct Label {
-    rdmadev_gid to;
-    uint32_t qp_num : 24;
-    uint32_t hop_limit : 8;
-    uint32_t source_qp;
-    uint32_t qkey;
-    uint32_t flow_label : 24;
-    uint32_t traffic_class : 8;
+    uint64_t qp_num : 24;
+    uint64_t hop_limit : 8;
+    uint64_t source_qp : 32;
+    uint64_t qkey : 32;
+    uint64_t flow_label : 24;
+    uint64_t traffic_class : 8;
 };
 
 /// Work is counted in units of one record, and one more for every page of payload.

@@ -15,14 +15,15 @@ namespace {
 using Grh = std::array<std::byte, RDMADEV_GRH_SIZE>;
 using soft::DatagramTarget;
 
-constexpr uint32_t kDatagramHeaders = sizeof(Record) + sizeof(Label);
+constexpr uint32_t kDatagramHeaders = sizeof(Record) + sizeof(Addressee) + sizeof(Label);
 static_assert(kDatagramHeaders + core::kLargestMtu <= Ring::kAssuredRoom);
 
 /// The IP header that the datagram would have had as a RoCEv2 packet.
-[[gnu::noinline]] Grh grh_of(const rdmadev_gid &from, const Label &label, uint16_t carried) noexcept
+[[gnu::noinline]] Grh grh_of(const rdmadev_gid &from, const rdmadev_gid &to, Label label,
+                             uint16_t carried) noexcept
 {
     const core::IpAddress source{from};
-    const core::IpAddress destination{label.to};
+    const core::IpAddress destination{to};
     Grh grh{};
     if (source.is_ipv4() && destination.is_ipv4()) {
         rte_ipv4_hdr ip{};
@@ -36,13 +37,14 @@ static_assert(kDatagramHeaders + core::kLargestMtu <= Ring::kAssuredRoom);
         ip.hdr_checksum = rte_ipv4_cksum(&ip);
         soft::store(&grh[grh.size() - sizeof ip], ip);
     } else {
-        soft::store(grh.data(), htonl(6U << 28U | uint32_t{label.traffic_class} << 20U |
-                                      (label.flow_label & 0xfffffU)));
+        soft::store(grh.data(),
+                    htonl(6U << 28U | static_cast<uint32_t>(label.traffic_class) << 20U |
+                          static_cast<uint32_t>(label.flow_label & 0xfffffU)));
         soft::store(&grh[4], htons(carried));
         grh[6] = std::byte{IPPROTO_UDP};
         grh[7] = static_cast<std::byte>(label.hop_limit);
         soft::store(&grh[8], from);
-        soft::store(&grh[8 + sizeof from], label.to);
+        soft::store(&grh[8 + sizeof from], to);
     }
     return grh;
 }
@@ -50,9 +52,8 @@ static_assert(kDatagramHeaders + core::kLargestMtu <= Ring::kAssuredRoom);
 } // namespace
 
 AddressHandle::AddressHandle(Worker &worker, core::Pd &pd, const rdmadev_path &path)
-    : soft::AddressHandle(worker, pd),
-      label{.to = path.gid,
-            .hop_limit = path.hop_limit != 0 ? path.hop_limit : uint8_t{IPDEFTTL},
+    : soft::AddressHandle(worker, pd), to(std::bit_cast<Addressee>(path.gid)),
+      label{.hop_limit = path.hop_limit != 0 ? path.hop_limit : uint8_t{IPDEFTTL},
             .flow_label = path.flow_label & 0xfffffU,
             .traffic_class = path.traffic_class}
 {
@@ -89,11 +90,10 @@ void UdQp::disconnect() noexcept
     last_outlet_.reset();
 }
 
-bool UdQp::receive(const rdmadev_gid &from, const Label &label, std::span<const std::byte> payload,
+bool UdQp::receive(const rdmadev_gid &from, Label label, std::span<const std::byte> payload,
                    std::optional<uint32_t> immediate, bool solicited) noexcept
 {
-    if (!receiving_ || std::memcmp(&label.to, &worker_.device().info().gid, sizeof label.to) != 0)
-        [[unlikely]] {
+    if (!receiving_) [[unlikely]] {
         return false;
     }
     constexpr size_t kUdpToIcrc = 32;
@@ -102,9 +102,11 @@ bool UdQp::receive(const rdmadev_gid &from, const Label &label, std::span<const 
     const uint64_t form = uint64_t{carried} << 40U | uint64_t{label.hop_limit} << 32U |
                           uint64_t{label.traffic_class} << 24U | label.flow_label;
     if (form != last_header_.form || std::memcmp(&from, &last_header_.from, sizeof from) != 0) {
-        last_header_ = {from, form, grh_of(from, label, carried)};
+        last_header_ = {from, form, grh_of(from, worker_.device().info().gid, label, carried)};
     }
-    soft::serve_datagram(*this, {last_header_.grh.data(), label.source_qp, label.qkey == qkey_, solicited},
+    soft::serve_datagram(*this,
+                         {last_header_.grh.data(), static_cast<uint32_t>(label.source_qp),
+                          label.qkey == qkey_, solicited},
                          payload, immediate);
     return true;
 }
@@ -138,21 +140,25 @@ rdmadev_wc_status UdQp::send_run(soft::Request &request, RingWriter &ring, uint3
     do {
         const soft::Header &header = request.header();
         const auto target = DatagramTarget::decode(header);
-        std::byte *const to = batch.payload<Record, Label>(header.length);
+        std::byte *const to = batch.payload<Record, Addressee, Label>(header.length);
         if (request.control.has(RDMADEV_SEND_INLINE)) {
             request.read_inline(0, to, header.length);
         } else if (soft::SegmentCursor cursor; !memory().gather(request.segments(), cursor, 0, to,
                                                                 header.length)) [[unlikely]] {
             return RDMADEV_WC_LOC_PROT_ERR;
         }
-        const Label &route = worker_.handles().guess(target.handle)->label;
-        const Label label{route.to, target.qp_num & core::kMax24Bits, route.hop_limit, num(),
-                          target.qkey_or(qkey_), route.flow_label, route.traffic_class};
+        const AddressHandle &handle = *worker_.handles().guess(target.handle);
+        const Label label{target.qp_num & core::kMax24Bits,
+                          handle.label.hop_limit,
+                          num(),
+                          target.qkey_or(qkey_),
+                          handle.label.flow_label,
+                          handle.label.traffic_class};
         const uint8_t flags = request.control.has(RDMADEV_SEND_SOLICITED) ? Record::kSolicited : 0;
         batch.add(header.length,
                   Record{static_cast<uint8_t>(request.opcode()), flags,
                          static_cast<uint16_t>(header.length), header.immediate},
-                  label);
+                  handle.to, label);
         units += units_for(header.length);
         request = request.next();
     } while (units < kQuantum && batch.size() < Ring::kUsualBatch && request.control.valid() &&

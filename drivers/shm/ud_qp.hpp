@@ -15,6 +15,7 @@ public:
     ~AddressHandle() override;
 
     /// With what the path decides filled in.
+    Addressee to;
     Label label;
 };
 
@@ -27,7 +28,7 @@ public:
     ~UdQp() override;
 
     /// False if it is not for this QP in its present state.
-    bool receive(const rdmadev_gid &from, const Label &label, std::span<const std::byte> payload,
+    bool receive(const rdmadev_gid &from, Label label, std::span<const std::byte> payload,
                  std::optional<uint32_t> immediate, bool solicited) noexcept;
 
 private:

@@ -40,7 +40,8 @@ public:
     {
         unsent_ += count;
         const bool awaited = !std::exchange(was_signalled_, signalled) && signalled;
-        if ((++series_ <= kShortSeries && last_series_ < kBatch) || unsent_ >= kBatch || awaited || relied_on_ != 0) {
+        if ((++series_ <= kShortSeries && last_series_ < kBatch) || unsent_ >= kBatch || awaited ||
+            relied_on_ != 0) {
             drive();
             leave();
         }
@@ -95,7 +96,10 @@ private:
 
     Step step() noexcept;
     Step drive() noexcept;
-    void end_series() noexcept { last_series_ = series_ != 0 ? std::exchange(series_, 0) : last_series_; }
+    void end_series() noexcept
+    {
+        last_series_ = series_ != 0 ? std::exchange(series_, 0) : last_series_;
+    }
     void unpark() noexcept;
     void arm() noexcept;
 

@@ -41,5 +41,11 @@ foreach group : ['tests', 'channels', 'setups', 'lcores', 'endings', 'kills']
     )
 endforeach
 
-# This checks each line of its table, and measures nothing.
-test('compare_cells', find_program('../../devtools/compare'), args: '--list', suite: 'perf')
+if get_option('b_sanitize') == 'none'
+    test('compare', find_program('compare_test.sh'),
+        args: [files('../../devtools/compare'), meson.project_build_root()],
+        depends: [rdmadev_bench, rdmadev_perf],
+        suite: 'perf',
+        timeout: 180,
+    )
+endif
