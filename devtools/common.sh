@@ -14,7 +14,7 @@
     debian_packages=(build-essential debhelper doxygen)
     # Linking DPDK statically takes libsystemd-dev, which its package does not ask for.
     test_packages=(gnuplot-nox dpdk-dev iperf3 iproute2 iputils-ping jq libgtest-dev libsystemd-dev
-        tshark valgrind ibverbs-utils perftest python3-pyverbs rdmacm-utils)
+        tshark valgrind ibverbs-utils perftest python3-pyverbs rdmacm-utils libopenmpi-dev)
     install_packages=(git lintian man-db)
     fuzz_packages=(clang-19 libclang-rt-19-dev llvm-19)
     lint_packages=("${fuzz_packages[@]}" clang-format-19 clang-tidy-19 libclang-19-dev llvm-19-dev

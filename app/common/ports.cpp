@@ -192,7 +192,8 @@ Mempool create_message_pool(unsigned count, unsigned cache_size)
 {
     const auto init = [](rte_mempool *pool, void *argument, void *mbuf, unsigned index) {
         rte_pktmbuf_init(pool, argument, mbuf, index);
-        std::memset(rte_pktmbuf_mtod(static_cast<rte_mbuf *>(mbuf), void *), 0,
+        constexpr int kFiller = 0x5a; // Wireshark would take zeros for a broken RPC.
+        std::memset(rte_pktmbuf_mtod(static_cast<rte_mbuf *>(mbuf), void *), kFiller,
                     RTE_MBUF_DEFAULT_DATAROOM);
     };
     Mempool pool{rte_mempool_create(

@@ -127,11 +127,10 @@ public:
             return write(*range, RDMADEV_ACCESS_LOCAL_WRITE, from, size, last);
         }
         return for_each_part(segment_at, cursor, offset, size,
-                             [this, from, size](KeyedRange range, uint32_t done, uint32_t part) {
+                             [this, from](KeyedRange range, uint32_t done, uint32_t part) {
                                  LastRegion none;
-                                 // No part is longer than the whole, which g++ cannot tell.
-                                 return write(range, RDMADEV_ACCESS_LOCAL_WRITE, from + done,
-                                              std::min(part, size), none);
+                                 return write(range, RDMADEV_ACCESS_LOCAL_WRITE, from + done, part,
+                                              none);
                              });
     }
 

@@ -237,7 +237,7 @@ Requester::place_fetched(const Packet &packet, uint32_t payload_size,
         return RDMADEV_WC_BAD_RESP_ERR;
     }
     const uint64_t original = kAtomic ? packet.original_value() : 0;
-    const std::byte *data = kAtomic ? std::launder(reinterpret_cast<const std::byte *>(&original))
+    const std::byte *data = kAtomic ? reinterpret_cast<const std::byte *>(&original)
                                     : packet.payload(describe(kOpcode));
     if (!qp_.memory().scatter(request.segments(), scattered_, offset, data, size, region))
         [[unlikely]] {

@@ -55,6 +55,14 @@ template <class Word>
     std::memcpy(to + size - sizeof(Word), from + size - sizeof(Word), sizeof(Word));
 }
 
+// Where it copies from one word, g++ warns of the branches for sizes that never come.
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Warray-bounds"
+#pragma GCC diagnostic ignored "-Wstringop-overflow"
+#pragma GCC diagnostic ignored "-Wstringop-overread"
+#endif
+
 /// Copies a payload. Short ones cost no call, and the last bytes always land last and in one
 /// store, for programs that watch the end of a buffer to see a WRITE arrive.
 [[gnu::always_inline]] inline void copy_bytes(std::byte *to, const std::byte *from,
@@ -86,5 +94,7 @@ template <class Word>
         copy_last<uint8_t>(to, from, size);
     }
 }
+
+#pragma GCC diagnostic pop
 
 } // namespace rdmadev::plumbing

@@ -113,7 +113,7 @@ int create_id(rdma_event_channel *channel, rdma_cm_id **id, void *context, rdma_
         if (space != RDMA_PS_TCP && space != RDMA_PS_UDP && space != RDMA_PS_IB) {
             fail(EOPNOTSUPP, "the port space is not TCP, UDP or IB");
         }
-        *id = &(new Id{channel, context, space, type})->face.visible;
+        *id = &std::make_unique<Id>(channel, context, space, type).release()->face.visible;
     }));
 }
 

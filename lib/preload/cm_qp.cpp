@@ -3,6 +3,8 @@
 
 #include "cm.hpp"
 
+#include <rdma/rdma_verbs.h>
+
 namespace rdmadev::preload {
 namespace {
 

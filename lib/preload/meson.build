@@ -22,7 +22,7 @@ rdmadev_preload = shared_library('rdmadev_preload',
     link_args: '-Wl,--version-script=' + preload_exports,
     link_depends: preload_exports,
     # As one unit its data path is inlined, and it compiles in a fifth of the time.
-    override_options: ['unity=on', 'unity_size=1000'],
+    override_options: get_option('optimization') == '0' ? [] : ['unity=on', 'unity_size=1000'],
     install: true,
     install_dir: preload_dir,
     install_rpath: '$ORIGIN/..',

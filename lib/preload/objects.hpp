@@ -207,7 +207,7 @@ int poll(Cq &cq, int count, ibv_wc *wc, uint64_t *time) noexcept;
 Cq &make_cq(Adapter &adapter, ibv_context *context, const ibv_cq_init_attr_ex &attr);
 /// Posts a list, or if it does not fit none of it.
 int post_whole(Qp &qp, std::span<ibv_send_wr> requests) noexcept;
-void add_wr_calls(ibv_qp_ex &qp) noexcept;
+void add_wr_calls(ibv_qp_ex &calls) noexcept;
 
 // Each fills in its part of the table that programs call through.
 void add_query_calls(verbs_context &verbs) noexcept;

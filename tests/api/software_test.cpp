@@ -38,9 +38,14 @@ TEST_P(Software, ChangesARegionsRights)
 {
     const Buffer buffer(far.pd, 64, RDMADEV_ACCESS_LOCAL_WRITE | RDMADEV_ACCESS_REMOTE_WRITE);
     EXPECT_TRUE(refused(rdmadev_mr_set_access(buffer.mr, RDMADEV_ACCESS_REMOTE_WRITE), EINVAL));
+    std::array<std::byte, 8> bytes{};
+    const Mr hidden(far.pd, bytes, RDMADEV_ACCESS_LOCAL_WRITE | RDMADEV_ACCESS_PRIVATE);
+    EXPECT_TRUE(refused(rdmadev_mr_set_access(hidden, RDMADEV_ACCESS_REMOTE_READ), EINVAL));
+
+    const bool is_fixed = is_nic() || Buffer::shareable;
     ASSERT_EQ(rdmadev_mr_set_access(buffer.mr, RDMADEV_ACCESS_REMOTE_READ),
-              is_nic() ? -ENOTSUP : 0);
-    if (!is_nic()) {
+              is_fixed ? -ENOTSUP : 0);
+    if (!is_fixed) {
         a.complete(wr::read(a.memory.sge(0, 8), buffer.remote()));
         expect_no_access(buffer.remote(), RDMADEV_WR_RDMA_WRITE);
     }

@@ -174,7 +174,8 @@ TEST(Names, OfCapabilitiesAreForTheLowestBitsAndNothingElse)
         all += std::string(name) + ' ';
     }
     EXPECT_EQ(all, "ATOMIC FASTREG MW_TYPE_1 MW_TYPE_2 UC UD SRQ FEED IMMEDIATE SEND_WITH_INV "
-                   "CONNECT_BY_HAND RNR_RETRY DMABUF LOSS_INJECTION CAPTURE SELECTIVE_RECOVERY ");
+                   "CONNECT_BY_HAND RNR_RETRY DMABUF LOSS_INJECTION CAPTURE SELECTIVE_RECOVERY "
+                   "MAPPED_MEMORY ");
     for (const unsigned other : {0U, 3U, bit << 1U, 1U << 31U, UINT32_MAX}) {
         EXPECT_EQ(rdmadev_capability_name(rdmadev_capability{other}), nullptr) << other;
     }

@@ -282,7 +282,10 @@ void Interop::transfer(uint32_t opcode, const Extents &local, const Extents &rem
     }
     EXPECT_EQ(execute(work).opcode, send ? RDMADEV_WC_SEND : RDMADEV_WC_RDMA_WRITE);
     if (receive) {
-        expect_received(await(responder(), *receive), work, total_length(local));
+        // Verbs has no such flag.
+        const bool told = (flags & RDMADEV_SEND_SOLICITED) != 0 && &responder() == &host();
+        expect_received(await(responder(), *receive), work, total_length(local),
+                        told ? RDMADEV_WC_SOLICITED : 0U);
     } else if (options_.type == RDMADEV_QPT_UC) {
         // Nothing acknowledges the WRITE, but it has landed when a SEND behind it has.
         const uint64_t behind = post_receive({});

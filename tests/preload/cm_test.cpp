@@ -14,7 +14,7 @@ namespace rdmadev::test {
 namespace {
 
 class Manager : public testing::Test {
-protected:
+public:
     Manager()
     {
         EXPECT_EQ(rdma_create_id(channel, &server, nullptr, RDMA_PS_TCP), 0);
@@ -30,6 +30,7 @@ protected:
         rdma_destroy_event_channel(channel);
     }
 
+protected:
     rdma_cm_event next(rdma_cm_event_type type) const
     {
         rdma_cm_event *event = nullptr;

@@ -15,6 +15,12 @@ test('preload',
     timeout: 120,
 )
 
+# The tests compile it with mpicc, as a user would. This is for the linter.
+executable('ring', 'ring.c',
+    dependencies: dependency('ompi-c', include_type: 'system', required: false, disabler: true),
+    build_by_default: false,
+)
+
 # A sanitized library cannot be loaded into a program that is not.
 if get_option('b_sanitize') == 'none'
     test('api on preload', find_program('../ports/isolate'),
@@ -28,7 +34,7 @@ if get_option('b_sanitize') == 'none'
         suite: 'preload',
         timeout: 600,
     )
-    foreach group : ['quick', 'symbols', 'roce', 'rdma-core', 'pyverbs']
+    foreach group : ['quick', 'symbols', 'roce', 'rdma-core', 'mpi', 'pyverbs']
         test('preload_' + group, find_program('programs'),
             args: [rdmadev_run, group],
             depends: rdmadev_preload,

@@ -109,8 +109,8 @@ private:
         std::chrono::duration<uint32_t, std::milli> timeout{};
         uint16_t port = 0;
         Stage stage{};
-        bool is_server = false;
-        bool moves_own_qp = false; ///< The application does, having given terms.
+        bool is_server : 1 = false;
+        bool moves_own_qp : 1 = false; ///< The application does, having given terms.
     };
 
     /// Takes a connection out of the table and frees it.
