@@ -165,7 +165,7 @@ void hear_terms(Id &id, const rdmadev_cm_event &heard, CmEvent &event) noexcept
                                      .initiator_depth = terms.max_dest_rd_atomic,
                                      .retry_count = terms.retry_cnt,
                                      .rnr_retry_count = terms.rnr_retry,
-                                     .srq = terms.has_srq,
+                                     .srq = static_cast<uint8_t>(terms.has_srq),
                                      .qp_num = heard.qp_num};
 }
 

@@ -126,7 +126,9 @@ void add_memory_calls(verbs_context &verbs) noexcept
     verbs.context.ops.dealloc_mw = [](ibv_mw *mw) { return destroy<Mw>(mw, "dealloc_mw"); };
     verbs.alloc_parent_domain = alloc_parent_domain;
     verbs.alloc_td = [](ibv_context *context, ibv_td_init_attr * /*attr*/) {
-        return create([context](Adapter &) { return new ibv_td{context}; }, "alloc_td");
+        return create(
+            [context](Adapter &) { return std::make_unique<ibv_td>(ibv_td{context}).release(); },
+            "alloc_td");
     };
     verbs.dealloc_td = [](ibv_td *td) {
         delete td;

@@ -123,7 +123,7 @@ template <class Inner, class Request, class Translate, class Post>
         }
         uint32_t taken = post_burst(burst.data(), count);
         if (taken != count) [[unlikely]] {
-            for (; taken != 0; --taken) {
+            for (; taken != 0 && next != end; --taken) {
                 next = next->next;
             }
             return refused_by_device();

@@ -65,7 +65,7 @@ bool is_local(const sockaddr &address) noexcept
     const Descriptor probe{socket(address.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0)};
     const rdmadev_gid gid = address_of(address).gid;
     const bool is_group = is_ipv4(gid) ? gid.raw[12] >= 224 : gid.raw[0] == 0xff;
-    return !is_group &&
+    return !is_group && probe.get() >= 0 &&
            bind(probe.get(), reinterpret_cast<sockaddr *>(&any_port), size_of(address)) == 0;
 }
 

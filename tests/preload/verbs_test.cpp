@@ -392,6 +392,9 @@ TEST(Threads, ShareAQpAndACq)
 
 TEST(Threads, OneThatIsCancelledEndsWhereItWaits)
 {
+#ifdef __SANITIZE_ADDRESS__
+    GTEST_SKIP() << "AddressSanitizer leaves the stack of a cancelled thread poisoned";
+#endif
     Pair ends;
     pthread_t thread{};
     const auto body = [](void *argument) -> void * {
