@@ -14,6 +14,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cstring>
 #include <ranges>
 #include <stdexcept>
@@ -94,9 +95,12 @@ Mempool create_xdp_pool(unsigned count)
 
 Mempool create_usual_pool(unsigned count)
 {
+    // af_packet wants room for a whole slot of its ring, and slots come in powers of two.
+    constexpr unsigned kFrame = kLargestPathMtu + RDMADEV_FRAME_OVERHEAD;
+    const unsigned room = has_port_of("net_af_packet") ? std::bit_ceil(kFrame) : kFrame;
     return Mempool{rte_pktmbuf_pool_create(
         unique_name("packets").c_str(), count, std::min(kPoolCache, count / 4), 0,
-        RTE_PKTMBUF_HEADROOM + kLargestPathMtu + RDMADEV_FRAME_OVERHEAD, SOCKET_ID_ANY)};
+        static_cast<uint16_t>(RTE_PKTMBUF_HEADROOM + room), SOCKET_ID_ANY)};
 }
 
 /// Keeps a part of DPDK from logging errors for as long as it lives.

@@ -8,7 +8,7 @@ in_guest() {
     echo "+ in the guest: $1"
     echo "{ $1; } </dev/null 2>&1; echo \"status \$?\"" >&"${guest[1]}"
     : >guest.log
-    while read -r line <&"${guest[0]}" && [[ $line != 'status '* ]]; do
+    while IFS= read -r line <&"${guest[0]}" && [[ $line != 'status '* ]]; do
         echo "$line" >>guest.log
     done
     [[ $line == 'status 0' ]] || fail "in the guest: $line"
@@ -44,7 +44,7 @@ group_rxe() {
     needs ib_write_bw rping
     # perftest talks over TCP first, for which this kernel has an address beside the device's.
     ip address add 192.0.2.10/24 dev tap0
-    on_wire tap0 192.0.2.1
+    on_wire "tap0,$jumbo" 192.0.2.1 4096
     coproc guest { exec "$here/../vm/boot" --serial bash; }
     in_guest true
 
