@@ -36,6 +36,7 @@ alone() {
 #
 #   here               one process: on ring ports, unless the arguments name a device
 #   loop,KEY=VALUE...  one process, and a roce device with these keys on a port that loops back
+#   service,DRIVER     one process, and that driver's engine on a service core
 #   shm, memif         two processes
 #   af_packet, af_xdp  two processes on the veth pair
 run_perf() {
@@ -46,6 +47,10 @@ run_perf() {
     loop,*)
         alone "$perf" "${eal[@]}" -l "${cpus%,*}" --vdev net_ring0 -- "${test[@]}" \
             --device "roce,port=0,mtu=4096,loopback=port,${1#*,}"
+        ;;
+    service,*)
+        alone "$perf" "${eal[@]}" -l "$cpus" -S "${cpus#*,}" -- "${test[@]}" \
+            --device "${1#*,},engine=service"
         ;;
     shm)
         pair Listening "$perf" --device shm "${listen[@]}" -- \
@@ -107,7 +112,7 @@ run_tcp() {
         ip netns exec "${namespaces[1]}" sockperf "$1" "${options[@]}" --time 1
     awk -v bytes="$2" '/percentile 50.000/ { printf "{\"p50_us\": %s}\n", $NF }
         /Message Rate is/ {
-            printf "{\"mops\": %s, \"gbps\": %s}\n", $(NF - 1) / 1e6, $(NF - 1) * bytes * 8 / 1e9
+            printf "{\"mops\": %s, \"gbps\": %s}\n", $6 / 1e6, $6 * bytes * 8 / 1e9
         }' "$work/client" >"$work/result"
 }
 

@@ -33,6 +33,13 @@ std::string lower(std::string_view text)
     return result;
 }
 
+std::string fold(std::string_view word)
+{
+    std::string text = lower(word);
+    std::ranges::replace(text, '_', '-');
+    return text;
+}
+
 std::vector<std::string> split_at(std::string_view text, char separator)
 {
     std::vector<std::string> pieces;

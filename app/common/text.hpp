@@ -16,6 +16,9 @@ std::string_view trim(std::string_view text);
 
 std::string lower(std::string_view text);
 
+/// The form in which words are compared: lower case, with '-' for '_'.
+std::string fold(std::string_view word);
+
 /// The pieces between separators, empty ones included.
 std::vector<std::string> split_at(std::string_view text, char separator);
 

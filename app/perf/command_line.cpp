@@ -69,10 +69,10 @@ double parse_seconds(const std::string &text)
     return seconds;
 }
 
-/// Which of @p names it is, in any letter case.
+/// Which of @p names it is.
 size_t parse_choice(const std::string &text, const std::vector<std::string_view> &names)
 {
-    const auto found = std::ranges::find(names, app::lower(text));
+    const auto found = std::ranges::find(names, app::fold(text), app::fold);
     if (found == names.end()) {
         throw std::invalid_argument(
             fmt::format("'{}' is not one of: {}", text, fmt::join(names, ", ")));

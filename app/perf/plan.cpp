@@ -53,11 +53,9 @@ constexpr double kLongPlanSeconds = 0.15;
 
 Test parse_test(std::string_view text)
 {
-    std::string name = app::lower(text);
-    std::ranges::replace(name, '-', '_');
     std::string known;
     for (const Test &test : kTests) {
-        if (test.name == name) {
+        if (app::fold(test.name) == app::fold(text)) {
             return test;
         }
         known += fmt::format(" {}", test.name);
@@ -299,8 +297,9 @@ void choose_buffers(Case &c, const Options &options, const Terms &terms)
             std::clamp<size_t>(kBufferBudget / c.stride(), 1,
                                std::min(size_t{c.groups} * c.slots, lockable_buffers(c, terms))));
         if (c.buffers > 1 && c.buffers * c.stride() > kVerifyBudget) {
-            throw std::invalid_argument(fmt::format("--buffers {} of {} bytes are more than 1G",
-                                                    c.buffers, app::format_size(c.size)));
+            throw std::invalid_argument(
+                fmt::format("--buffers {}, {} bytes apart, are more than 1G", c.buffers,
+                            app::format_size(c.stride())));
         }
     }
 }
@@ -538,6 +537,7 @@ void check_limits(const std::vector<Case> &plan, const Options &options,
         require(cause, c.depth, device.max_wr - (c.needs_credits ? 1 : 0),
                 "requests in flight on a QP");
         require("--size", c.size, device.max_message_size, "bytes in a message");
+        require("--region-each", c.region_each ? c.buffers : 0, device.max_keys, "regions");
         require("--sge", c.sge, device.max_sge, "buffers in a request");
         require("--inline", c.inline_size, device.max_inline_data, "bytes inline");
     }

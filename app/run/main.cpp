@@ -10,6 +10,7 @@
 #include <getopt.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <filesystem>
 
@@ -31,7 +32,7 @@ Runs a program that uses libibverbs or librdmacm on an rdmadev device, which it 
   --loss FRACTION   for roce: drop this share of packets each way, such as 0.01 or 1%
   --capture FILE    for roce: write all packets to a pcap file; %p is the process's id
   --stats           print the device's counters as each process exits
-  --verbose         say why a call or a request has failed
+  --verbose         say why a call has failed
   --help
   --version
 )";
@@ -87,6 +88,14 @@ void check_device()
     }
 }
 
+/// Puts the name of a long option in lower case.
+void fold_case(char *word)
+{
+    if (word != nullptr && std::string_view{word}.starts_with("--")) {
+        std::ranges::copy(rdmadev::app::lower({word, std::strcspn(word, "=")}), word);
+    }
+}
+
 /// False if there is nothing to run.
 bool read_options(int argc, char **argv)
 {
@@ -99,8 +108,12 @@ bool read_options(int argc, char **argv)
                                 {"help", no_argument, nullptr, 'h'},
                                 {"version", no_argument, nullptr, 'V'},
                                 {}};
-    for (int word = 1, letter = 0;
-         (letter = getopt_long(argc, argv, "+:h", kOptions, nullptr)) != -1; word = optind) {
+    for (int word = 1;; word = optind) {
+        fold_case(argv[word]);
+        const int letter = getopt_long(argc, argv, "+:h", kOptions, nullptr);
+        if (letter == -1) {
+            break;
+        }
         switch (letter) {
         case 'd':
             set(setting::kDevice, optarg);
@@ -130,7 +143,8 @@ bool read_options(int argc, char **argv)
         case ':':
             throw std::invalid_argument(fmt::format("{} needs a value", argv[word]));
         default:
-            throw std::invalid_argument(fmt::format("unknown option '{}'; see --help", argv[word]));
+            throw std::invalid_argument(
+                fmt::format("'{}' is not an option; see --help", argv[word]));
         }
     }
     if (optind == argc) {

@@ -35,13 +35,6 @@ std::string join(std::span<const std::string> words, std::string_view separator)
     return fmt::to_string(fmt::join(words, separator));
 }
 
-std::string fold(std::string_view word)
-{
-    std::string text = lower(word);
-    std::ranges::replace(text, '_', '-');
-    return text;
-}
-
 std::string quote(std::string_view word)
 {
     constexpr size_t kLongest = 60;

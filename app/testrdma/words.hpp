@@ -15,6 +15,7 @@
 // Text in, and messages out.
 namespace testrdma {
 
+using rdmadev::app::fold;
 using rdmadev::app::lower;
 using rdmadev::app::split_at;
 using Words = std::vector<std::string>;
@@ -23,9 +24,6 @@ using Words = std::vector<std::string>;
 Words split(std::string_view line);
 
 std::string join(std::span<const std::string> words, std::string_view separator);
-
-/// The form in which words are compared: lower case, with '-' for '_'.
-std::string fold(std::string_view word);
 
 /// A user's word for a message: in quotes, cut short, and with control characters escaped.
 std::string quote(std::string_view word);

@@ -20,8 +20,9 @@ namespace {
 uint32_t least_busy_service_lcore()
 {
     std::array<uint32_t, RTE_MAX_LCORE> lcores{};
-    const int count =
-        rte_service_lcore_count() > 0 ? rte_service_lcore_list(lcores.data(), lcores.size()) : 0;
+    // Without EAL, whose lcores are then none, DPDK's services have no table to look in.
+    const bool has_any = rte_lcore_count() != 0 && rte_service_lcore_count() > 0;
+    const int count = has_any ? rte_service_lcore_list(lcores.data(), lcores.size()) : 0;
     if (count <= 0) {
         core::fail(ENODEV,
                    "engine=service needs a service lcore; start EAL with -s and a core mask");

@@ -88,9 +88,6 @@ void deliver(std::span<const rdmadev_wc> completions) noexcept
         entry.slots = received ? &qp.receives : &qp.sends;
         entry.freed = received ? ++qp.received : static_cast<uint32_t>(wc.wr_id) + 1;
         entry.time = cq.timestamps ? device_time() : 0;
-        if (wc.status != RDMADEV_WC_SUCCESS && wc.status != RDMADEV_WC_WR_FLUSH_ERR) [[unlikely]] {
-            explain(rdmadev_wc_status_name(wc.status), rdmadev_wc_status_advice(wc.status));
-        }
         if (cq.notify != Cq::Notify::never) [[unlikely]] {
             notify(cq, wc);
         }

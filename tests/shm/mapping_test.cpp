@@ -260,5 +260,13 @@ TEST(Allocations, RefuseWhatCannotBe)
     EXPECT_EQ(rdmadev_pool_create_shared("pool", 8, 0, 0, 64, 0, &pool), -ENODEV);
 }
 
+TEST(WithoutEal, AServiceEngineIsRefused)
+{
+    const Device device{"shm,engine=service"};
+    const rdmadev_worker_attr attr{};
+    rdmadev_worker *worker = nullptr;
+    EXPECT_EQ(rdmadev_worker_create(device, &attr, &worker), -ENODEV);
+}
+
 } // namespace
 } // namespace rdmadev::test
