@@ -88,10 +88,13 @@ public:
 
         [[gnu::always_inline]] void finish(const Message &message) const noexcept
         {
-            // In two words, from which its completion can be read at once.
-            const auto words = std::bit_cast<std::array<uint64_t, 2>>(message);
-            store(reinterpret_cast<std::byte *>(&units_[1]), words[0]);
-            store(reinterpret_cast<std::byte *>(&units_[1]) + sizeof words[0], words[1]);
+            // In two words, from which its completion can be read at once. They are put together
+            // here, since g++ would do that in memory.
+            static_assert(std::endian::native == std::endian::little);
+            auto *const to = reinterpret_cast<std::byte *>(&units_[1]);
+            store(to, message.length | uint64_t{message.immediate} << 32U);
+            store(to + sizeof(uint64_t), message.opcode | uint64_t{message.flags} << 16U |
+                                             uint64_t{message.src_qp} << 32U);
             ++queue_.finished_;
         }
 
