@@ -80,9 +80,10 @@ private:
     const rdmadev_roce_packet *take_run(Packets packets) noexcept;
     template <Opcode kOpcode> const rdmadev_roce_packet *receive_run(Packets packets) noexcept;
     template <Opcode kOpcode>
-    soft::Fault execute(const Packet &packet, uint32_t size, soft::LastRegion &region) noexcept;
+    soft::Fault execute(const Packet &packet, uint32_t size, bool solicited,
+                        soft::LastRegion &region) noexcept;
     template <Opcode kOpcode>
-    soft::Fault execute_push(const Packet &packet, uint32_t size,
+    soft::Fault execute_push(const Packet &packet, uint32_t size, bool solicited,
                              soft::LastRegion &region) noexcept;
     template <Opcode kOpcode> soft::Fault accept_fetch(const Packet &packet) noexcept;
     /// What is done once for a whole run.

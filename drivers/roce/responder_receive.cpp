@@ -17,6 +17,7 @@ static_assert(Mtu{}.packets_for(soft::kMaxMessageSize) < 1U << 23U,
 
 template <Opcode kOpcode>
 [[gnu::always_inline]] inline Fault Responder::execute_push(const Packet &packet, uint32_t size,
+                                                            bool solicited,
                                                             soft::LastRegion &region) noexcept
 {
     constexpr OpcodeInfo kInfo = describe(kOpcode);
@@ -28,7 +29,7 @@ template <Opcode kOpcode>
                           .offset = kInfo.first ? 0 : received_,
                           .size = size,
                           .data = packet.payload(kInfo),
-                          .solicited = packet.solicited()};
+                          .solicited = solicited};
     Fault fault = Fault::none;
     if constexpr (kInfo.operation == Operation::send) {
         fault = soft::serve_send(qp_, part, region);
@@ -93,6 +94,7 @@ template <Opcode kOpcode>
 
 template <Opcode kOpcode>
 [[gnu::always_inline]] inline Fault Responder::execute(const Packet &packet, uint32_t size,
+                                                       bool solicited,
                                                        soft::LastRegion &region) noexcept
 {
     constexpr OpcodeInfo kInfo = describe(kOpcode);
@@ -107,7 +109,7 @@ template <Opcode kOpcode>
         if (!kInfo.can_carry(size, path_.mtu.bytes())) [[unlikely]] {
             return Fault::malformed;
         }
-        const Fault fault = execute_push<kOpcode>(packet, size, region);
+        const Fault fault = execute_push<kOpcode>(packet, size, solicited, region);
         if (fault == Fault::none) [[likely]] {
             if constexpr (kInfo.first != kInfo.last) {
                 open_operation_ = kInfo.last ? Operation::unknown : kInfo.operation;
@@ -165,6 +167,7 @@ const rdmadev_roce_packet *Responder::receive_run(Packets packets) noexcept
     constexpr bool kFetches =
         kInfo.operation == Operation::read || kInfo.operation == Operation::atomic;
     Run run{packets, kInfo};
+    const bool solicited = run.packet().solicited();
     const Psn first_psn = expected_;
     const uint32_t first_msn = msn_;
     bool ack_requested = false;
@@ -179,7 +182,7 @@ const rdmadev_roce_packet *Responder::receive_run(Packets packets) noexcept
             on_out_of_order(packet);
             continue;
         }
-        fault = execute<kOpcode>(packet, run.payload_size(), region);
+        fault = execute<kOpcode>(packet, run.payload_size(), solicited, region);
         if (fault != Fault::none) [[unlikely]] {
             run.stop();
             break;
