@@ -175,14 +175,10 @@ bool Worker::ask_about(uint32_t /*qp_num*/, const Reply & /*reply*/)
     return false;
 }
 
-void Qp::set_num(uint32_t num) noexcept // NOLINT(bugprone-exception-escape): for want of memory
+void Qp::set_num(uint32_t num) noexcept
 {
-    Roster roster;
-    const bool listed = roster.remove(*this);
+    const Roster excluding_readers;
     num_ = num;
-    if (listed) {
-        roster.add(*this);
-    }
 }
 
 void Qp::diagnose(Diagnosis &diagnosis)

@@ -110,6 +110,7 @@ class Cq;
 class Diagnosis;
 class Pd;
 class Qp;
+class Roster;
 class Srq;
 class Worker;
 
@@ -412,6 +413,8 @@ protected:
     PostingCounters &posting_counters() noexcept { return posting_counters_; }
 
 private:
+    friend Roster;
+
     uint32_t num_ = 0;
     std::atomic<uint8_t> noted_state_{RDMADEV_QPS_RESET};
     std::atomic<uint8_t> failure_{RDMADEV_WC_SUCCESS};
@@ -424,6 +427,7 @@ private:
     // Two threads may write the two kinds of counter, so what seldom changes lies between them.
     alignas(64) PostingCounters posting_counters_;
     rdmadev_qp_type type_;
+    uint32_t place_in_roster_ = 0;
     rdmadev_qp_attr attr_;
     QpCounters counters_;
     Tally tally_; // Last: from its construction on, other threads may read the counters.

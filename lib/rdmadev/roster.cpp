@@ -62,7 +62,8 @@ void Roster::add(Worker &worker)
 void Roster::add(Qp &qp)
 {
     if (WorkerEntry *worker = entry_of(qp.worker())) {
-        worker->qps.insert(std::ranges::lower_bound(worker->qps, qp.num(), {}, &Qp::num), &qp);
+        worker->qps.push_back(&qp);
+        qp.place_in_roster_ = static_cast<uint32_t>(worker->qps.size() - 1);
     }
 }
 
@@ -79,20 +80,13 @@ void Roster::remove(const Worker &worker) noexcept
     }
 }
 
-bool Roster::remove(const Qp &qp) noexcept
+void Roster::remove(const Qp &qp) noexcept
 {
-    WorkerEntry *worker = entry_of(qp.worker());
-    if (worker == nullptr) {
-        return false;
+    if (WorkerEntry *worker = entry_of(qp.worker())) {
+        Qp *const last = worker->qps.back();
+        worker->qps[last->place_in_roster_ = qp.place_in_roster_] = last;
+        worker->qps.pop_back();
     }
-    // A provider may give a number out again just before its last holder takes another.
-    const auto alike = std::ranges::equal_range(worker->qps, qp.num(), {}, &Qp::num);
-    const auto place = std::ranges::find(alike, &qp);
-    if (place == alike.end()) {
-        return false;
-    }
-    worker->qps.erase(place);
-    return true;
 }
 
 } // namespace rdmadev::core

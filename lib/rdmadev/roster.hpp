@@ -18,7 +18,7 @@ class Roster {
 public:
     struct WorkerEntry {
         Worker *worker;
-        std::deque<Qp *> qps; ///< In the order of their numbers.
+        std::deque<Qp *> qps; ///< In no order.
     };
     struct DeviceEntry {
         Device *device;
@@ -38,8 +38,7 @@ public:
 
     void remove(const Device &device) noexcept;
     void remove(const Worker &worker) noexcept;
-    /// Returns whether it was there.
-    bool remove(const Qp &qp) noexcept;
+    void remove(const Qp &qp) noexcept;
 
 private:
     DeviceEntry *entry_of(const Device &device) noexcept;

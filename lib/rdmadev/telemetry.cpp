@@ -125,17 +125,17 @@ struct ListedQp {
 /// The device's QPs with the lowest numbers from @p first on, at most @p count of them.
 std::vector<ListedQp> qps_from(const Roster::DeviceEntry &device, uint32_t first, size_t count)
 {
-    const auto number = [](const ListedQp &each) { return each.qp->num(); };
     std::vector<ListedQp> found;
     for (const auto &[id, worker] : device.workers) {
-        const size_t before = found.size();
-        for (auto each = std::ranges::lower_bound(worker.qps, first, {}, &Qp::num);
-             each != worker.qps.end() && found.size() != before + count; ++each) {
-            found.push_back({*each, id});
+        for (Qp *qp : worker.qps) {
+            if (qp->num() >= first) {
+                found.push_back({qp, id});
+            }
         }
-        std::ranges::sort(found, {}, number);
-        found.erase(found.begin() + std::min<ptrdiff_t>(std::ssize(found), count), found.end());
     }
+    const auto end = found.begin() + std::min<ptrdiff_t>(std::ssize(found), count);
+    std::ranges::partial_sort(found, end, {}, [](const ListedQp &each) { return each.qp->num(); });
+    found.erase(end, found.end());
     return found;
 }
 
