@@ -92,7 +92,7 @@ class BindableRegion final : public core::Bindable {
 public:
     BindableRegion(core::Worker &worker, Domain &domain, std::unique_ptr<Region> region)
         : Bindable(worker, domain), region_(domain, std::move(region)),
-          keys_(region_.key(), uint64_t{core::unpredictable()} << 32U | core::unpredictable())
+          keys_(region_.key(), core::unpredictable<uint64_t>())
     {}
 
     uint32_t next_key() noexcept override { return keys_.next(); }

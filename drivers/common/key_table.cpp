@@ -43,6 +43,19 @@ DomainId KeyTable::new_domain() noexcept
     return DomainId{domains_.fetch_add(1, std::memory_order_relaxed) + 1};
 }
 
+uint32_t KeyTable::find_free_key() const
+{
+    // Several at a time, or a fuller table would take more system calls.
+    for (;;) {
+        for (const uint32_t key : core::unpredictable<std::array<uint32_t, 8>>()) {
+            // Slot 0 stays empty, so a key that was left at 0 is never valid.
+            if (slot_of(key) != 0 && view().find(key) == nullptr) {
+                return key;
+            }
+        }
+    }
+}
+
 uint32_t KeyTable::insert(Region &region)
 {
     const std::scoped_lock lock{writers_};
@@ -50,10 +63,7 @@ uint32_t KeyTable::insert(Region &region)
         core::fail(ENOSPC, "the device has its limit of {} regions, windows and fast registrations",
                    kMaxKeys);
     }
-    uint32_t key = 0; // Slot 0 stays empty, so a key that was left at 0 is never valid.
-    while (slot_of(key) == 0 || view().find(key) != nullptr) {
-        key = core::unpredictable();
-    }
+    const uint32_t key = find_free_key();
     if (region.kind == Region::Kind::plain) {
         region.plain_identity = Region::identity_of(region.domain, key);
     }

@@ -109,6 +109,8 @@ private:
         void operator()(Region **slots) const noexcept;
     };
 
+    [[nodiscard]] uint32_t find_free_key() const;
+
     std::unique_ptr<Region *[], Free> slots_; // NOLINT(*-avoid-c-arrays)
     Grace grace_;
     std::atomic<uint32_t> domains_{0};

@@ -14,7 +14,7 @@ namespace rdmadev::shm {
 
 uint64_t new_salt()
 {
-    return uint64_t{core::unpredictable()} << 32U | core::unpredictable() | 1U;
+    return core::unpredictable<uint64_t>() | 1U;
 }
 
 Outlet::Outlet(Socket socket, const rdmadev_gid &own_address, core::SharedFile own_wake)

@@ -1,16 +1,20 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "error.hpp"
+
+#include <unistd.h>
+
 #include <cstdint>
-#include <random>
 
 namespace rdmadev::core {
 
-/// 32 bits that a peer cannot guess. For the control path: rte_rand() is predictable.
-inline uint32_t unpredictable()
+/// Bits that a peer cannot guess, for one system call. rte_rand() is predictable.
+template <class Bits = uint32_t> Bits unpredictable()
 {
-    thread_local std::random_device source{"getentropy"};
-    return source();
+    Bits bits{};
+    checked_call(getentropy(&bits, sizeof bits), "getentropy");
+    return bits;
 }
 
 } // namespace rdmadev::core
