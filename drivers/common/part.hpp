@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 namespace rdmadev::soft {
 
@@ -19,6 +20,8 @@ struct Part {
     uint32_t size;
     const std::byte *data;
     bool solicited = false;
+
+    [[nodiscard]] std::span<const std::byte> payload() const noexcept { return {data, size}; }
 };
 
 } // namespace rdmadev::soft

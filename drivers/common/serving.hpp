@@ -100,17 +100,15 @@ struct DatagramOrigin {
     const std::byte *grh; ///< RDMADEV_GRH_SIZE bytes.
     uint32_t qp_num;
     bool has_right_qkey;
-    bool solicited;
 };
 
-/// Receives a datagram or drops it, and completes the receive.
+/// Receives a datagram or drops it. Its completion is written with the others of the step.
 [[gnu::always_inline]] inline void serve_datagram(QueuePair &qp, const DatagramOrigin &origin,
-                                                  std::span<const std::byte> payload,
-                                                  std::optional<uint32_t> immediate) noexcept
+                                                  const Part &whole, LastRegion &region) noexcept
 {
-    const auto size = static_cast<uint32_t>(payload.size());
+    const uint32_t length = RDMADEV_GRH_SIZE + whole.size;
     const auto capacity = qp.next_capacity();
-    if (!origin.has_right_qkey || (capacity && RDMADEV_GRH_SIZE + size > *capacity)) [[unlikely]] {
+    if (!origin.has_right_qkey || (capacity && length > *capacity)) [[unlikely]] {
         qp.counters().rx_discarded.add();
         return;
     }
@@ -120,18 +118,16 @@ struct DatagramOrigin {
     }
     const auto receive = qp.receives().oldest();
     const MemoryAccess &memory = qp.receive_memory();
-    if (LastRegion region;
-        receive.place(memory, 0, origin.grh, RDMADEV_GRH_SIZE, region) != Fault::none ||
-        receive.place(memory, RDMADEV_GRH_SIZE, payload.data(), size, region) != Fault::none)
+    if (receive.place(memory, 0, origin.grh, RDMADEV_GRH_SIZE, region) != Fault::none ||
+        receive.place(memory, RDMADEV_GRH_SIZE, whole.data, whole.size, region) != Fault::none)
         [[unlikely]] {
         qp.fail_request(Fault::receive_key, true);
         return;
     }
-    const uint16_t flags =
-        receive_flags(immediate ? Trailer::immediate : Trailer::none, origin.solicited);
-    receive.finish({RDMADEV_GRH_SIZE + size, immediate.value_or(0), RDMADEV_WC_RECV,
+    const uint16_t flags = receive_flags(whole.trailer, whole.solicited);
+    receive.finish({length, whole.trailer_value, RDMADEV_WC_RECV,
                     static_cast<uint16_t>(flags | RDMADEV_WC_GRH), origin.qp_num});
-    qp.complete_receives();
+    qp.schedule_delivery();
 }
 
 } // namespace rdmadev::soft

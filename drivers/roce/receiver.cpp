@@ -192,9 +192,9 @@ void Receiver::take_other(rte_mbuf *&mbuf, const std::optional<Frame> &frame) no
 
 Extension *Receiver::owner_of_message(const Packet &packet) const noexcept
 {
-    const auto datagram = Datagram::parse(packet);
+    const auto datagram = datagram_in(packet);
     const auto index =
-        datagram ? worker_.connection_manager().follows_data_to(datagram->payload) : std::nullopt;
+        datagram ? worker_.connection_manager().follows_data_to(datagram->payload()) : std::nullopt;
     return index ? worker_.switchboard().find(*index) : nullptr;
 }
 
@@ -207,7 +207,7 @@ void Receiver::take_management(const Frame &frame, rdmadev_roce_packet raw) noex
         align_with_ipv4(raw);
     }
     const Packet packet{raw};
-    const auto datagram = Datagram::parse(packet);
+    const auto datagram = datagram_in(packet);
     const IpAddress sender{origin.gid};
     // The answer goes back to both addresses, and one for our own IP address stays in the device.
     const bool answerable = sender == config_.self.ip
@@ -219,7 +219,7 @@ void Receiver::take_management(const Frame &frame, rdmadev_roce_packet raw) noex
     } else if (!datagram || packet.qkey() != kManagementQkey || !answerable) {
         counters_.cm_rx_dropped.add();
     } else {
-        worker_.connection_manager().receive(origin, datagram->payload);
+        worker_.connection_manager().receive(origin, datagram->payload());
     }
 }
 
@@ -318,7 +318,7 @@ void Receiver::dispatch_by_sender(std::span<rdmadev_roce_packet> packets) noexce
                 connected.on_congestion_mark(first);
             }
         } else if (qp != nullptr) {
-            take_datagram(*qp, first);
+            taken = static_cast<UdQp &>(*qp).receive(packets) - packets.data();
         }
         packets = packets.subspan(taken);
     }
@@ -342,16 +342,6 @@ void Receiver::take_signal(Qp *qp, const Packet &packet) noexcept
         connected->join_if_owing(owing_, holding_);
     } else {
         (is_notice ? counters_.rp_cnp_ignored : counters_.rx_malformed).add();
-    }
-}
-
-void Receiver::take_datagram(Qp &qp, const Packet &packet) noexcept
-{
-    if (const auto datagram = Datagram::parse(packet)) [[likely]] {
-        qp.counters().rx_packets.add();
-        static_cast<UdQp &>(qp).receive(packet, *datagram);
-    } else {
-        counters_.rx_malformed.add();
     }
 }
 

@@ -74,7 +74,6 @@ private:
     /// The QP that a packet is for. Null if it has been dealt with, or dropped and counted.
     Qp *admit(const rdmadev_roce_packet &raw) noexcept;
     [[gnu::noinline]] void take_signal(Qp *qp, const Packet &packet) noexcept;
-    void take_datagram(Qp &qp, const Packet &packet) noexcept;
 
     FrameFilter filter_;
     const QpTable &qps_;

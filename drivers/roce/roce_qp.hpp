@@ -7,7 +7,7 @@
 
 namespace rdmadev::roce {
 
-/// What a packet finds under its QP number: a ConnectedQp, or for UD a DatagramQp.
+/// What a packet finds under its QP number: a ConnectedQp or a UdQp.
 class Qp : public soft::QueuePair {
 public:
     using QueuePair::QueuePair;

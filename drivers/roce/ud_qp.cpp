@@ -33,22 +33,6 @@ AddressHandle::~AddressHandle()
     });
 }
 
-std::optional<Datagram> Datagram::parse(const Packet &packet) noexcept
-{
-    const Opcode opcode = packet.opcode();
-    const OpcodeInfo info = describe(opcode);
-    const int32_t size = packet.payload_size(info) - static_cast<int32_t>(kDethSize);
-    if (packet.transport() != Transport::ud || size < 0 ||
-        (opcode != Opcode::send_only && opcode != Opcode::send_only_immediate)) {
-        return std::nullopt;
-    }
-    const std::byte *payload = packet.payload(info) + kDethSize;
-    return Datagram{{payload, static_cast<size_t>(size)},
-                    info.trailer == Trailer::immediate
-                        ? std::optional{load32(payload - kImmediateSize)}
-                        : std::nullopt};
-}
-
 UdQp::UdQp(Worker &worker, const rdmadev_qp_init_attr &attr, soft::Arena arena)
     : Qp(worker, attr, arena), worker_(worker), mtu_(worker.environment().config.mtu),
       ip_header_size_(worker.environment().config.self.ip_header_size())
@@ -74,26 +58,58 @@ void UdQp::disconnect() noexcept
     set_receiving(false);
 }
 
-void UdQp::receive(const Packet &packet, const Datagram &datagram) noexcept
+const rdmadev_roce_packet *UdQp::receive(Packets packets) noexcept
 {
+    Run run{packets, describe(Opcode::send_only)};
+    soft::LastRegion region;
     std::array<std::byte, RDMADEV_GRH_SIZE> ipv4_grh{};
-    const std::byte *grh = packet.ip_header(ip_header_size_).data();
-    if (ip_header_size_ == kIpv4Size) {
-        std::memcpy(&ipv4_grh[RDMADEV_GRH_SIZE - kIpv4Size], grh, kIpv4Size);
-        grh = ipv4_grh.data();
-    }
-    soft::serve_datagram(*this,
-                         {grh, packet.source_qp(), packet.qkey() == qkey_, packet.solicited()},
-                         datagram.payload, datagram.immediate);
+    do {
+        const Packet packet = run.packet();
+        const std::optional<soft::Part> datagram = datagram_in(packet);
+        if (!datagram) [[unlikely]] {
+            worker_.counters().rx_malformed.add();
+            continue;
+        }
+        const std::byte *grh = packet.ip_header(ip_header_size_).data();
+        if (ip_header_size_ == kIpv4Size) {
+            std::memcpy(&ipv4_grh[RDMADEV_GRH_SIZE - kIpv4Size], grh, kIpv4Size);
+            grh = ipv4_grh.data();
+        }
+        counters().rx_packets.add();
+        soft::serve_datagram(*this, {grh, packet.source_qp(), packet.qkey() == qkey_}, *datagram,
+                             region);
+    } while (run.next() && receives_from() == Transport::ud);
+    return run.position();
 }
 
-inline std::optional<Ending> UdQp::send(const soft::Request &request, uint32_t room) noexcept
+[[gnu::always_inline]] inline bool UdQp::push(const soft::Request &request,
+                                              Outbox::Batch &batch) noexcept
 {
     const soft::Header &header = request.header();
     const auto target = soft::DatagramTarget::decode(header);
+    const bool with_immediate = request.opcode() == RDMADEV_WR_SEND_WITH_IMM;
+    const std::byte *const start = batch.start();
+    std::byte *at = batch.address(target.qp_num, target.qkey_or(qkey_), num());
+    if (with_immediate) {
+        store32(at, header.immediate);
+        at += kImmediateSize;
+    }
+    const auto describe = [&]() __attribute__((always_inline)) {
+        batch.describe(with_immediate ? Opcode::send_only_immediate : Opcode::send_only, psn_,
+                       static_cast<uint32_t>(at - start) + header.length, false,
+                       request.control.has(RDMADEV_SEND_SOLICITED) ? kSolicitedBit : 0);
+    };
+    soft::SegmentCursor cursor;
+    return finish_with_payload(batch, request, {0, header.length, true}, at, memory(), cursor,
+                               describe);
+}
+
+inline std::optional<Ending> UdQp::send_run(soft::Request &request, uint32_t &room) noexcept
+{
+    const uint32_t number = soft::DatagramTarget::decode(request.header()).handle;
     const AddressHandle *handle =
-        core::kDatagrams.has(request.opcode()) ? worker_.handles().find(target.handle) : nullptr;
-    if (handle == nullptr || header.length > mtu_) [[unlikely]] {
+        core::kDatagrams.has(request.opcode()) ? worker_.handles().find(number) : nullptr;
+    if (handle == nullptr || request.header().length > mtu_) [[unlikely]] {
         fail_send(handle == nullptr ? RDMADEV_WC_LOC_QP_OP_ERR : RDMADEV_WC_LOC_LEN_ERR);
         return Ending::waiting;
     }
@@ -103,33 +119,28 @@ inline std::optional<Ending> UdQp::send(const soft::Request &request, uint32_t r
             return Ending::waiting;
         }
         worker_.counters().tx_no_neighbour.add();
+        request = request.next();
+        --room;
         return std::nullopt;
     }
     // Mbufs are taken in bulk, but only if there is more to send.
-    if (handle->reserve(request.next().control.valid() ? room : 1) == 0) {
+    const uint32_t reserved = handle->reserve(request.next().control.valid() ? room : 1);
+    if (reserved == 0) {
         return Ending::no_room;
     }
-    const bool with_immediate = request.opcode() == RDMADEV_WR_SEND_WITH_IMM;
-    Outbox::Batch batch = handle->open_batch(1);
-    const std::byte *const start = batch.start();
-    std::byte *at = batch.address(target.qp_num, target.qkey_or(qkey_), num());
-    if (with_immediate) {
-        store32(at, header.immediate);
-        at += kImmediateSize;
-    }
-    const auto describe = [&] {
-        batch.describe(with_immediate ? Opcode::send_only_immediate : Opcode::send_only, psn_,
-                       static_cast<uint32_t>(at - start) + header.length, false,
-                       request.control.has(RDMADEV_SEND_SOLICITED) ? kSolicitedBit : 0);
-    };
-    if (soft::SegmentCursor cursor; !finish_with_payload(batch, request, {0, header.length, true},
-                                                         at, memory(), cursor, describe))
-        [[unlikely]] {
-        fail_send(RDMADEV_WC_LOC_PROT_ERR);
-        return Ending::waiting;
-    }
-    ++psn_;
-    counters().tx_packets.add();
+    Outbox::Batch batch = handle->open_batch(reserved);
+    do {
+        if (!push(request, batch)) [[unlikely]] {
+            fail_send(RDMADEV_WC_LOC_PROT_ERR);
+            return Ending::waiting;
+        }
+        ++psn_;
+        --room;
+        counters().tx_packets.add();
+        request = request.next();
+    } while (!batch.full() && core::kDatagrams.has(request.opcode()) &&
+             soft::DatagramTarget::decode(request.header()).handle == number &&
+             request.header().length <= mtu_);
     return std::nullopt;
 }
 
@@ -144,14 +155,12 @@ soft::Turn UdQp::take_turn() noexcept
     }
     leave();
     worker_.environment().flush_if_bulky();
-    soft::Turn turn{Ending::empty, 0};
-    for (; request.control.valid(); request = request.next(), ++turn.sent) {
-        if (const auto ending =
-                turn.sent == kQuantum ? Ending::no_room : send(request, kQuantum - turn.sent)) {
-            turn.ending = *ending;
-            break;
-        }
+    uint32_t room = kQuantum;
+    std::optional<Ending> ending;
+    while (!ending && request.control.valid()) {
+        ending = room == 0 ? Ending::no_room : send_run(request, room);
     }
+    const soft::Turn turn{ending.value_or(Ending::empty), kQuantum - room};
     if (turn.sent != 0) {
         worker_.environment().hurry();
         sends().start_up_to(request.position);

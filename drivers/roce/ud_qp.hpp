@@ -2,6 +2,7 @@
 #pragma once
 
 #include "address_handle.hpp"
+#include "part.hpp"
 #include "path.hpp"
 #include "roce_qp.hpp"
 
@@ -18,12 +19,24 @@ public:
 using HandleTable = soft::HandleTable<AddressHandle>;
 
 /// A datagram's contents, if the packet is one.
-struct Datagram {
-    static std::optional<Datagram> parse(const Packet &packet) noexcept;
-
-    std::span<const std::byte> payload;
-    std::optional<uint32_t> immediate;
-};
+[[gnu::always_inline]] inline std::optional<soft::Part> datagram_in(const Packet &packet) noexcept
+{
+    const bool with_immediate = packet.opcode() == Opcode::send_only_immediate;
+    const int32_t headers = kDethSize + (with_immediate ? kImmediateSize : 0);
+    const int32_t size = packet.payload_size(describe(Opcode::send_only)) - headers;
+    if (packet.transport() != Transport::ud || size < 0 ||
+        (packet.opcode() != Opcode::send_only && !with_immediate)) [[unlikely]] {
+        return std::nullopt;
+    }
+    const std::byte *payload = packet.body().data() + headers;
+    return soft::Part{.first = true,
+                      .last = true,
+                      .trailer = with_immediate ? Trailer::immediate : Trailer::none,
+                      .trailer_value = with_immediate ? load32(payload - kImmediateSize) : 0,
+                      .size = static_cast<uint32_t>(size),
+                      .data = payload,
+                      .solicited = packet.solicited()};
+}
 
 /// A UD QP. While its next request waits for a next hop, it follows that too.
 class UdQp final : public Qp, NeighbourUser {
@@ -33,7 +46,8 @@ public:
     {}
     ~UdQp() override;
 
-    void receive(const Packet &packet, const Datagram &datagram) noexcept;
+    /// Takes the run that starts @p packets, and returns the first packet after it.
+    const rdmadev_roce_packet *receive(Packets packets) noexcept;
 
 private:
     UdQp(Worker &worker, const rdmadev_qp_init_attr &attr, soft::Arena arena);
@@ -44,9 +58,11 @@ private:
     void examine_transport(core::Diagnosis &diagnosis) override;
     void on_neighbour(std::optional<rte_ether_addr> /*mac*/) noexcept override { schedule(); }
 
-    /// Nothing if the request is done with, and otherwise why the turn ends. @p room is how many
-    /// more the turn may send.
-    std::optional<soft::Turn::Ending> send(const soft::Request &request, uint32_t room) noexcept;
+    /// Sends the datagrams from @p request on that share its handle, at most @p room, and moves it
+    /// past them. Gives why the turn ends, if it does.
+    std::optional<soft::Turn::Ending> send_run(soft::Request &request, uint32_t &room) noexcept;
+    /// False if a buffer is bad.
+    bool push(const soft::Request &request, Outbox::Batch &batch) noexcept;
 
     Worker &worker_;
     const uint32_t mtu_;

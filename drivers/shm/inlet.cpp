@@ -66,10 +66,7 @@ inline bool Inlet::take_datagram(Records &records, uint32_t &units) noexcept
     soft::QueuePair *qp = worker_.find_qp(label.qp_num);
     if (qp == nullptr || qp->type() != RDMADEV_QPT_UD ||
         to != std::bit_cast<Addressee>(worker_.device().info().gid) ||
-        !static_cast<UdQp *>(qp)->receive(
-            address_, label, {payload, record.size},
-            opcode == RDMADEV_WR_SEND_WITH_IMM ? std::optional{record.immediate} : std::nullopt,
-            (record.flags & Record::kSolicited) != 0)) [[unlikely]] {
+        !static_cast<UdQp *>(qp)->receive(address_, label, record, payload)) [[unlikely]] {
         worker_.counters().rx_no_qp.add();
     }
     return true;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "part.hpp"
 #include "ring.hpp"
 
 #include <rdmadev.h>
@@ -30,6 +31,26 @@ struct Record {
     uint16_t size; ///< Of the payload, which follows the headers.
     uint32_t immediate;
 };
+
+constexpr soft::Trailer trailer_of(uint8_t opcode) noexcept
+{
+    if (opcode == RDMADEV_WR_SEND_WITH_INV) {
+        return soft::Trailer::invalidate;
+    }
+    return opcode == RDMADEV_WR_SEND_WITH_IMM || opcode == RDMADEV_WR_RDMA_WRITE_WITH_IMM
+               ? soft::Trailer::immediate
+               : soft::Trailer::none;
+}
+
+/// @p opcode is the record's, and may be a constant.
+[[gnu::always_inline]] inline soft::Part part_of(const Record &record, uint8_t opcode, bool first,
+                                                 bool last, uint32_t offset,
+                                                 const std::byte *data) noexcept
+{
+    const soft::Trailer trailer = last ? trailer_of(opcode) : soft::Trailer::none;
+    return {first,  last,        trailer, trailer != soft::Trailer::none ? record.immediate : 0,
+            offset, record.size, data,    (record.flags & Record::kSolicited) != 0};
+}
 
 /// Follows in a WRITE, a READ and an atomic, whose soft::Operands come next.
 struct Target {

@@ -12,16 +12,6 @@ namespace {
 using soft::Fault;
 using soft::Trailer;
 
-constexpr Trailer trailer_of(uint8_t opcode) noexcept
-{
-    if (opcode == RDMADEV_WR_SEND_WITH_INV) {
-        return Trailer::invalidate;
-    }
-    return opcode == RDMADEV_WR_SEND_WITH_IMM || opcode == RDMADEV_WR_RDMA_WRITE_WITH_IMM
-               ? Trailer::immediate
-               : Trailer::none;
-}
-
 constexpr bool is_send(uint8_t opcode) noexcept
 {
     return opcode == RDMADEV_WR_SEND || opcode == RDMADEV_WR_SEND_WITH_IMM ||
@@ -31,16 +21,6 @@ constexpr bool is_send(uint8_t opcode) noexcept
 constexpr bool is_fetch(uint8_t opcode) noexcept
 {
     return core::kFetches.has(static_cast<rdmadev_wr_opcode>(opcode));
-}
-
-/// @p opcode is the record's, and may be a constant.
-[[gnu::always_inline]] inline soft::Part part_of(const Record &record, uint8_t opcode, bool first,
-                                                 bool last, uint32_t offset,
-                                                 const std::byte *data) noexcept
-{
-    const Trailer trailer = last ? trailer_of(opcode) : Trailer::none;
-    return {first,  last,        trailer, trailer != Trailer::none ? record.immediate : 0,
-            offset, record.size, data,    (record.flags & Record::kSolicited) != 0};
 }
 
 [[gnu::always_inline]] inline Fault carry_out(soft::QueuePair &qp, uint8_t opcode,

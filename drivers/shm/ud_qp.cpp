@@ -90,24 +90,26 @@ void UdQp::disconnect() noexcept
     last_outlet_.reset();
 }
 
-bool UdQp::receive(const rdmadev_gid &from, Label label, std::span<const std::byte> payload,
-                   std::optional<uint32_t> immediate, bool solicited) noexcept
+bool UdQp::receive(const rdmadev_gid &from, Label label, Record record,
+                   const std::byte *payload) noexcept
 {
     if (!receiving_) [[unlikely]] {
         return false;
     }
     constexpr size_t kUdpToIcrc = 32;
-    const auto carried =
-        static_cast<uint16_t>(kUdpToIcrc + (immediate ? 4 : 0) + RTE_ALIGN_CEIL(payload.size(), 4));
+    const bool immediate = record.opcode == RDMADEV_WR_SEND_WITH_IMM;
+    const auto carried = static_cast<uint16_t>(kUdpToIcrc + (immediate ? 4 : 0) +
+                                               RTE_ALIGN_CEIL(uint32_t{record.size}, 4));
     const uint64_t form = uint64_t{carried} << 40U | uint64_t{label.hop_limit} << 32U |
                           uint64_t{label.traffic_class} << 24U | label.flow_label;
     if (form != last_header_.form || std::memcmp(&from, &last_header_.from, sizeof from) != 0) {
         last_header_ = {from, form, grh_of(from, worker_.device().info().gid, label, carried)};
     }
-    soft::serve_datagram(*this,
-                         {last_header_.grh.data(), static_cast<uint32_t>(label.source_qp),
-                          label.qkey == qkey_, solicited},
-                         payload, immediate);
+    soft::LastRegion region;
+    soft::serve_datagram(
+        *this,
+        {last_header_.grh.data(), static_cast<uint32_t>(label.source_qp), label.qkey == qkey_},
+        part_of(record, record.opcode, true, true, 0, payload), region);
     return true;
 }
 

@@ -28,8 +28,8 @@ public:
     ~UdQp() override;
 
     /// False if it is not for this QP in its present state.
-    bool receive(const rdmadev_gid &from, Label label, std::span<const std::byte> payload,
-                 std::optional<uint32_t> immediate, bool solicited) noexcept;
+    bool receive(const rdmadev_gid &from, Label label, Record record,
+                 const std::byte *payload) noexcept;
 
 private:
     /// That of the last datagram, which the next is likely to share.
