@@ -8,7 +8,7 @@ namespace rdmadev::soft {
 
 class CompletionQueue final : public core::Cq, public Placed {
 public:
-    CompletionQueue(Worker &worker, uint32_t size, List<CompletionRing> &rings)
+    CompletionQueue(Worker &worker, uint32_t size, plumbing::List<CompletionRing> &rings)
         : Cq(worker), ring_(size, worker.memory())
     {
         rings.push_back(hook_);
@@ -31,7 +31,7 @@ public:
     CompletionRing &ring() noexcept { return ring_; }
 
 private:
-    ListHook<CompletionRing> hook_{&ring_};
+    plumbing::ListHook<CompletionRing> hook_{&ring_};
     CompletionRing ring_;
 };
 

@@ -246,6 +246,7 @@ void QueuePair::leave_sqe()
 
 void QueuePair::shut_down(const std::function<void()> &unpublish) noexcept
 {
+    prefetch(); // Most of it is about to be touched, and it has probably been idle.
     engine_.on_engine([&] {
         enter_reset();
         unpublish();

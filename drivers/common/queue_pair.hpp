@@ -82,12 +82,7 @@ public:
     [[nodiscard]] bool flushes_sends() const noexcept { return state() >= RDMADEV_QPS_SQE; }
 
     /// Starts to fetch the object into the cache, with eight lines more for a transport's part.
-    void prefetch() const noexcept
-    {
-        for (size_t offset = 0; offset < sizeof(QueuePair) + 8 * kCacheLine; offset += kCacheLine) {
-            __builtin_prefetch(reinterpret_cast<const std::byte *>(this) + offset);
-        }
-    }
+    void prefetch() const noexcept { plumbing::prefetch(this, sizeof(QueuePair) + 8 * kCacheLine); }
     void prefetch_requests() const noexcept
     {
         constexpr uint32_t kBlocks = 16;
@@ -213,10 +208,10 @@ private:
     SendQueue sends_;
     [[no_unique_address]] RecvQueue receives_; // What follows fills the engine's line of it.
 
-    ListHook<QueuePair> completing_hook_{this};
-    ListHook<QueuePair> ready_hook_{this};
+    plumbing::ListHook<QueuePair> completing_hook_{this};
+    plumbing::ListHook<QueuePair> ready_hook_{this};
     MemoryAccess memory_;
-    ListHook<QueuePair> event_hook_{this};
+    plumbing::ListHook<QueuePair> event_hook_{this};
     uint32_t events_ = 0; ///< A bit for each type that waits.
     uint32_t connection_ = 0;
     uint8_t empty_looks_ = 0;

@@ -36,7 +36,7 @@ private:
     RecvQueue receives_;
     MemoryAccess memory_;
     uint32_t limit_ = 0;
-    ListHook<SharedQueue> event_hook_{this};
+    plumbing::ListHook<SharedQueue> event_hook_{this};
 };
 
 } // namespace rdmadev::soft

@@ -28,7 +28,7 @@ private:
     friend Timer;
 
     struct Bucket {
-        List<Timer> timers;
+        plumbing::List<Timer> timers;
         Time earliest{}; ///< If it has any.
     };
 
@@ -75,7 +75,7 @@ private:
     Time due_ = kNever;
     Time queued_for_ = kNever;
     TimerQueue *queue_;
-    ListHook<Timer> hook_{this};
+    plumbing::ListHook<Timer> hook_{this};
 };
 
 } // namespace rdmadev::soft

@@ -190,7 +190,7 @@ uint32_t Worker::write_completions() noexcept
 {
     const bool any_new = !completing_.empty();
     uint32_t retired = 0;
-    const auto deliver_from = [&](List<QueuePair> &list) {
+    const auto deliver_from = [&](plumbing::List<QueuePair> &list) {
         list.take_each(kQpsPerStep, [&](QueuePair &qp) {
             const Delivery delivery = qp.deliver();
             retired += delivery.retired;

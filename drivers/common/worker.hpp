@@ -121,7 +121,7 @@ public:
 
     TimerQueue &timers() noexcept { return timers_; }
     void watch_connections(ConnectionWatcher &watcher) noexcept { connections_ = &watcher; }
-    void raise_limit_event(ListHook<SharedQueue> &srq) noexcept;
+    void raise_limit_event(plumbing::ListHook<SharedQueue> &srq) noexcept;
     EventFlag &cm_events() noexcept { return cm_events_; }
     /// Sets the flag, and wakes the owner.
     void announce(EventFlag &flag) noexcept;
@@ -226,7 +226,7 @@ private:
     bool commanding_ = false; ///< Inside on_engine().
     std::optional<Service> service_;
     std::optional<Waiter> waiter_;
-    List<CompletionRing> rings_;
+    plumbing::List<CompletionRing> rings_;
 
     /// A stack of the QPs that woke. The owner pushes with release, and the engine takes them all.
     alignas(kCacheLine) std::atomic<QueuePair *> doorbell_{nullptr};
@@ -238,16 +238,16 @@ private:
     /// fence between on both sides, one of them sees the other. Release: waiter_ exists.
     std::atomic<bool> armed_{false};
 
-    alignas(kCacheLine) List<QueuePair> ready_; ///< Those that want a turn.
-    List<QueuePair> starved_;    ///< Those that found no room in theirs, and go first.
-    List<QueuePair> completing_; ///< Those with completions to deliver.
-    List<QueuePair> stalled_;    ///< Those whose completions found a CQ full.
+    alignas(kCacheLine) plumbing::List<QueuePair> ready_; ///< Those that want a turn.
+    plumbing::List<QueuePair> starved_;    ///< Those that found no room in theirs, and go first.
+    plumbing::List<QueuePair> completing_; ///< Those with completions to deliver.
+    plumbing::List<QueuePair> stalled_;    ///< Those whose completions found a CQ full.
 
     bool urgent_ = false;
     TimerQueue timers_;
 
-    List<QueuePair> eventful_;
-    List<SharedQueue> below_limit_;
+    plumbing::List<QueuePair> eventful_;
+    plumbing::List<SharedQueue> below_limit_;
     /// Counts of the device's: the changes that the engine has seen, and the owner has been told
     /// of.
     uint32_t link_changes_seen_;

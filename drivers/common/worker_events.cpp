@@ -33,7 +33,7 @@ uint32_t Worker::collect_news() noexcept
     return static_cast<uint32_t>(letters.size());
 }
 
-void Worker::raise_limit_event(ListHook<SharedQueue> &srq) noexcept
+void Worker::raise_limit_event(plumbing::ListHook<SharedQueue> &srq) noexcept
 {
     below_limit_.push_back(srq);
     announce(events_);

@@ -36,7 +36,8 @@ public:
     void on_congestion_mark(const Packet &packet) noexcept;
 
     /// Joins the QPs that have something to say once the burst has been read, or later.
-    void join_if_owing(soft::List<ConnectedQp> &now, soft::List<ConnectedQp> &later) noexcept
+    void join_if_owing(plumbing::List<ConnectedQp> &now,
+                       plumbing::List<ConnectedQp> &later) noexcept
     {
         if (responder_.owes_anything()) {
             owing_hook_.unlink();
@@ -66,7 +67,7 @@ private:
 
     uint32_t last_notice_ : 31 = 0; ///< The low bits of when it sent one.
     bool requester_first_ : 1 = false;
-    soft::ListHook<ConnectedQp> owing_hook_{this};
+    plumbing::ListHook<ConnectedQp> owing_hook_{this};
     Responder responder_;
     [[no_unique_address]] Requester requester_;
     Loan<Throttle> throttle_;

@@ -23,7 +23,7 @@ public:
         Neighbours &table;
         IpAddress ip;
         std::optional<rte_ether_addr> mac;
-        soft::List<NeighbourUser> users;
+        plumbing::List<NeighbourUser> users;
         soft::Time interval; ///< Until the next request, while there is no answer.
         soft::Time quiet_until{};
         soft::Time last_used{};
@@ -81,7 +81,7 @@ private:
     friend Neighbours::Entry;
     void join(Neighbours::Entry &entry) noexcept;
 
-    soft::ListHook<NeighbourUser> hook_{this};
+    plumbing::ListHook<NeighbourUser> hook_{this};
     Neighbours::Entry *entry_ = nullptr;
 };
 

@@ -83,14 +83,14 @@ private:
     Worker &worker_;
     const bool is_ipv6_;
 
-    soft::List<ConnectedQp> holding_; ///< Those with lazy ACKs.
+    plumbing::List<ConnectedQp> holding_; ///< Those with lazy ACKs.
 
     // For the burst that is being read.
     bool has_gaps_ = false;
     bool marked_ = false; ///< The one packet that is being dispatched has met congestion.
     uint32_t misplaced_count_ = 0;
     rte_mbuf ***others_ = nullptr;
-    soft::List<ConnectedQp> owing_;
+    plumbing::List<ConnectedQp> owing_;
     std::array<rdmadev_roce_packet, kMaxBurst> packets_{};
     std::array<Misplaced, kMaxBurst> misplaced_{};
     std::array<std::byte, core::kLargestMtu + RDMADEV_FRAME_OVERHEAD> flat_frame_{};

@@ -49,7 +49,7 @@ private:
     /// As the engine knows them.
     rdmadev_qp_attr terms_{};
     bool has_mourned_ = false;
-    soft::ListHook<ConnectedQp> unoffered_hook_{this};
+    plumbing::ListHook<ConnectedQp> unoffered_hook_{this};
     std::optional<Exports::Subscription> subscription_;
 };
 

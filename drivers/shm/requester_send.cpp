@@ -32,9 +32,7 @@ static_assert(soft::SendRing::kFirstChunk <= Ring::kLine);
     const soft::Segment &first = request.segments()(0);
     if (size <= plumbing::kLongestLibcCopy || first.length < offset + size ||
         (first.address + offset) % Ring::kLine != 0) {
-        for (uint32_t done = 0; done < size; done += Ring::kLine) {
-            __builtin_prefetch(to + done, 1);
-        }
+        plumbing::prefetch<plumbing::Intent::write>(to, size);
     }
 }
 

@@ -62,7 +62,7 @@ public:
     /// Has it look for QPs whose peer's worker is no more.
     void expect_orphans() noexcept { expects_notes_ = has_orphans_ = true; }
     /// For a QP that could not offer its lane yet.
-    void offer_later(soft::ListHook<ConnectedQp> &qp) noexcept { unoffered_.push_back(qp); }
+    void offer_later(plumbing::ListHook<ConnectedQp> &qp) noexcept { unoffered_.push_back(qp); }
 
     void on_note(const note::Management &note) noexcept;
     void on_offer(Offer offer);
@@ -102,7 +102,7 @@ private:
     std::map<Block, Numbers> blocks_;
     Block first_block_;
     soft::HandleTable<AddressHandle> handles_;
-    soft::List<ConnectedQp> unoffered_;
+    plumbing::List<ConnectedQp> unoffered_;
     Management management_;
     soft::cm::Manager connections_;
 };

@@ -63,7 +63,7 @@ private:
     const soft::Waiter &waiter_;
     std::atomic<bool> flag_{false};
     std::deque<rdmadev_event> events_;
-    soft::List<CmId> addressed_; ///< Those that have messages.
+    plumbing::List<CmId> addressed_; ///< Those that have messages.
 };
 
 /// What the context of a provider's QP or SRQ points to.
@@ -109,7 +109,7 @@ private:
     Mailbox *mailbox_ = nullptr;
     CmListener *listener_ = nullptr;
     std::list<CmMessage> messages_;
-    soft::ListHook<CmId> addressed_{this};
+    plumbing::ListHook<CmId> addressed_{this};
 };
 
 /// A client that waits for an answer.

@@ -88,7 +88,7 @@ private:
     uint32_t key_;
     uint32_t key_in_effect_ = key_;
     Region *region_ = nullptr;
-    soft::ListHook<Window> bound_{this};
+    plumbing::ListHook<Window> bound_{this};
 };
 
 } // namespace rdmadev::verbs

@@ -184,7 +184,7 @@ void CompletionQueue::expect_hidden(uint32_t count) noexcept
     owner().tended_cqs().push_back(tended_);
 }
 
-void CompletionQueue::start_flushing(soft::ListHook<WorkQueue> &queue) noexcept
+void CompletionQueue::start_flushing(plumbing::ListHook<WorkQueue> &queue) noexcept
 {
     only_source_ = nullptr;
     flushing_.push_back(queue);

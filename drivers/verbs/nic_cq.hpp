@@ -77,7 +77,7 @@ public:
     /// Hidden completions free slots and mbufs, so the worker tends the CQ until they have come.
     void expect_hidden(uint32_t count) noexcept;
     void forget_hidden(uint32_t count) noexcept { hidden_ -= count; }
-    void start_flushing(soft::ListHook<WorkQueue> &queue) noexcept;
+    void start_flushing(plumbing::ListHook<WorkQueue> &queue) noexcept;
 
 private:
     friend class Reservation;
@@ -94,12 +94,12 @@ private:
     const HardwareCq *only_source_ = nullptr;
     Backlog backlog_;
     std::list<HardwareCq> hardware_;
-    soft::List<WorkQueue> flushing_;
+    plumbing::List<WorkQueue> flushing_;
     uint32_t size_;
     uint32_t hidden_ = 0;
     bool polled_ = false;
-    soft::ListHook<CompletionQueue> member_{this};
-    soft::ListHook<CompletionQueue> tended_{this};
+    plumbing::ListHook<CompletionQueue> member_{this};
+    plumbing::ListHook<CompletionQueue> tended_{this};
 };
 
 /// A queue's room in one of a CQ's hardware CQs.

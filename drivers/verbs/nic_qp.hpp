@@ -33,7 +33,7 @@ public:
     void bring_up(const rdmadev_qp_attr &attr, const ibv_ah_attr &route);
 
     /// The type 2 windows that are bound through it.
-    soft::List<Window> &bound_windows() noexcept { return bound_windows_; }
+    plumbing::List<Window> &bound_windows() noexcept { return bound_windows_; }
 
     // For its queues.
 
@@ -132,7 +132,7 @@ private:
     const ibv_ah_attr *route_ = nullptr; ///< During bring_up().
     WorkQueue sends_;
     WorkQueue receives_;
-    soft::List<Window> bound_windows_;
+    plumbing::List<Window> bound_windows_;
     Addressee addressee_;
     Owned<ibv_pd> parent_domain_; ///< It ties the QP to the worker's thread domain.
     Owned<ibv_qp> qp_;

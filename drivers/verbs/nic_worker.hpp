@@ -57,8 +57,8 @@ public:
     soft::TimerQueue &timers() noexcept { return timers_; }
     Staging &staging() noexcept { return staging_; }
     Connections &connections() noexcept { return connections_; }
-    soft::List<CompletionQueue> &cqs() noexcept { return cqs_; }
-    soft::List<CompletionQueue> &tended_cqs() noexcept { return tended_cqs_; }
+    plumbing::List<CompletionQueue> &cqs() noexcept { return cqs_; }
+    plumbing::List<CompletionQueue> &tended_cqs() noexcept { return tended_cqs_; }
     std::unordered_map<uint32_t, QueuePair *> &qps() noexcept { return qps_; }
     std::unordered_map<uint32_t, Window *> &windows() noexcept { return windows_; }
 
@@ -89,8 +89,8 @@ private:
     uint64_t look_interval_ = 0; ///< Likewise.
     uint64_t born_cycles_ = rte_rdtsc();
     soft::Time born_ = now();
-    soft::List<CompletionQueue> tended_cqs_;
-    soft::List<CompletionQueue> cqs_;
+    plumbing::List<CompletionQueue> tended_cqs_;
+    plumbing::List<CompletionQueue> cqs_;
     std::unordered_map<uint32_t, QueuePair *> qps_;
     std::unordered_map<uint32_t, Window *> windows_; ///< By the index in their keys.
     std::list<rdmadev_event> events_;

@@ -173,7 +173,7 @@ private:
     QueuePair &qp_;
     CompletionQueue &cq_;
     Reservation reservation_;
-    soft::ListHook<WorkQueue> flushing_{this};
+    plumbing::ListHook<WorkQueue> flushing_{this};
 };
 
 } // namespace rdmadev::verbs

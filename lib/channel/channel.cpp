@@ -47,9 +47,7 @@ rdmadev_qp_init_attr queues_for(const Commons &commons, Channel *channel) noexce
 
 Channel::Channel(Hub &hub, const rdmadev_address &peer)
     : hub_(hub), link_{hub.commons(), Qp{hub.commons().worker, queues_for(hub.commons(), this)}},
-      id_(next_id.fetch_add(1, std::memory_order_relaxed)), peer_(peer),
-      due_(hub.rosters().due, *this), watched_(hub.rosters().watched, *this),
-      with_news_(hub.rosters().news, *this), arrived_(hub.rosters().arrivals, *this)
+      id_(next_id.fetch_add(1, std::memory_order_relaxed)), peer_(peer)
 {
     receiver_.stock();
 }
@@ -62,6 +60,9 @@ Channel::~Channel()
              peer_text(), unsure);
     }
     link_.qp = {}; // Before its buffers are freed.
+    for (auto *hook : {&due_, &watched_, &with_news_, &arrived_}) {
+        hook->unlink();
+    }
 }
 
 std::string Channel::peer_text() const
@@ -74,7 +75,7 @@ void Channel::connect(const rdmadev_cm_param &param)
 {
     link_.qp.connect(peer_, param);
     receiver_.start();
-    due_.join();
+    fall_due();
 }
 
 void Channel::accept(rdmadev_request *request, const rdmadev_cm_param &param,
@@ -83,7 +84,7 @@ void Channel::accept(rdmadev_request *request, const rdmadev_cm_param &param,
     link_.qp.accept(request, param);
     sender_.set_limit(greeting.max_message_size);
     receiver_.start();
-    due_.join();
+    fall_due();
 }
 
 void Channel::hand_over() noexcept
@@ -96,22 +97,27 @@ void Channel::hand_over() noexcept
 
 bool Channel::is_stillborn() const noexcept
 {
-    return stage_ == Stage::over && !handed_over_ && !arrived_.joined();
+    return stage_ == Stage::over && !handed_over_ && !arrived_.linked();
+}
+
+void Channel::fall_due() noexcept
+{
+    hub_.lines().due.push_back(due_);
 }
 
 void Channel::raise(uint32_t news) noexcept
 {
     news_ |= news;
     if (handed_over_) {
-        with_news_.join();
-        hub_.rosters().wakeful = true;
+        hub_.lines().news.push_back(with_news_);
+        hub_.lines().wakeful = true;
     }
 }
 
 void Channel::arrive() noexcept
 {
-    arrived_.join();
-    hub_.rosters().wakeful = true;
+    hub_.lines().arrivals.push_back(arrived_);
+    hub_.lines().wakeful = true;
 }
 
 uint16_t Channel::tx_burst(std::span<rte_mbuf *> mbufs) noexcept
@@ -128,7 +134,7 @@ uint16_t Channel::tx_burst(std::span<rte_mbuf *> mbufs) noexcept
     const size_t count = sender_.send(mbufs);
     wants_room_ = wants_room_ || count != mbufs.size();
     closing_ = link_.failed();
-    due_.join();
+    fall_due();
     return static_cast<uint16_t>(count);
 }
 
@@ -144,7 +150,7 @@ uint16_t Channel::rx_burst(std::span<rte_mbuf *> mbufs) noexcept
     if (stage_ == Stage::connected) {
         receiver_.refill(); // Now, so that a reply can tell of it.
         if (link_.credits.grant_is_due() || link_.failed()) {
-            due_.join();
+            fall_due();
         }
     } else {
         tell_if_ended();
@@ -155,7 +161,7 @@ uint16_t Channel::rx_burst(std::span<rte_mbuf *> mbufs) noexcept
 void Channel::close() noexcept
 {
     if (!std::exchange(closing_, true)) {
-        due_.join();
+        fall_due();
     }
 }
 
@@ -193,7 +199,7 @@ void Channel::on_cm_event(const rdmadev_cm_event &event) noexcept
         }
         drain();
     }
-    due_.join();
+    fall_due();
 }
 
 void Channel::open(const rdmadev_cm_event &event) noexcept
@@ -221,7 +227,7 @@ void Channel::on_completion(const rdmadev_wc &wc) noexcept
     } else if (!link_.spoiled) {
         on_frame(wc.opcode == RDMADEV_WC_RECV ? wc.byte_len : 0);
     }
-    due_.join();
+    fall_due();
 }
 
 void Channel::on_frame(uint32_t size) noexcept
@@ -282,7 +288,7 @@ void Channel::advance() noexcept
     if (stage_ == Stage::draining && (cannot_drain_ || link_.qp.drained())) {
         finish();
     } else if (stage_ == Stage::draining) {
-        due_.join();
+        fall_due();
     }
 }
 
@@ -303,7 +309,7 @@ void Channel::send_what_is_owed() noexcept
         sender_.tell(link_.credits.spend(), 0);
     }
     if (sender_.has_room() && sender_.has_unfinished()) {
-        due_.join(); // The hub is out of frames.
+        fall_due(); // The hub is out of frames.
     } else if (sender_.has_room() && !closing_ && std::exchange(wants_room_, false)) {
         raise(RDMADEV_CHANNEL_WRITABLE);
     }
@@ -312,18 +318,18 @@ void Channel::send_what_is_owed() noexcept
 void Channel::watch() noexcept
 {
     probe_time_ = rte_rdtsc() + hub_.probe_interval();
-    watched_.join();
+    hub_.lines().watched.push_back(watched_);
 }
 
 void Channel::probe() noexcept
 {
-    watched_.leave();
+    watched_.unlink();
     watch();
     receiver_.check_progress();
     if (sender_.is_idle()) {
         sender_.probe();
     }
-    due_.join();
+    fall_due();
 }
 
 /// What has arrived is still in the CQ, so the QP is destroyed only when that has been polled.
@@ -332,7 +338,7 @@ void Channel::drain() noexcept
     if (stage_ < Stage::draining) {
         stage_ = Stage::draining;
         closing_ = true;
-        watched_.leave();
+        watched_.unlink();
         cannot_drain_ = rdmadev_disconnect(link_.qp) != 0; // The device has failed.
     }
 }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "lines.hpp"
 #include "receiver.hpp"
-#include "roster.hpp"
 #include "sender.hpp"
 
 struct rdmadev_channel {};
@@ -59,6 +59,7 @@ private:
     void drain() noexcept;
     void finish() noexcept;
     void tell_if_ended() noexcept;
+    void fall_due() noexcept;
     void watch() noexcept;
     void arrive() noexcept;
     void raise(uint32_t news) noexcept;
@@ -81,10 +82,10 @@ private:
     void *context_ = nullptr;
     uint64_t id_;
     rdmadev_address peer_;
-    Roster::Place due_;
-    Roster::Place watched_;
-    Roster::Place with_news_;
-    Roster::Place arrived_;
+    plumbing::ListHook<Channel> due_{this};
+    plumbing::ListHook<Channel> watched_{this};
+    plumbing::ListHook<Channel> with_news_{this};
+    plumbing::ListHook<Channel> arrived_{this};
 };
 
 } // namespace rdmadev::channel

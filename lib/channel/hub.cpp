@@ -159,10 +159,10 @@ Channel &Hub::connect(const char *address)
 
 Channel *Hub::accept() noexcept
 {
-    if (rosters_.arrivals.empty()) {
+    if (lines_.arrivals.empty()) {
         return nullptr;
     }
-    Channel &channel = rosters_.arrivals.pop();
+    Channel &channel = *lines_.arrivals.pop_front();
     channel.hand_over();
     ++in_use_;
     return &channel;
@@ -217,13 +217,13 @@ void Hub::on_cm_event(const rdmadev_cm_event &event) noexcept
 
 void Hub::advance_due() noexcept
 {
-    for (size_t left = rosters_.due.size(); left != 0; --left) {
-        Channel &channel = rosters_.due.pop();
+    lines_.due.take_each(SIZE_MAX, [this](Channel &channel) {
         channel.advance();
         if (channel.is_stillborn()) [[unlikely]] {
             channels_.erase(&channel);
         }
-    }
+        return true;
+    });
 }
 
 void Hub::take_completions() noexcept
@@ -246,15 +246,15 @@ uint32_t Hub::poll(std::span<rdmadev_channel_event> events) noexcept
     }
     take_completions();
     advance_due();
-    Roster &watched = rosters_.watched;
+    const Line &watched = lines_.watched;
     for (uint32_t left = kBudget;
-         left != 0 && !watched.empty() && watched.front().probe_time() <= rte_rdtsc(); --left) {
-        watched.front().probe();
+         left != 0 && !watched.empty() && watched.front()->probe_time() <= rte_rdtsc(); --left) {
+        watched.front()->probe();
     }
 
     uint32_t count = 0;
-    while (count != events.size() && !rosters_.news.empty()) {
-        events[count++] = rosters_.news.pop().take_news();
+    while (count != events.size() && !lines_.news.empty()) {
+        events[count++] = lines_.news.pop_front()->take_news();
     }
     cm_events_left_ = cm_budget == 0;
     return count;
@@ -263,13 +263,13 @@ uint32_t Hub::poll(std::span<rdmadev_channel_event> events) noexcept
 int Hub::wait(int timeout_ms) noexcept
 {
     // Only once for each, since the application need not take them.
-    const bool unseen = std::exchange(rosters_.wakeful, false) &&
-                        !(rosters_.news.empty() && rosters_.arrivals.empty());
-    if (unseen || cm_events_left_ || !rosters_.due.empty()) {
+    const bool unseen =
+        std::exchange(lines_.wakeful, false) && !(lines_.news.empty() && lines_.arrivals.empty());
+    if (unseen || cm_events_left_ || !lines_.due.empty()) {
         return 1;
     }
-    if (!rosters_.watched.empty()) {
-        const uint64_t due = rosters_.watched.front().probe_time();
+    if (!lines_.watched.empty()) {
+        const uint64_t due = lines_.watched.front()->probe_time();
         const auto until_ms =
             static_cast<int>((due - std::min(due, rte_rdtsc())) / (rte_get_tsc_hz() / 1000) + 1);
         if (timeout_ms < 0 || until_ms < timeout_ms) {

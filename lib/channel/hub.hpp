@@ -25,7 +25,7 @@ public:
     // For its channels.
 
     Commons &commons() noexcept { return commons_; }
-    Rosters &rosters() noexcept { return rosters_; }
+    Lines &lines() noexcept { return lines_; }
     /// In cycles.
     [[nodiscard]] uint64_t probe_interval() const noexcept { return probe_interval_; }
 
@@ -53,7 +53,7 @@ private:
     rdmadev_hub_attr attr_;
     Claim claim_;
     Commons commons_;
-    Rosters rosters_;
+    Lines lines_;
     Greeting greeting_;
     rdmadev_conn_param conn_;
     uint64_t probe_interval_;

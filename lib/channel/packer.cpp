@@ -116,6 +116,11 @@ bool Packer::go_on() noexcept
             name(*segment, data, length)) {
             lent = true;
         } else {
+            // A long chain has left the cache, and the CPU cannot guess where it goes on.
+            if (const rte_mbuf *next = segment->next; next != nullptr && offset == 0) {
+                plumbing::prefetch(rte_pktmbuf_mtod(next, const void *),
+                                   std::min<uint32_t>(next->data_len, kFrameSize));
+            }
             copy_bytes(at_, data, length);
             at_ += length;
         }

@@ -113,11 +113,6 @@ uint32_t Receiver::post_spent() noexcept
     return total;
 }
 
-void Receiver::refill() noexcept
-{
-    link_.credits.note_posted(post_spent());
-}
-
 void Receiver::release() noexcept
 {
     link_.commons.frames.give_all(posted_);

@@ -27,7 +27,12 @@ public:
     /// All that came has been read, so a message that is not whole never will be.
     void expect_no_more() noexcept;
     /// Posts again what has been read or held only a grant.
-    void refill() noexcept;
+    void refill() noexcept
+    {
+        if (!spent_.empty()) {
+            link_.credits.note_posted(post_spent());
+        }
+    }
     size_t receive(std::span<rte_mbuf *> mbufs) noexcept;
     /// Gives up what is posted. The QP is gone.
     void release() noexcept;

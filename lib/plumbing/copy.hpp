@@ -29,6 +29,18 @@ template <class Word> [[gnu::always_inline]] inline void store(std::byte *to, Wo
     asm volatile(""); // NOLINT(hicpp-no-assembler)
 }
 
+enum class Intent : uint8_t { read, write };
+
+/// Starts to fetch all the cache lines at once.
+template <Intent kIntent = Intent::read>
+[[gnu::always_inline]] inline void prefetch(const void *start, size_t size) noexcept
+{
+    constexpr size_t kLine = 64;
+    for (size_t done = 0; done < size; done += kLine) {
+        __builtin_prefetch(static_cast<const std::byte *>(start) + done, kIntent == Intent::write);
+    }
+}
+
 /// Past this the C library uses "rep movsb". That is the fastest there is if its ends are aligned
 /// alike, and slow on some CPUs if they are not, as with a packet's payload and its buffer. Its
 /// shorter copies use the widest vectors that the CPU has.

@@ -86,7 +86,7 @@ private:
         Time interval;
         bool sent = false;
         uint64_t turn = 0; ///< While it is due: it follows this many answers.
-        ListHook<Exchange> hook{this};
+        plumbing::ListHook<Exchange> hook{this};
         rdmadev_qp_attr wanted{}; ///< For a client's QP, before the reply.
         void *lookup_context = nullptr;
     };
@@ -211,7 +211,7 @@ private:
     std::deque<Notice> notices_;
     std::deque<Answer> answers_;
     uint64_t answers_sent_ = 0;
-    List<Exchange> due_; ///< Those whose message is to be sent.
+    plumbing::List<Exchange> due_; ///< Those whose message is to be sent.
 };
 
 class Manager::Listener final : public core::Listener {

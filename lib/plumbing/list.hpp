@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-namespace rdmadev::soft {
+namespace rdmadev::plumbing {
 
 /// An object's place in at most one List at a time.
 template <class T> class ListHook {
@@ -115,4 +115,4 @@ private:
     ListHook<T> ends_{nullptr};
 };
 
-} // namespace rdmadev::soft
+} // namespace rdmadev::plumbing
