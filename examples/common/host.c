@@ -8,7 +8,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MBUFS = 8191, QUEUE_SIZE = 512 };
+enum {
+    MBUFS = 8191,
+    QUEUE_SIZE = 512,
+    AF_PACKET_SLOT = 8192, /* The port's framesz= for path MTU 4096. */
+};
 
 static bool started[RTE_MAX_ETHPORTS];
 
@@ -38,12 +42,21 @@ static bool any_port_has_driver(const char *driver)
 /* rte_pktmbuf_pool_create(), but with a flag: AF_XDP needs a pool without gaps between pages. */
 static struct rte_mempool *create_pool(const struct rdmadev_device_info *info)
 {
+    const bool has_xdp = any_port_has_driver("net_af_xdp");
     const uint32_t frame = info->port_id >= 0 ? info->mtu + RDMADEV_FRAME_OVERHEAD : 0;
-    const uint32_t room = RTE_PKTMBUF_HEADROOM + RTE_MAX(frame, RTE_MBUF_DEFAULT_DATAROOM + 0U);
+    uint32_t room = RTE_MAX(frame, RTE_MBUF_DEFAULT_DATAROOM + 0U);
+    uint32_t count = MBUFS;
+
+    /* af_packet wants room for a whole slot of its ring, whatever the MTU; AF_XDP allows a page.
+     * With half as many, the pool still fits the 64 MiB that --no-huge gives. */
+    if (any_port_has_driver("net_af_packet") && !has_xdp) {
+        room = AF_PACKET_SLOT;
+        count /= 2;
+    }
     struct rte_mempool *pool = rte_mempool_create(
-        "mbufs", MBUFS, (uint32_t)sizeof(struct rte_mbuf) + room, 0,
+        "mbufs", count, (uint32_t)sizeof(struct rte_mbuf) + RTE_PKTMBUF_HEADROOM + room, 0,
         sizeof(struct rte_pktmbuf_pool_private), rte_pktmbuf_pool_init, NULL, rte_pktmbuf_init,
-        NULL, SOCKET_ID_ANY, any_port_has_driver("net_af_xdp") ? RTE_MEMPOOL_F_NO_IOVA_CONTIG : 0);
+        NULL, SOCKET_ID_ANY, has_xdp ? RTE_MEMPOOL_F_NO_IOVA_CONTIG : 0);
     check_dpdk(pool != NULL ? 0 : -rte_errno, "create a pool");
     return pool;
 }

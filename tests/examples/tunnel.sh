@@ -35,15 +35,17 @@ build_network() {
 
 declare -A process number=([server]=1 [client]=2)
 declare -A role=([server]=--listen [client]=--connect=192.0.2.1)
+wire=net_af_packet0,iface=wire,framecnt=1024
+device=roce,port=net_af_packet0
 
 # launch server|client PROGRAM OPTION...
 launch() {
     local log=$1
     rm -f "$log"
-    inside "$1" "$2" "${eal[@]}" --vdev net_af_packet0,iface=wire,framecnt=1024 \
+    inside "$1" "$2" "${eal[@]}" --vdev "$wire" \
         --vdev "net_tap0,iface=lan,mac=02:00:00:00:01:0${number[$1]}" \
         --vdev "net_tap1,iface=other,mac=02:00:00:00:02:0${number[$1]}" -- \
-        --device "roce,port=net_af_packet0,ip=192.0.2.${number[$1]}" --lan net_tap0 --other 2 \
+        --device "$device,ip=192.0.2.${number[$1]}" --lan net_tap0 --other 2 \
         "${role[$1]}" "${@:3}" >"$log" 2>&1 &
     process[$1]=$!
 }
@@ -148,6 +150,19 @@ survives() {
 tunnel_serves_graph() { survives "$tunnel" "$graph"; }
 graph_serves_tunnel() { survives "$graph" "$tunnel"; }
 
+# With the settings that doc/setups.md gives for path MTU 4096.
+large_frames() {
+    local wire=net_af_packet0,iface=wire,framesz=8192,blocksz=32768 device=$device,mtu=4096
+    build_network
+    at server ip link set wire mtu 4200
+    at client ip link set wire mtu 4200
+    launch server "$tunnel"
+    launch client "$graph"
+    opens server client
+    pings 198.51.100.1 5 -s 8000
+    closes
+}
+
 arguments() {
     local ring=("${eal[@]}" --vdev net_ring0 -- --device 'roce,port=0,ip=192.0.2.1' --listen)
     refuses "--lan is missing" "${ring[@]}"
@@ -157,4 +172,4 @@ arguments() {
 }
 
 side_by_side tunnels graphs
-side_by_side tunnel_serves_graph graph_serves_tunnel arguments
+side_by_side tunnel_serves_graph graph_serves_tunnel large_frames arguments
