@@ -27,7 +27,12 @@ public:
         }
     }
 
-    void free() noexcept { free_mbufs({mbufs_.data(), std::exchange(count_, 0)}); }
+    void free() noexcept
+    {
+        if (count_ != 0) {
+            free_mbufs({mbufs_.data(), std::exchange(count_, 0)});
+        }
+    }
 
 private:
     size_t count_ = 0;

@@ -113,13 +113,12 @@ template <SendQueue::Layout kLayout, class Source>
     return post_alike<kLayout>(wr, end, source);
 }
 
-template <SendQueue::Layout kLayout, class Source>
+template <bool kLone, SendQueue::Layout kLayout, class Source>
 [[gnu::always_inline]] inline const rdmadev_send_wr *
 SendQueue::post_run(const rdmadev_send_wr *wr, const rdmadev_send_wr *end,
                     const Source &source) noexcept
 {
-    return wr + 1 == end ? post_alike<kLayout>(wr, wr + 1, source)
-                         : post_many<kLayout>(wr, end, source);
+    return kLone ? post_alike<kLayout>(wr, wr + 1, source) : post_many<kLayout>(wr, end, source);
 }
 
 bool SendQueue::post_one(const core::Qp &qp, const rdmadev_send_wr &wr,
@@ -164,9 +163,10 @@ bool SendQueue::post_one(const core::Qp &qp, const rdmadev_send_wr &wr,
     return true;
 }
 
-inline const rdmadev_send_wr *SendQueue::post_some(const core::Qp &qp, const rdmadev_send_wr *wr,
-                                                   const rdmadev_send_wr *end,
-                                                   std::span<rdmadev_sge> scratch) noexcept
+template <bool kLone>
+[[gnu::always_inline]] inline const rdmadev_send_wr *
+SendQueue::post_some(const core::Qp &qp, const rdmadev_send_wr *wr, const rdmadev_send_wr *end,
+                     std::span<rdmadev_sge> scratch) noexcept
 {
     const Layout layout = layout_of(*wr);
     const bool from_list =
@@ -181,18 +181,19 @@ inline const rdmadev_send_wr *SendQueue::post_some(const core::Qp &qp, const rdm
         return wr;
     }
     if (from_mbuf) {
-        return post_run<Layout::gather>(wr, end,
-                                        FromMbuf{core::MbufBuffers{qp.pd()}, owner_.mbufs});
+        return post_run<kLone, Layout::gather>(wr, end,
+                                               FromMbuf{core::MbufBuffers{qp.pd()}, owner_.mbufs});
     }
     if (layout == Layout::gather) {
-        return post_run<Layout::gather>(wr, end, FromList{});
+        return post_run<kLone, Layout::gather>(wr, end, FromList{});
     }
-    return layout == Layout::atomic ? post_run<Layout::atomic>(wr, end, FromList{})
-                                    : post_run<Layout::inline_data>(wr, end, FromList{});
+    return layout == Layout::atomic ? post_run<kLone, Layout::atomic>(wr, end, FromList{})
+                                    : post_run<kLone, Layout::inline_data>(wr, end, FromList{});
 }
 
-uint32_t SendQueue::post(const core::Qp &qp, std::span<const rdmadev_send_wr> requests,
-                         std::span<rdmadev_sge> scratch) noexcept
+template <size_t Extent>
+uint32_t SendQueue::post_all(const core::Qp &qp, std::span<const rdmadev_send_wr, Extent> requests,
+                             std::span<rdmadev_sge> scratch) noexcept
 {
     if (owner_.posted_limit - owner_.posted < requests.size()) {
         owner_.posted_limit = retired_count_.load(std::memory_order_acquire) + owner_.depth;
@@ -200,9 +201,12 @@ uint32_t SendQueue::post(const core::Qp &qp, std::span<const rdmadev_send_wr> re
     const rdmadev_send_wr *wr = requests.data();
     const rdmadev_send_wr *const end =
         wr + std::min<size_t>(requests.size(), owner_.posted_limit - owner_.posted);
-    // It stops at a request with which no progress is made.
-    for (const rdmadev_send_wr *before = nullptr; wr != end && std::exchange(before, wr) != wr;) {
-        wr = post_some(qp, wr, end, scratch);
+    while (wr != end) {
+        const rdmadev_send_wr *const before = wr;
+        wr = post_some < Extent == 1 > (qp, wr, end, scratch);
+        if (Extent == 1 || wr == before) {
+            break;
+        }
     }
     const auto count = static_cast<uint32_t>(wr - requests.data());
     owner_.posted += count;
@@ -211,5 +215,10 @@ uint32_t SendQueue::post(const core::Qp &qp, std::span<const rdmadev_send_wr> re
     }
     return count;
 }
+
+template uint32_t SendQueue::post_all(const core::Qp &, std::span<const rdmadev_send_wr, 1>,
+                                      std::span<rdmadev_sge>) noexcept;
+template uint32_t SendQueue::post_all(const core::Qp &, std::span<const rdmadev_send_wr>,
+                                      std::span<rdmadev_sge>) noexcept;
 
 } // namespace rdmadev::soft

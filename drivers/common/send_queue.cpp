@@ -49,10 +49,10 @@ inline rte_mbuf *SendQueue::mbuf_of(const Request &request) const noexcept
 }
 
 [[gnu::always_inline]] inline bool
-SendQueue::complete(const Completer &completer, const Request &request, rdmadev_wc_status status,
-                    uint32_t retired_count, SpentMbufs &spent) noexcept
+SendQueue::complete(const Completer &completer, CompletionRing::Writer &writer,
+                    const Request &request, rdmadev_wc_status status, uint32_t retired_count,
+                    SpentMbufs &spent) noexcept
 {
-    CompletionRing::Writer writer{completer.ring};
     rdmadev_wc *completion = writer.claim();
     if (completion == nullptr) {
         return false;
@@ -87,29 +87,32 @@ Delivery SendQueue::deliver(const Completer &completer, bool flush) noexcept
     SpentMbufs spent;
     const SendRing ring = ring_;
     uint32_t position = retired_;
-    for (; position != finished; ++count) {
-        // Most requests are one block, and leave nothing to do.
-        count +=
-            ring.skip(position, finished, UINT32_MAX, [](Control control, uint32_t /*length*/) {
-                return control.is_one_block_without(RDMADEV_SEND_SIGNALED | Control::kHasMbuf);
-            });
-        if (position == finished) {
-            break;
-        }
+    CompletionRing::Writer writer{completer.ring};
+    // Most requests are one block, and leave nothing to do.
+    const auto is_quiet = [](Control control, uint32_t /*length*/ = 0) {
+        return control.is_one_block_without(RDMADEV_SEND_SIGNALED | Control::kHasMbuf);
+    };
+    while (position != finished) {
         const Request request{ring, position};
+        if (is_quiet(request.control)) {
+            count += ring.skip(position, finished, UINT32_MAX, is_quiet);
+            continue;
+        }
         if (request.control.has(RDMADEV_SEND_SIGNALED)) {
-            if (!complete(completer, request, RDMADEV_WC_SUCCESS, count + 1, spent)) [[unlikely]] {
+            if (!complete(completer, writer, request, RDMADEV_WC_SUCCESS, count + 1, spent))
+                [[unlikely]] {
                 break;
             }
         } else if (rte_mbuf *mbuf = mbuf_of(request)) {
             spent.add(mbuf);
         }
         position = request.end();
+        ++count;
     }
     Request request{ring, position};
     bool cq_full = request.position != finished;
     for (; flush && !cq_full && request.control.valid(); request = request.next(), ++count) {
-        if (!complete(completer, request, next_status_, count + 1, spent)) {
+        if (!complete(completer, writer, request, next_status_, count + 1, spent)) {
             cq_full = true;
             break;
         }

@@ -26,7 +26,11 @@ public:
 
     /// For the owner. @p scratch has max_send_sge entries.
     uint32_t post(const core::Qp &qp, std::span<const rdmadev_send_wr> requests,
-                  std::span<rdmadev_sge> scratch) noexcept;
+                  std::span<rdmadev_sge> scratch) noexcept
+    {
+        return requests.size() == 1 ? post_all(qp, requests.first<1>(), scratch)
+                                    : post_all(qp, requests, scratch);
+    }
     /// For the owner: whether every request has left the queue.
     [[nodiscard]] bool empty() const noexcept
     {
@@ -92,18 +96,23 @@ private:
     template <Layout kLayout, class Source>
     const rdmadev_send_wr *post_many(const rdmadev_send_wr *wr, const rdmadev_send_wr *end,
                                      const Source &source) noexcept;
-    /// The same, which for a run of one is no loop at all.
-    template <Layout kLayout, class Source>
+    /// One or the other. For a call with one request there is no loop at all.
+    template <bool kLone, Layout kLayout, class Source>
     const rdmadev_send_wr *post_run(const rdmadev_send_wr *wr, const rdmadev_send_wr *end,
                                     const Source &source) noexcept;
-    /// Does one or the other, with the same result.
+    /// Posts a run if it can, and otherwise one.
+    template <bool kLone>
     const rdmadev_send_wr *post_some(const core::Qp &qp, const rdmadev_send_wr *wr,
                                      const rdmadev_send_wr *end,
                                      std::span<rdmadev_sge> scratch) noexcept;
+    template <size_t Extent>
+    uint32_t post_all(const core::Qp &qp, std::span<const rdmadev_send_wr, Extent> requests,
+                      std::span<rdmadev_sge> scratch) noexcept;
 
     /// False if the CQ is full. @p retired_count includes this request.
-    bool complete(const Completer &completer, const Request &request, rdmadev_wc_status status,
-                  uint32_t retired_count, SpentMbufs &spent) noexcept;
+    bool complete(const Completer &completer, CompletionRing::Writer &writer,
+                  const Request &request, rdmadev_wc_status status, uint32_t retired_count,
+                  SpentMbufs &spent) noexcept;
     [[nodiscard]] rte_mbuf *mbuf_of(const Request &request) const noexcept;
 
     // Each side has one cache line, with its own view of the arrays.
