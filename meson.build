@@ -60,6 +60,7 @@ subdir('lib/channel')
 
 rdmadev_libs = both_libraries('rdmadev',
     link_whole: rdmadev_parts,
+    include_directories: public_include, # For the pkg-config file of a build that is not installed.
     dependencies: driver_deps,
     link_args: '-Wl,--version-script=' + rdmadev_exports,
     link_depends: rdmadev_exports,

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <charconv>
+#include <cstring>
 #include <limits>
 #include <ranges>
 #include <stdexcept>
@@ -19,25 +19,18 @@ constexpr unsigned kBitsPerUnit = 10;
 
 } // namespace
 
-std::string_view trim(std::string_view text)
-{
-    constexpr std::string_view kSpace = " \t\r\n";
-    text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
-    return text.substr(0, text.find_last_not_of(kSpace) + 1);
-}
-
-std::string lower(std::string_view text)
-{
-    std::string result{text};
-    std::ranges::transform(text, result.begin(), [](unsigned char c) { return std::tolower(c); });
-    return result;
-}
-
 std::string fold(std::string_view word)
 {
     std::string text = lower(word);
     std::ranges::replace(text, '_', '-');
     return text;
+}
+
+void lower_option_name(char *word)
+{
+    if (word != nullptr && std::string_view{word}.starts_with("--")) {
+        std::ranges::copy(lower({word, std::strcspn(word, "=")}), word);
+    }
 }
 
 std::vector<std::string> split_at(std::string_view text, char separator)

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "letters.hpp"
+
 #include <chrono>
 #include <cstdint>
 #include <optional>
@@ -11,13 +13,14 @@
 // Numbers as people type and read them. Parsers throw std::invalid_argument, quoting the text.
 namespace rdmadev::app {
 
-/// Without the white space at its ends.
-std::string_view trim(std::string_view text);
-
-std::string lower(std::string_view text);
+using plumbing::lower;
+using plumbing::trim;
 
 /// The form in which words are compared: lower case, with '-' for '_'.
 std::string fold(std::string_view word);
+
+/// For getopt_long(), which knows only one case. Null and other words stay as they are.
+void lower_option_name(char *word);
 
 /// The pieces between separators, empty ones included.
 std::vector<std::string> split_at(std::string_view text, char separator);

@@ -7,7 +7,6 @@ perf_core_dep = declare_dependency(
         'client.cpp', 'control.cpp', 'credits.cpp', 'crew.cpp', 'end.cpp', 'frames.cpp', 'hub.cpp',
         'lanes.cpp', 'plan.cpp', 'protocol.cpp', 'qp_end.cpp', 'qp_traffic.cpp', 'server.cpp',
         'side.cpp', 'statistics.cpp', 'testbed.cpp', 'verify.cpp',
-        include_directories: plumbing_include,
         dependencies: [rdmadev_dep, app_common_dep],
     ),
     dependencies: [rdmadev_dep, app_common_dep],

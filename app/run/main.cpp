@@ -88,14 +88,6 @@ void check_device()
     }
 }
 
-/// Puts the name of a long option in lower case.
-void fold_case(char *word)
-{
-    if (word != nullptr && std::string_view{word}.starts_with("--")) {
-        std::ranges::copy(rdmadev::app::lower({word, std::strcspn(word, "=")}), word);
-    }
-}
-
 /// False if there is nothing to run.
 bool read_options(int argc, char **argv)
 {
@@ -109,7 +101,7 @@ bool read_options(int argc, char **argv)
                                 {"version", no_argument, nullptr, 'V'},
                                 {}};
     for (int word = 1;; word = optind) {
-        fold_case(argv[word]);
+        rdmadev::app::lower_option_name(argv[word]);
         const int letter = getopt_long(argc, argv, "+:h", kOptions, nullptr);
         if (letter == -1) {
             break;

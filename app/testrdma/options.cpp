@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "options.hpp"
 
+#include "text.hpp"
+
 #include <rdmadev.h>
 
 #include <getopt.h>
@@ -76,13 +78,15 @@ std::span<char *> eal_part(std::span<char *> arguments)
     return arguments;
 }
 
-/// testpmd needs -i for its prompt. Here it changes nothing, on either side of "--".
-std::vector<char *> without_interactive(std::span<char *> arguments)
+/// Puts options' names in lower case, and leaves out -i. testpmd needs that for its prompt, but
+/// here it changes nothing, on either side of "--".
+std::vector<char *> tidied(std::span<char *> arguments)
 {
     std::vector<char *> kept;
     std::string_view previous;
     for (char *const argument : arguments) {
         const bool is_value = previous == "--script" || previous == "--device";
+        rdmadev::app::lower_option_name(is_value ? nullptr : argument);
         previous = argument;
         if (is_value || (previous != "-i" && previous != "--interactive")) {
             kept.push_back(argument);
@@ -107,7 +111,7 @@ uint16_t parse_queues(std::string_view word)
 
 std::optional<Options> parse_options(std::span<char *> arguments)
 {
-    std::vector<char *> kept = without_interactive(arguments);
+    std::vector<char *> kept = tidied(arguments);
     arguments = kept;
     const auto eal = eal_part(arguments.subspan(1));
     Options options{.eal = {eal.begin(), eal.end()}};

@@ -86,11 +86,11 @@ void CompletionRing::clean(const rdmadev_qp *qp) noexcept
     // Survivors move towards the producer, so that the freed entries are ours to consume.
     uint32_t kept_from = end;
     for (uint32_t index = end; index-- != consumer_index_;) {
-        const rdmadev_wc completion = entry(index).completion;
+        const rdmadev_wc &completion = entry(index).completion;
         if (completion.qp == qp) {
             rte_pktmbuf_free(completion.mbuf);
-        } else {
-            entry(--kept_from).completion = completion;
+        } else if (--kept_from != index) {
+            entry(kept_from).completion = completion;
         }
     }
     consumer_index_ = kept_from;

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "copy.hpp"
+
 #include <cassert>
 #include <cstddef>
 #include <memory>
@@ -13,7 +15,7 @@
 //     | the object | origin | arrays ->     <- arrays of whole cache lines |
 namespace rdmadev::soft {
 
-inline constexpr size_t kCacheLine = 64;
+using plumbing::kCacheLine;
 
 /// A base for objects that place() makes. An ordinary delete frees them.
 class Placed {

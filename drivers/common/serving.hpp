@@ -5,7 +5,7 @@
 #include "queue_pair.hpp"
 
 // What a peer's request does at a QP, with the checks in the order of the specification: resources,
-// length, key. A transport has put the requests in order. Those that finish a receive leave
+// length, key. A transport has put the requests in order. serve_send() and serve_write() leave
 // QueuePair::complete_receives() to their caller, who does it once for many.
 namespace rdmadev::soft {
 

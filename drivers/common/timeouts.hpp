@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "codes.hpp"
+
 #include <chrono>
 #include <cstdint>
 
@@ -19,9 +21,6 @@ static_assert(rnr_delay(1).count() == 10 && rnr_delay(3).count() == 30 &&
               rnr_delay(12).count() == 640);
 static_assert(rnr_delay(31).count() == 491'520 && rnr_delay(0).count() == 655'360);
 
-constexpr std::chrono::nanoseconds ack_timeout(uint8_t code) noexcept
-{
-    return std::chrono::nanoseconds{int64_t{4096} << code};
-}
+using plumbing::timeout_of;
 
 } // namespace rdmadev::soft

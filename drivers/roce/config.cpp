@@ -85,8 +85,8 @@ void Config::read_address(const core::Options &options)
     const uint32_t usual = self.ip.is_ipv4() ? 24 : 64;
     prefix = slash == std::string::npos
                  ? usual
-                 : core::parse_number(core::trimmed(std::string_view{*address}.substr(slash + 1)),
-                                      0, bits, "the prefix length of ip");
+                 : core::parse_number(core::trim(std::string_view{*address}.substr(slash + 1)), 0,
+                                      bits, "the prefix length of ip");
 }
 
 void Config::read_neighbours(const core::Options &options)
@@ -100,7 +100,7 @@ void Config::read_neighbours(const core::Options &options)
                            item);
             }
             const IpAddress address = checked_host(IpAddress::parse(item.substr(0, at)));
-            const rte_ether_addr mac = parse_mac(std::string{core::trimmed(item.substr(at + 1))});
+            const rte_ether_addr mac = parse_mac(std::string{core::trim(item.substr(at + 1))});
             if (!static_neighbours.emplace(address, mac).second) {
                 core::fail(EINVAL, "the neighbour {} is given twice", address.text());
             }

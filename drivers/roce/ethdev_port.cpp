@@ -325,7 +325,7 @@ std::unique_ptr<Port> find_ethdev_port(const std::string &id_or_name)
         std::array<char, RTE_ETH_NAME_MAX_LEN> name{};
         rte_eth_dev_get_name_by_port(id, name.data());
         if (id_or_name == std::to_string(id) ||
-            core::lower_case(id_or_name) == core::lower_case(name.data())) {
+            core::lower(id_or_name) == core::lower(name.data())) {
             return std::make_unique<EthdevPort>(id);
         }
         ports.push_back(fmt::format("{} ({})", id, name.data()));

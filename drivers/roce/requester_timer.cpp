@@ -13,7 +13,7 @@ soft::Time Requester::probe_delay() const noexcept
 void Requester::start_timeout() noexcept
 {
     if (timeout_at_ == soft::kNever && timeout_code_ != 0) {
-        timeout_at_ = path_.environment.no_sooner_than(ack_timeout(timeout_code_));
+        timeout_at_ = path_.environment.no_sooner_than(timeout_of(timeout_code_));
     }
 }
 
@@ -30,7 +30,7 @@ void Requester::arm() noexcept
     const soft::Time delay = probe_delay();
     // A timeout must not come early, which takes a better clock than a probe needs. So where it is
     // much the longer, it starts with the first probe.
-    if (delay > ack_timeout(timeout_code_) / 16) {
+    if (delay > timeout_of(timeout_code_) / 16) {
         start_timeout();
     }
     start(delay == soft::kNever ? timeout_at_

@@ -276,8 +276,8 @@ inline constexpr std::array kFatalNaks{
     FatalNak{Syndrome::operational_error, RDMADEV_WC_REM_OP_ERR},
 };
 
-using soft::ack_timeout;
 using soft::rnr_delay;
+using soft::timeout_of;
 
 inline uint16_t load16(const std::byte *from) noexcept
 {

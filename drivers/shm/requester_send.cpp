@@ -66,7 +66,7 @@ void Requester::configure(const rdmadev_qp_attr &attr, uint32_t mask) noexcept
     first_psn_ = attr.sq_psn;
     max_fetches_ = attr.max_rd_atomic;
     retries_left_ = retries_ = attr.retry_cnt;
-    timeout_ = attr.timeout != 0 ? soft::ack_timeout(attr.timeout) : soft::kNever;
+    timeout_ = attr.timeout != 0 ? soft::timeout_of(attr.timeout) : soft::kNever;
     timeout_ = reliable_ ? timeout_ : kUnreliablePatience;
     eager_ = eager_ || attr.state == RDMADEV_QPS_SQD;
     if ((mask & RDMADEV_QP_TIMEOUT) != 0) {

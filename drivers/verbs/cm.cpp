@@ -55,7 +55,7 @@ private:
             auto id = std::make_unique<CmId>(dispatcher(), attr_.type, source, attr_.port);
             id->deliver_to(connections_.worker_.mailbox(), *this);
             check(rdma_listen(id->get(), kKernelBacklog), "rdma_listen");
-            attr_.port = SocketAddress::read(id->get()->route.addr.src_addr).port;
+            attr_.port = plumbing::address_of(id->get()->route.addr.src_addr).port;
             ids_.push_back(std::move(id));
         } catch (const core::Error &error) {
             if (error.code() == EADDRINUSE) {
@@ -75,12 +75,12 @@ private:
         ibv_qp_attr path{.qp_state = IBV_QPS_RTR};
         if (int mask = 0; attr_.type == RDMADEV_QPT_UD || device.port().is_iwarp() ||
                           rdma_init_qp_attr(request.id->get(), &path, &mask) != 0 ||
-                          bytes_of(path.path_mtu) <= device.info().mtu) {
+                          mtu_bytes(path.path_mtu) <= device.info().mtu) {
             return false;
         }
         core::log(core::LogLevel::debug,
                   fmt::format("refused a client whose path MTU of {} exceeds {}'s {}",
-                              bytes_of(path.path_mtu), device.info().name, device.info().mtu));
+                              mtu_bytes(path.path_mtu), device.info().name, device.info().mtu));
         rdma_reject_ece(request.id->get(), &kMtuTooLarge, sizeof kMtuTooLarge);
         return true;
     }

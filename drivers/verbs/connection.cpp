@@ -38,7 +38,7 @@ ibv_path_data route_with(const rdma_ib_addr &ends, const core::CmParam &param) n
                      .tclass = param.traffic_class,
                      .reversible_numpath = kReversible,
                      .pkey = UINT16_MAX,
-                     .mtu = static_cast<uint8_t>(kExactly | mtu_of(param.mtu)),
+                     .mtu = static_cast<uint8_t>(kExactly | mtu_code(param.mtu)),
                      .rate = kExactly,
                      .packetlifetime = static_cast<uint8_t>(kExactly | lifetime)}};
 }
@@ -47,7 +47,7 @@ ibv_path_data route_with(const rdma_ib_addr &ends, const core::CmParam &param) n
 
 rdmadev_address peer_of(const CmId &id) noexcept
 {
-    return SocketAddress::read(id.get()->route.addr.dst_addr);
+    return plumbing::address_of(id.get()->route.addr.dst_addr);
 }
 
 void copy_private_data(const CmMessage &message, uint32_t length, rdmadev_cm_event &event) noexcept
@@ -137,7 +137,7 @@ void Connection::resolve()
     if (type() == RDMADEV_QPT_RC && !is_iwarp()) {
         set_option(*id_, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, param_.conn.timeout);
     }
-    SocketAddress address{peer, peer_.port, source.interface};
+    SocketAddress address{{peer.gid(), peer_.port}, source.interface};
     if (const int result = rdma_resolve_addr(id_->get(), nullptr, &address.any, resolve_ms_);
         result != 0) {
         fail_to_reach(error_code(result), "rdma_resolve_addr", peer);
@@ -230,7 +230,7 @@ bool Connection::bring_up(const CmId &id)
         attr.path.hop_limit = route.grh.hop_limit;
         attr.path.priority = param_.priority;
         attr.path.flow_label = route.grh.flow_label;
-        attr.path_mtu = bytes_of(receiving.path_mtu);
+        attr.path_mtu = mtu_bytes(receiving.path_mtu);
         attr.dest_qp_num = peer_qp_num_ = receiving.dest_qp_num;
         attr.rq_psn = receiving.rq_psn & core::kMax24Bits;
         attr.sq_psn = sending.sq_psn & core::kMax24Bits;

@@ -105,12 +105,12 @@ CmId::CmId(Dispatcher &dispatcher, rdmadev_qp_type type, const Source &source, u
                    rte_strerror(dispatcher.channel_error_));
     }
     // Only this call makes an id for UC. As a passive one it does no more than bind it.
-    SocketAddress address{source.ip, port, source.interface};
+    SocketAddress address{{source.ip.gid(), port}, source.interface};
     rdma_addrinfo info{.ai_flags = RAI_PASSIVE,
                        .ai_family = address.any.sa_family,
                        .ai_qp_type = static_cast<int>(type),
                        .ai_port_space = port_space_of(type),
-                       .ai_src_len = address.size(),
+                       .ai_src_len = plumbing::size_of(address.any),
                        .ai_src_addr = &address.any};
     rdma_cm_id *created = nullptr;
     check(rdma_create_ep(&created, &info, nullptr, nullptr), "rdma_create_ep");

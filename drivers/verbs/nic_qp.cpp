@@ -296,7 +296,7 @@ void QueuePair::modify_provider(const rdmadev_qp_attr &attr, uint32_t mask)
                                                           device.port().known_source(peer));
     }
     if ((mask & IBV_QP_PATH_MTU) != 0) {
-        next.path_mtu = mtu_of(attr.path_mtu);
+        next.path_mtu = mtu_code<ibv_mtu>(attr.path_mtu);
     }
     if (const int result = ibv_modify_qp(qp_.get(), &next, static_cast<int>(mask)); result != 0) {
         if ((mask & IBV_QP_AV) != 0) {

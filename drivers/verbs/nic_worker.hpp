@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cm.hpp"
+#include "kernel_clock.hpp"
 #include "nic.hpp"
 #include "staging.hpp"
 
@@ -47,7 +48,7 @@ public:
 
     // For its objects.
 
-    static soft::Time now() noexcept { return std::chrono::steady_clock::now().time_since_epoch(); }
+    static soft::Time now() noexcept { return soft::KernelClock::now(); }
 
     [[nodiscard]] Device &nic() const noexcept { return static_cast<Device &>(device()); }
     /// Null if the provider has none.

@@ -149,7 +149,7 @@ rdmadev_device_info describe(const Port &port)
             .gid = port.address().gid(),
             .port_id = -1,
             .capabilities = capabilities_of(port, probe),
-            .mtu = bytes_of(port.attr().active_mtu),
+            .mtu = mtu_bytes(port.attr().active_mtu),
             .max_message_size =
                 max_message != 0 ? std::min(max_message, kMaxMessageSize) : kMaxMessageSize,
             .max_workers = kMaxWorkers,

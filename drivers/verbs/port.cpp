@@ -46,7 +46,7 @@ void add_addresses(uint32_t interface, std::vector<Source> &sources)
         const int family = each->ifa_addr != nullptr ? each->ifa_addr->sa_family : AF_UNSPEC;
         if ((family == AF_INET || family == AF_INET6) &&
             if_nametoindex(each->ifa_name) == interface) {
-            sources.push_back({IpAddress{SocketAddress::read(*each->ifa_addr).gid}, 0, interface});
+            sources.push_back({IpAddress{plumbing::address_of(*each->ifa_addr).gid}, 0, interface});
         }
     }
 }
@@ -59,8 +59,8 @@ int rank(const Source &source) noexcept
 /// Connecting a datagram socket sends nothing, and tells of the route.
 IpAddress ask_kernel_for_source(const IpAddress &peer, uint32_t interface)
 {
-    SocketAddress address{peer, 1, interface};
-    socklen_t size = address.size();
+    SocketAddress address{{peer.gid(), 1}, interface};
+    socklen_t size = plumbing::size_of(address.any);
     const plumbing::Descriptor probe{
         core::checked_call(socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket")};
     if (connect(probe.get(), &address.any, size) != 0 ||
@@ -68,7 +68,7 @@ IpAddress ask_kernel_for_source(const IpAddress &peer, uint32_t interface)
         core::fail(ENETUNREACH, "the kernel has no route to {}; see 'ip route get {}'", peer.text(),
                    peer.text());
     }
-    return IpAddress{SocketAddress::read(address.any).gid};
+    return IpAddress{plumbing::address_of(address.any).gid};
 }
 
 std::optional<IpAddress> wanted_address(const core::Options &options)
@@ -78,28 +78,6 @@ std::optional<IpAddress> wanted_address(const core::Options &options)
 }
 
 } // namespace
-
-SocketAddress::SocketAddress(const IpAddress &ip, uint16_t port, uint32_t interface) noexcept
-    : v6{.sin6_family = AF_INET6, .sin6_port = htons(port)}
-{
-    if (ip.is_ipv4()) {
-        v4 = {.sin_family = AF_INET, .sin_port = htons(port)};
-        std::memcpy(&v4.sin_addr, ip.bytes().data(), sizeof v4.sin_addr);
-    } else {
-        v6.sin6_addr = std::bit_cast<in6_addr>(ip.gid());
-        v6.sin6_scope_id = ip.is_ipv6_link_local() ? interface : 0;
-    }
-}
-
-rdmadev_address SocketAddress::read(const sockaddr &address) noexcept
-{
-    if (address.sa_family == AF_INET) {
-        const auto &ipv4 = reinterpret_cast<const sockaddr_in &>(address);
-        return {IpAddress{std::as_bytes(std::span{&ipv4.sin_addr, 1})}.gid(), ntohs(ipv4.sin_port)};
-    }
-    const auto &ipv6 = reinterpret_cast<const sockaddr_in6 &>(address);
-    return {std::bit_cast<rdmadev_gid>(ipv6.sin6_addr), ntohs(ipv6.sin6_port)};
-}
 
 Port Port::open(const core::Options &options)
 {
@@ -117,7 +95,7 @@ Port Port::open(const core::Options &options)
 
     std::vector<core::Error> refusals;
     for (ibv_device *device : devices) {
-        if (name && core::lower_case(*name) != core::lower_case(ibv_get_device_name(device))) {
+        if (name && core::lower(*name) != core::lower(ibv_get_device_name(device))) {
             continue;
         }
         std::optional<Port> port;

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "codes.hpp"
 #include "gid.hpp"
 #include "options.hpp"
 #include "provider.hpp"
+#include "sockaddr.hpp"
 
 #include <optional>
 #include <vector>
@@ -11,22 +13,9 @@
 namespace rdmadev::verbs {
 
 using core::IpAddress;
-
-/// An address and a port, as the kernel takes them.
-union SocketAddress {
-    /// @p interface is the scope of a link-local address.
-    SocketAddress(const IpAddress &ip, uint16_t port, uint32_t interface) noexcept;
-    static rdmadev_address read(const sockaddr &address) noexcept;
-
-    [[nodiscard]] socklen_t size() const noexcept
-    {
-        return any.sa_family == AF_INET ? sizeof v4 : sizeof v6;
-    }
-
-    sockaddr any;
-    sockaddr_in v4;
-    sockaddr_in6 v6;
-};
+using plumbing::mtu_bytes;
+using plumbing::mtu_code;
+using plumbing::SocketAddress;
 
 /// One of a port's addresses.
 struct Source {
@@ -76,16 +65,6 @@ private:
     IpAddress address_;
     std::optional<IpAddress> only_;
 };
-
-constexpr uint32_t bytes_of(ibv_mtu mtu) noexcept
-{
-    return 128U << static_cast<unsigned>(mtu);
-}
-
-constexpr ibv_mtu mtu_of(uint32_t bytes) noexcept
-{
-    return static_cast<ibv_mtu>(std::countr_zero(bytes / 128));
-}
 
 /// How a path is given to a provider.
 ibv_ah_attr address_vector(const Port &port, const rdmadev_path &path, const Source &source);

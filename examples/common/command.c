@@ -137,6 +137,17 @@ static void describe(const struct example_option *options, struct grammar *gramm
     }
 }
 
+/** Takes a long option's name in any case. */
+static int next_option(int argc, char **argv, const struct grammar *grammar)
+{
+    if (optind < argc && strncmp(argv[optind], "--", 2) == 0) {
+        for (char *each = argv[optind]; *each != '\0' && *each != '='; each++) {
+            *each = (char)tolower((unsigned char)*each);
+        }
+    }
+    return getopt_long(argc, argv, grammar->letters, grammar->words, NULL);
+}
+
 void example_parse(int argc, char **argv, const char *usage, const struct example_option *options)
 {
     const char *slash = strrchr(argv[0], '/');
@@ -156,7 +167,7 @@ void example_parse(int argc, char **argv, const char *usage, const struct exampl
 
     struct grammar grammar;
     describe(options, &grammar);
-    for (int value; (value = getopt_long(argc, argv, grammar.letters, grammar.words, NULL)) >= 0;) {
+    for (int value; (value = next_option(argc, argv, &grammar)) >= 0;) {
         const char letter[] = {'-', (char)optopt, '\0'};
         const char *word = optopt > 0 && optopt < FIRST_LONG_OPTION ? letter : argv[optind - 1];
         switch (value) {

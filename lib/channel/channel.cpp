@@ -288,7 +288,7 @@ void Channel::advance() noexcept
     if (stage_ == Stage::draining && (cannot_drain_ || link_.qp.drained())) {
         finish();
     } else if (stage_ == Stage::draining) {
-        fall_due();
+        hub_.lines().draining.push_back(watched_);
     }
 }
 
@@ -346,6 +346,7 @@ void Channel::drain() noexcept
 void Channel::finish() noexcept
 {
     stage_ = Stage::over;
+    watched_.unlink();
     if (!has_heard_all()) {
         link_.fail("the peer broke off: it destroyed its channel, or gave up on this end");
     }

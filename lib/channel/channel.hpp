@@ -39,6 +39,8 @@ public:
 
     void on_completion(const rdmadev_wc &wc) noexcept;
     void on_cm_event(const rdmadev_cm_event &event) noexcept;
+    /// Joins those that the hub is to advance.
+    void fall_due() noexcept;
     /// Does whatever has become possible. It may destroy the QP, and may be due again at once.
     void advance() noexcept;
     [[nodiscard]] uint64_t probe_time() const noexcept { return probe_time_; }
@@ -59,7 +61,6 @@ private:
     void drain() noexcept;
     void finish() noexcept;
     void tell_if_ended() noexcept;
-    void fall_due() noexcept;
     void watch() noexcept;
     void arrive() noexcept;
     void raise(uint32_t news) noexcept;
@@ -83,7 +84,7 @@ private:
     uint64_t id_;
     rdmadev_address peer_;
     plumbing::ListHook<Channel> due_{this};
-    plumbing::ListHook<Channel> watched_{this};
+    plumbing::ListHook<Channel> watched_{this}; ///< In that line, or in that of the draining.
     plumbing::ListHook<Channel> with_news_{this};
     plumbing::ListHook<Channel> arrived_{this};
 };

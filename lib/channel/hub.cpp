@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #include "hub.hpp"
 
+#include "codes.hpp"
+#include "mbuf_pool.hpp"
 #include "report.hpp"
 
 #include <rte_cycles.h>
@@ -26,9 +28,7 @@ uint32_t room_of(rte_mempool *pool)
     if (pool == nullptr) {
         fail(EINVAL, "a hub needs a pool for the messages that it receives");
     }
-    if (pool->elt_size < sizeof(rte_mbuf) ||
-        pool->private_data_size < sizeof(rte_pktmbuf_pool_private) ||
-        rte_pktmbuf_data_room_size(pool) <= RTE_PKTMBUF_HEADROOM) {
+    if (!plumbing::holds_mbufs(*pool) || rte_pktmbuf_data_room_size(pool) <= RTE_PKTMBUF_HEADROOM) {
         fail(EINVAL, "the objects of pool '{}' are not mbufs with room after their headroom",
              static_cast<const char *>(pool->name));
     }
@@ -67,10 +67,9 @@ const rdmadev_device_info &info_of(const rdmadev_worker *worker) noexcept
 
 rdmadev_conn_param connection_for(const rdmadev_hub_attr &attr) noexcept
 {
-    constexpr uint64_t kUnitNs = 4096;
     rdmadev_conn_param conn = rdmadev_conn_param_default();
-    const uint64_t units = uint64_t{attr.timeout_ms} * 1'000'000 / kUnitNs / (conn.retry_cnt + 1U);
-    conn.timeout = static_cast<uint8_t>(std::bit_width(units));
+    const std::chrono::nanoseconds timeout = std::chrono::milliseconds{attr.timeout_ms};
+    conn.timeout = plumbing::timeout_code(timeout / (conn.retry_cnt + 1));
     conn.access = RDMADEV_ACCESS_REMOTE_WRITE; // For probes. The domain has no remote key.
     conn.lazy_acks = attr.lazy_acks;
     return conn;
@@ -236,6 +235,10 @@ void Hub::take_completions() noexcept
 
 uint32_t Hub::poll(std::span<rdmadev_channel_event> events) noexcept
 {
+    lines_.draining.take_each(kBudget, [](Channel &channel) {
+        channel.fall_due();
+        return true;
+    });
     advance_due();
     rdmadev_worker_poll(commons_.worker);
     // One at a time, since an event can end a QP that the next is about.
@@ -265,7 +268,7 @@ int Hub::wait(int timeout_ms) noexcept
     // Only once for each, since the application need not take them.
     const bool unseen =
         std::exchange(lines_.wakeful, false) && !(lines_.news.empty() && lines_.arrivals.empty());
-    if (unseen || cm_events_left_ || !lines_.due.empty()) {
+    if (unseen || cm_events_left_ || !lines_.due.empty() || !lines_.draining.empty()) {
         return 1;
     }
     if (!lines_.watched.empty()) {

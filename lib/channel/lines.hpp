@@ -12,6 +12,7 @@ using Line = plumbing::List<Channel>;
 struct Lines {
     Line due;             ///< They may have something to send, or may be over.
     Line watched;         ///< By the time of their next probe.
+    Line draining;        ///< Their QPs have not given everything back yet.
     Line news;            ///< For the application.
     Line arrivals;        ///< Clients that it has yet to accept.
     bool wakeful = false; ///< There has been news, or a client, since the last wait.

@@ -10,6 +10,8 @@
 
 namespace rdmadev::plumbing {
 
+inline constexpr size_t kCacheLine = 64;
+
 template <class Word> [[gnu::always_inline]] inline Word load(const std::byte *from) noexcept
 {
     Word word;
@@ -35,8 +37,7 @@ enum class Intent : uint8_t { read, write };
 template <Intent kIntent = Intent::read>
 [[gnu::always_inline]] inline void prefetch(const void *start, size_t size) noexcept
 {
-    constexpr size_t kLine = 64;
-    for (size_t done = 0; done < size; done += kLine) {
+    for (size_t done = 0; done < size; done += kCacheLine) {
         __builtin_prefetch(static_cast<const std::byte *>(start) + done, kIntent == Intent::write);
     }
 }
@@ -48,7 +49,7 @@ inline constexpr size_t kLongestLibcCopy = 2048;
 
 [[gnu::noinline]] inline void copy_long(std::byte *to, const std::byte *from, size_t size) noexcept
 {
-    if ((reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from)) % 64 == 0) {
+    if ((reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from)) % kCacheLine == 0) {
         std::memcpy(to, from, size);
         return;
     }

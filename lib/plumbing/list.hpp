@@ -82,7 +82,7 @@ public:
     }
 
     /// Takes out and visits up to @p limit of the objects that are in the list now, for as long as
-    /// @p visit returns true. It may put them back.
+    /// @p visit returns true. It may put its object back, and must take out no other.
     template <class Visit> void take_each(size_t limit, Visit visit)
     {
         const T *const last = back();

@@ -120,7 +120,7 @@ void set_option(Adapter &adapter, Id &id, int level, int name, const void *value
     constexpr uint8_t kMtuBits = 0x3f;
     if (level == RDMA_OPTION_IB && name == RDMA_OPTION_IB_PATH) {
         const ibv_path_record path = option_value<ibv_path_data>(value, length).path;
-        const uint32_t mtu = mtu_bytes(static_cast<ibv_mtu>(path.mtu & kMtuBits));
+        const uint32_t mtu = mtu_bytes(path.mtu & kMtuBits);
         require(mtu != 0 && mtu <= adapter.info().mtu, "the path's MTU is out of range");
         id.traffic_class = path.tclass;
         find_route(id, mtu);
@@ -186,7 +186,7 @@ void Id::set_path(uint32_t mtu) noexcept
                    .numb_path = 1,
                    .pkey = kPkey,
                    .mtu_selector = kExactly,
-                   .mtu = static_cast<uint8_t>(mtu_code(mtu))};
+                   .mtu = mtu_code<uint8_t>(mtu)};
     route.path_rec = &path_record;
     route.num_paths = 1;
 }

@@ -22,7 +22,7 @@ int attributes_for(Id &id, ibv_qp_attr &attr)
     const unsigned rights =
         IBV_ACCESS_REMOTE_WRITE | (id.own.max_dest_rd_atomic != 0 ? fetching : 0);
     attr = {.qp_state = state,
-            .path_mtu = mtu_code(id.own.mtu),
+            .path_mtu = mtu_code<ibv_mtu>(id.own.mtu),
             .qkey = RDMA_UDP_QKEY,
             .rq_psn = id.own.rq_psn,
             .sq_psn = id.peer.rq_psn,

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "adapter.hpp"
+#include "codes.hpp"
+#include "sockaddr.hpp"
 
 #include <netinet/in.h>
 
@@ -174,21 +176,9 @@ private:
     bool is_allowed_;
 };
 
-inline bool is_ipv4(const rdmadev_gid &gid) noexcept
-{
-    const auto address = std::bit_cast<in6_addr>(gid);
-    return IN6_IS_ADDR_V4MAPPED(&address);
-}
-
-inline ibv_mtu mtu_code(uint32_t bytes) noexcept
-{
-    return static_cast<ibv_mtu>(std::bit_width(bytes >> 8U));
-}
-
-inline uint32_t mtu_bytes(ibv_mtu code) noexcept
-{
-    return code >= IBV_MTU_256 && code <= IBV_MTU_4096 ? 128U << code : 0;
-}
+using plumbing::is_ipv4;
+using plumbing::mtu_bytes;
+using plumbing::mtu_code;
 
 inline ibv_qp_init_attr_ex extended(const ibv_qp_init_attr &attr, ibv_pd *pd) noexcept
 {

@@ -158,7 +158,7 @@ ibv_qp_attr attributes_of(const Qp &qp)
     const rdmadev_qp_attr now = qp.inner.query();
     return {.qp_state = static_cast<ibv_qp_state>(now.state),
             .cur_qp_state = static_cast<ibv_qp_state>(now.state),
-            .path_mtu = mtu_code(now.path_mtu),
+            .path_mtu = mtu_code<ibv_mtu>(now.path_mtu),
             .qkey = now.qkey,
             .rq_psn = now.rq_psn,
             .sq_psn = now.sq_psn,
@@ -180,7 +180,9 @@ ibv_qp_attr attributes_of(const Qp &qp)
 void Qp::empty_queues() noexcept
 {
     send_cq->purge(plain().qp_num);
-    recv_cq->purge(plain().qp_num);
+    if (recv_cq != send_cq) {
+        recv_cq->purge(plain().qp_num);
+    }
     sends = {sends.depth};
     receives = {receives.depth};
     received = 0;

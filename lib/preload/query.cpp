@@ -112,7 +112,7 @@ int query_port(ibv_context * /*context*/, uint8_t port, ibv_port_attr *attr, siz
         const bool up = rdmadev_link_is_up(backend.device());
         copy_out(ibv_port_attr{.state = up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
                                .max_mtu = IBV_MTU_4096,
-                               .active_mtu = mtu_code(backend.info().mtu),
+                               .active_mtu = mtu_code<ibv_mtu>(backend.info().mtu),
                                .gid_tbl_len = kGidTableLength,
                                .port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
                                .max_msg_sz = backend.info().max_message_size,

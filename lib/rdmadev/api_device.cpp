@@ -25,7 +25,7 @@ namespace {
 std::unique_ptr<Device> open_device(std::string_view spec)
 {
     const size_t comma = std::min(spec.find(','), spec.size());
-    const std::string name = lower_case(trimmed(spec.substr(0, comma)));
+    const std::string name = lower(trim(spec.substr(0, comma)));
     const auto driver = std::ranges::find(drivers(), name, &Driver::name);
     if (driver == drivers().end()) {
         fail(ENODEV, "there is no driver '{}'; a device string starts with {}", name,

@@ -23,7 +23,7 @@ constexpr CauseText describe(rdmadev_cm_cause cause)
     case RDMADEV_CM_CAUSE_LOCAL:
         return {"LOCAL", "this end closed it"};
     case RDMADEV_CM_CAUSE_PEER:
-        return {"PEER", "the peer closed it"};
+        return {"PEER", "the peer closed it, or has ended"};
     case RDMADEV_CM_CAUSE_LINK_DOWN:
         return {"LINK_DOWN", "the link is down; check the cable, or that the other end of a "
                              "virtual port is running"};

@@ -7,10 +7,10 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <span>
 #include <string_view>
-#include <vector>
 
 // Every counter, with its meaning. Where mlx5 has the same one, the name is that of mlx5.
 
@@ -151,7 +151,7 @@ private:
     /// What a device or a worker has beyond a QP.
     struct Family {
         const WorkerCounters *own = nullptr;
-        std::vector<Tally *> children;
+        std::deque<Tally *> children;
         CounterValues departed{}; ///< The sums of children that are gone.
     };
 

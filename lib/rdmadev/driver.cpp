@@ -95,7 +95,8 @@ Device::Device(const rdmadev_device_info &info)
 
 Recorder &Device::recorder()
 {
-    lacks(*this, "packet capture; run tcpdump on the RDMA device, or on its network interface");
+    lacks(*this,
+          "packet capture; for a NIC, run tcpdump on the RDMA device or its network interface");
 }
 
 void Device::log_link_change(bool up) const noexcept
@@ -175,10 +176,14 @@ bool Worker::ask_about(uint32_t /*qp_num*/, const Reply & /*reply*/)
     return false;
 }
 
-void Qp::set_num(uint32_t num) noexcept
+void Qp::set_num(uint32_t num) noexcept // NOLINT(bugprone-exception-escape): for want of memory
 {
-    const Roster excluding_readers;
+    Roster roster;
+    const bool listed = roster.remove(*this);
     num_ = num;
+    if (listed) {
+        roster.add(*this);
+    }
 }
 
 void Qp::diagnose(Diagnosis &diagnosis)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "copy.hpp"
 #include "counters.hpp"
 #include "error.hpp"
 #include "options.hpp"
@@ -110,7 +111,6 @@ class Cq;
 class Diagnosis;
 class Pd;
 class Qp;
-class Roster;
 class Srq;
 class Worker;
 
@@ -286,7 +286,7 @@ public:
 private:
     Use<Device, User::worker> device_;
     std::atomic<std::thread::id> owner_;
-    alignas(64) WorkerCounters counters_;
+    alignas(plumbing::kCacheLine) WorkerCounters counters_;
     Tally tally_;
 };
 
@@ -413,8 +413,6 @@ protected:
     PostingCounters &posting_counters() noexcept { return posting_counters_; }
 
 private:
-    friend Roster;
-
     uint32_t num_ = 0;
     std::atomic<uint8_t> noted_state_{RDMADEV_QPS_RESET};
     std::atomic<uint8_t> failure_{RDMADEV_WC_SUCCESS};
@@ -425,9 +423,8 @@ private:
     Use<Srq, User::qp> srq_;
     void *context_;
     // Two threads may write the two kinds of counter, so what seldom changes lies between them.
-    alignas(64) PostingCounters posting_counters_;
+    alignas(plumbing::kCacheLine) PostingCounters posting_counters_;
     rdmadev_qp_type type_;
-    uint32_t place_in_roster_ = 0;
     rdmadev_qp_attr attr_;
     QpCounters counters_;
     Tally tally_; // Last: from its construction on, other threads may read the counters.

@@ -13,13 +13,13 @@ namespace {
 
 rdmadev_address parse_address(std::string_view text, uint16_t default_port)
 {
-    std::string_view host = trimmed(text);
+    std::string_view host = trim(text);
     std::optional<std::string_view> port;
     // An IPv6 address has several colons, so it needs brackets before a port.
     if (const size_t colon = host.rfind(':');
         colon != std::string_view::npos &&
         (colon == host.find(':') || host.substr(0, colon).ends_with(']'))) {
-        port = trimmed(host.substr(colon + 1));
+        port = trim(host.substr(colon + 1));
         host = host.substr(0, colon);
     }
     if (host.starts_with('[') && host.ends_with(']')) {
@@ -37,7 +37,7 @@ IpAddress IpAddress::parse(const std::string &text)
     const std::string prefix = text.find(':') == std::string::npos ? "::ffff:" : "";
     rdmadev_gid gid{};
     if (text.find_first_of(".:") == std::string::npos ||
-        inet_pton(AF_INET6, (prefix + std::string{trimmed(text)}).c_str(), &gid) != 1) {
+        inet_pton(AF_INET6, (prefix + std::string{trim(text)}).c_str(), &gid) != 1) {
         fail(EINVAL, "'{}' is not an IP address", text);
     }
     return IpAddress{gid};

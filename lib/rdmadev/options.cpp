@@ -16,20 +16,6 @@
 
 namespace rdmadev::core {
 
-std::string_view trimmed(std::string_view text)
-{
-    constexpr std::string_view kSpace = " \t\r\n";
-    text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
-    return text.substr(0, text.find_last_not_of(kSpace) + 1);
-}
-
-std::string lower_case(std::string_view text)
-{
-    std::string lower{text};
-    std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
-    return lower;
-}
-
 uint32_t parse_number(std::string_view text, uint32_t low, uint32_t high, const char *name)
 {
     const bool kilo = text.ends_with('k') || text.ends_with('K');
@@ -45,14 +31,14 @@ uint32_t parse_number(std::string_view text, uint32_t low, uint32_t high, const 
 Options::Options(std::string_view text)
 {
     const std::unique_ptr<rte_kvargs, decltype(&rte_kvargs_free)> list{
-        rte_kvargs_parse(std::string{trimmed(text)}.c_str(), nullptr), rte_kvargs_free};
+        rte_kvargs_parse(std::string{trim(text)}.c_str(), nullptr), rte_kvargs_free};
     if (!list) {
         fail(EINVAL, "'{}' is not a list of at most {} key=value", text, RTE_KVARGS_MAX);
     }
     for (const rte_kvargs_pair &pair : std::span{list->pairs, list->count}) {
-        std::string key = lower_case(trimmed(pair.key));
+        std::string key = lower(trim(pair.key));
         std::ranges::replace(key, '-', '_');
-        const std::string_view value = trimmed(pair.value == nullptr ? "" : pair.value);
+        const std::string_view value = trim(pair.value == nullptr ? "" : pair.value);
         if (key.empty() && value.empty()) {
             continue;
         }
@@ -87,7 +73,7 @@ std::vector<std::string> Options::list(const std::string &key) const
     std::vector<std::string> items;
     for (auto [value, end] = values_.equal_range(key); value != end; ++value) {
         for (const auto part : std::views::split(value->second, ';')) {
-            if (const auto item = trimmed({part.begin(), part.end()}); !item.empty()) {
+            if (const auto item = trim({part.begin(), part.end()}); !item.empty()) {
                 items.emplace_back(item);
             }
         }
@@ -103,7 +89,7 @@ std::optional<uint32_t> Options::number(const std::string &key, uint32_t low, ui
 
 bool Options::chooses(const std::string &key, std::string_view usual, std::string_view other) const
 {
-    const std::string value = lower_case(text(key).value_or(std::string{usual}));
+    const std::string value = lower(text(key).value_or(std::string{usual}));
     if (value != usual && value != other) {
         fail(EINVAL, "{} is '{}', and must be {} or {}", key, value, usual, other);
     }
@@ -114,7 +100,7 @@ bool Options::flag(const std::string &key) const
 {
     constexpr std::array<std::string_view, 8> kNoAndYes{"no",    "yes",  "0",   "1",
                                                         "false", "true", "off", "on"};
-    const std::string value = lower_case(text(key).value_or("no"));
+    const std::string value = lower(text(key).value_or("no"));
     const auto *const found = std::ranges::find(kNoAndYes, value);
     if (found == kNoAndYes.end()) {
         fail(EINVAL, "{} is '{}', and must be no or yes", key, value);

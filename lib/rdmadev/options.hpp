@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "letters.hpp"
+
 #include <cstdint>
 #include <initializer_list>
 #include <map>
@@ -43,7 +45,7 @@ private:
 /// Takes the suffix k for 1024.
 uint32_t parse_number(std::string_view text, uint32_t low, uint32_t high, const char *name);
 
-std::string_view trimmed(std::string_view text);
-std::string lower_case(std::string_view text);
+using plumbing::lower;
+using plumbing::trim;
 
 } // namespace rdmadev::core

@@ -99,15 +99,6 @@ void add_headers(rte_mempool &pool, const AddressRange &range, std::vector<Addre
 
 } // namespace
 
-/// A mempool does not record its kind, but each mbuf points back at its pool.
-bool holds_mbufs(const rte_mempool &pool) noexcept
-{
-    const auto *first = STAILQ_FIRST(&pool.elt_list);
-    return first != nullptr && pool.elt_size >= sizeof(rte_mbuf) &&
-           pool.private_data_size >= sizeof(rte_pktmbuf_pool_private) &&
-           reinterpret_cast<const rte_mbuf *>(first + 1)->pool == &pool;
-}
-
 bool Exposable::contains(const AddressRange &range) const noexcept
 {
     const auto next = std::ranges::upper_bound(headers_, range.start, {}, &AddressRange::end);

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "mbuf_pool.hpp"
+
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -54,7 +56,7 @@ private:
     std::vector<AddressRange> headers_;
 };
 
-bool holds_mbufs(const rte_mempool &pool) noexcept;
+using plumbing::holds_mbufs;
 
 /// The fewest ranges, in order, that hold all of a pool's data.
 std::vector<AddressRange> data_ranges(rte_mempool &pool);

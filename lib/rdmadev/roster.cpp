@@ -62,8 +62,8 @@ void Roster::add(Worker &worker)
 void Roster::add(Qp &qp)
 {
     if (WorkerEntry *worker = entry_of(qp.worker())) {
-        worker->qps.push_back(&qp);
-        qp.place_in_roster_ = static_cast<uint32_t>(worker->qps.size() - 1);
+        worker->qps.insert(std::ranges::upper_bound(worker->qps, qp.num(), {}, &QpEntry::num),
+                           {qp.num(), &qp});
     }
 }
 
@@ -80,13 +80,24 @@ void Roster::remove(const Worker &worker) noexcept
     }
 }
 
-void Roster::remove(const Qp &qp) noexcept
+bool Roster::remove(const Qp &qp) noexcept
 {
-    if (WorkerEntry *worker = entry_of(qp.worker())) {
-        Qp *const last = worker->qps.back();
-        worker->qps[last->place_in_roster_ = qp.place_in_roster_] = last;
-        worker->qps.pop_back();
+    WorkerEntry *worker = entry_of(qp.worker());
+    if (worker == nullptr) {
+        return false;
     }
+    // A provider may give a number out again just before its last holder takes another.
+    const auto alike = std::ranges::equal_range(worker->qps, qp.num(), {}, &QpEntry::num);
+    const auto place = std::ranges::find(alike, &qp, &QpEntry::qp);
+    if (place == alike.end()) {
+        return false;
+    }
+    place->qp = nullptr;
+    if (++worker->gaps * 2 >= worker->qps.size()) {
+        std::erase_if(worker->qps, [](const QpEntry &each) { return each.qp == nullptr; });
+        worker->gaps = 0;
+    }
+    return true;
 }
 
 } // namespace rdmadev::core

@@ -16,9 +16,16 @@ namespace rdmadev::core {
 /// wait for an engine, which may need the lock too.
 class Roster {
 public:
+    struct QpEntry {
+        uint32_t num;
+        Qp *qp; ///< Null in a gap.
+    };
     struct WorkerEntry {
         Worker *worker;
-        std::deque<Qp *> qps; ///< In no order.
+        /// In the order of their numbers. Gaps are closed only once they are half of it, so that
+        /// removing many in any order takes linear time.
+        std::deque<QpEntry> qps;
+        size_t gaps = 0;
     };
     struct DeviceEntry {
         Device *device;
@@ -38,7 +45,8 @@ public:
 
     void remove(const Device &device) noexcept;
     void remove(const Worker &worker) noexcept;
-    void remove(const Qp &qp) noexcept;
+    /// Returns whether it was there.
+    bool remove(const Qp &qp) noexcept;
 
 private:
     DeviceEntry *entry_of(const Device &device) noexcept;

@@ -125,17 +125,19 @@ struct ListedQp {
 /// The device's QPs with the lowest numbers from @p first on, at most @p count of them.
 std::vector<ListedQp> qps_from(const Roster::DeviceEntry &device, uint32_t first, size_t count)
 {
+    const auto number = [](const ListedQp &each) { return each.qp->num(); };
     std::vector<ListedQp> found;
     for (const auto &[id, worker] : device.workers) {
-        for (Qp *qp : worker.qps) {
-            if (qp->num() >= first) {
-                found.push_back({qp, id});
+        const size_t before = found.size();
+        for (auto each = std::ranges::lower_bound(worker.qps, first, {}, &Roster::QpEntry::num);
+             each != worker.qps.end() && found.size() != before + count; ++each) {
+            if (each->qp != nullptr) {
+                found.push_back({each->qp, id});
             }
         }
+        std::ranges::sort(found, {}, number);
+        found.erase(found.begin() + std::min<ptrdiff_t>(std::ssize(found), count), found.end());
     }
-    const auto end = found.begin() + std::min<ptrdiff_t>(std::ssize(found), count);
-    std::ranges::partial_sort(found, end, {}, [](const ListedQp &each) { return each.qp->num(); });
-    found.erase(end, found.end());
     return found;
 }
 
@@ -158,7 +160,7 @@ size_t count_qps(const Roster::DeviceEntry &device) noexcept
 {
     size_t count = 0;
     for (const auto &[id, worker] : device.workers) {
-        count += worker.qps.size();
+        count += worker.qps.size() - worker.gaps;
     }
     return count;
 }
@@ -324,7 +326,7 @@ constexpr std::array kCommands{
 /// Logs and dumps show QP numbers in hexadecimal, and JSON cannot.
 uint32_t parse_parameter(std::string_view word)
 {
-    const bool hex = lower_case(word).starts_with("0x");
+    const bool hex = lower(word).starts_with("0x");
     uint32_t value = 0;
     const auto [stop, error] =
         std::from_chars(word.begin() + (hex ? 2 : 0), word.end(), value, hex ? 16 : 10);
@@ -337,8 +339,8 @@ uint32_t parse_parameter(std::string_view word)
 Numbers parse_parameters(const Command &command, std::string_view text)
 {
     Numbers numbers;
-    for (const auto word : std::views::split(trimmed(text), ',')) {
-        numbers.push_back(parse_parameter(trimmed({word.begin(), word.end()})));
+    for (const auto word : std::views::split(trim(text), ',')) {
+        numbers.push_back(parse_parameter(trim({word.begin(), word.end()})));
     }
     if (numbers.size() < command.fewest || numbers.size() > command.most) {
         fail(EINVAL, "the parameters of {} are: {}", command.name, command.parameters);

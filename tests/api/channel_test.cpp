@@ -418,6 +418,26 @@ TEST_P(Channels, OnlyThoseWithNewsAreReported)
     expect_news(there, servers[3], RDMADEV_CHANNEL_ENDED);
 }
 
+TEST_P(Channels, MoreThanOnePollLooksAtCanCloseTogether)
+{
+    std::vector<Channel> clients(80);
+    std::vector<Channel> servers(clients.size());
+    for (size_t index = 0; index < clients.size(); ++index) {
+        open(clients[index], servers[index]);
+    }
+    std::ranges::for_each(clients, &Channel::close);
+    until(
+        [&] {
+            return std::ranges::all_of(clients, has_ended) &&
+                   std::ranges::all_of(servers, has_ended);
+        },
+        "all to end");
+    for (size_t index = 0; index < clients.size(); ++index) {
+        EXPECT_EQ(clients[index].state(), RDMADEV_CHANNEL_CLOSED);
+        EXPECT_EQ(servers[index].state(), RDMADEV_CHANNEL_CLOSED);
+    }
+}
+
 TEST_P(Channels, OneThatWaitsForRoomHearsOfTheEnd)
 {
     open(client, server);

@@ -431,6 +431,35 @@ TEST_P(Ud, OneQpAnswersManyFromTheirHeaders)
         refused(rdmadev_path_from_grh(a.memory.bytes().data(), &path), EINVAL, "UD receive"));
 }
 
+TEST_P(Ud, EachOfABurstKeepsItsOwnHandleReceiverKeyAndData)
+{
+    const Ah marked(near.worker, near.pd, {.gid = far.gid(), .traffic_class = 0x68});
+    Side other(far, {.type = kUd});
+    other.qp.enable();
+    constexpr uint32_t kRoom = kGrh + 8;
+    for (uint32_t index = 0; index < 4; ++index) {
+        ud.b.post_recv(ud.b.memory.sge(index * kRoom, kRoom), index);
+    }
+    other.post_recv(other.memory.sge(), 9);
+    fill_pattern(ud.a.memory.bytes(), 1);
+    const auto word = [&](uint32_t index) { return wr::send(ud.a.memory.sge(index * 8, 8)); };
+    const uint32_t to = ud.b.qp.num();
+    ud.a.post({word(0).to(ud.ah, to), word(7).to(ud.ah, to, 7), word(1).to(ud.ah, to),
+               word(4).to(ud.ah, other.qp.num()), word(2).to(marked, to), word(3).to(ud.ah, to)});
+
+    const auto arrived = far.take(ud.b.recv_cq, 4);
+    for (uint32_t index = 0; index < 4; ++index) {
+        const auto bytes = ud.b.memory.bytes(index * kRoom, kRoom);
+        EXPECT_TRUE(completed(arrived[index], index));
+        EXPECT_TRUE(has_pattern(bytes.subspan(kGrh), 1, index * 8));
+        rdmadev_path back{};
+        check(rdmadev_path_from_grh(bytes.data(), &back));
+        EXPECT_EQ(back.traffic_class, index == 2 ? 0x68 : 0);
+    }
+    EXPECT_TRUE(completed(other.next_recv(), 9));
+    EXPECT_TRUE(has_pattern(other.memory.bytes(kGrh, 8), 1, 4 * 8));
+}
+
 TEST_P(Ud, ADatagramNeedsItsReceiversQKey)
 {
     constexpr uint32_t kOwn = 0x80000000;

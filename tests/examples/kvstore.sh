@@ -55,6 +55,7 @@ arguments() {
     refuses "'nowhere'" "${device[@]}" --connect nowhere
     refuses "--port is '65536'" "${device[@]}" --listen --port 65536
     refuses "--count is '4194304K'" "${device[@]}" --listen --count 4194304K
+    refuses "--port is 'A'" "${device[@]}" --Listen --PORT=A
     refuses "--count needs a value" "${device[@]}" --listen --count
     for loss in 1.5 101% -0.1 nan '' 1x; do
         refuses "--loss is '$loss'" "${device[@]}" --listen --loss "$loss"

@@ -109,8 +109,16 @@ void run(const char *program)
     std::array lanes{Lane{device, packets.get()}, Lane{device, packets.get()}};
     const uint32_t refused = lanes[0].add_busy_qp(RDMADEV_WR_SEND).num();
     const uint32_t forgotten = lanes[1].add_busy_qp(RDMADEV_WR_SEND).num();
-    for (uint32_t count = 0; count < kIdleQps; ++count) {
+    // Two in three go again, which must leave no trace.
+    for (uint32_t count = 0; count < 3 * kIdleQps; ++count) {
         lanes[count % 2].add_qp();
+    }
+    for (Lane &lane : lanes) {
+        for (size_t index = 1; index < lane.qps.size(); ++index) {
+            if (index % 3 != 0) {
+                lane.qps[index].reset();
+            }
+        }
     }
     dump_with_a_stopped_service(second.id(), other_packets.get());
     for (int step = 0; step < 10; ++step) {

@@ -176,6 +176,8 @@ run 1 --script absent
 has err "cannot open absent: No such file"
 run 2 --script
 has err "'--script' needs a value"
+run 2 --ECHO --Queues=Many
+has err "--queues is 'Many'"
 run 2 --echo --scrpit x
 has err "'--scrpit' is not an option"
 run 2 --scrpit x

@@ -50,8 +50,7 @@ rdmadev_qp_attr wishes(const core::Qp &qp, const rdmadev_path &path, const core:
 /// for its repeats to last that long.
 uint32_t cm_timeout_code(Time timeout) noexcept
 {
-    const auto units = static_cast<uint64_t>(timeout.count()) / 4096 / kMaxCmRetries;
-    return std::min<uint32_t>(static_cast<uint32_t>(std::bit_width(units)), kLongestCmTimeout);
+    return std::min<uint32_t>(plumbing::timeout_code(timeout / kMaxCmRetries), kLongestCmTimeout);
 }
 
 } // namespace

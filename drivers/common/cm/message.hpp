@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
+#include "codes.hpp"
 #include "connection_manager.hpp"
 #include "gid.hpp"
 
@@ -133,15 +134,8 @@ enum class LookupStatus : uint8_t { found, no_listener, rejected };
 enum class ServiceId : uint64_t {};
 ServiceId service_id(rdmadev_qp_type type, uint16_t port) noexcept;
 
-/// From 1 for 256 bytes to 5 for 4096.
-constexpr uint32_t mtu_code(uint32_t bytes) noexcept
-{
-    return static_cast<uint32_t>(std::countr_zero(bytes)) - 7;
-}
-constexpr uint32_t mtu_bytes(uint32_t code) noexcept
-{
-    return 128U << code;
-}
+using plumbing::mtu_bytes;
+using plumbing::mtu_code;
 
 class Message {
 public:

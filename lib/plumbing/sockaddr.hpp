@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: BSD-3-Clause
+#pragma once
+
+#include <rdmadev.h>
+
+#include <netinet/in.h>
+
+#include <bit>
+#include <cstring>
+
+// Addresses and ports as the kernel takes them.
+namespace rdmadev::plumbing {
+
+/// Where an IPv4 address starts within a GID.
+inline constexpr size_t kIpv4InGid = 12;
+
+inline bool is_ipv4(const rdmadev_gid &gid) noexcept
+{
+    const auto address = std::bit_cast<in6_addr>(gid);
+    return IN6_IS_ADDR_V4MAPPED(&address);
+}
+
+/// 0 unless it is IPv4 or IPv6, which address_of() needs.
+inline socklen_t size_of(const sockaddr &address) noexcept
+{
+    if (address.sa_family == AF_INET) {
+        return sizeof(sockaddr_in);
+    }
+    return address.sa_family == AF_INET6 ? sizeof(sockaddr_in6) : 0;
+}
+
+inline rdmadev_address address_of(const sockaddr &address) noexcept
+{
+    if (address.sa_family == AF_INET6) {
+        const auto &ipv6 = reinterpret_cast<const sockaddr_in6 &>(address);
+        return {std::bit_cast<rdmadev_gid>(ipv6.sin6_addr), ntohs(ipv6.sin6_port)};
+    }
+    const auto &ipv4 = reinterpret_cast<const sockaddr_in &>(address);
+    rdmadev_address result{.port = ntohs(ipv4.sin_port)};
+    result.gid.raw[kIpv4InGid - 2] = result.gid.raw[kIpv4InGid - 1] = 0xff;
+    std::memcpy(&result.gid.raw[kIpv4InGid], &ipv4.sin_addr, sizeof ipv4.sin_addr);
+    return result;
+}
+
+union SocketAddress {
+    /// @p interface is the scope of a link-local address.
+    explicit SocketAddress(const rdmadev_address &address, uint32_t interface = 0) noexcept
+        : storage{}
+    {
+        if (is_ipv4(address.gid)) {
+            v4 = {.sin_family = AF_INET, .sin_port = htons(address.port)};
+            std::memcpy(&v4.sin_addr, &address.gid.raw[kIpv4InGid], sizeof v4.sin_addr);
+        } else {
+            const auto ip = std::bit_cast<in6_addr>(address.gid);
+            v6 = {AF_INET6, htons(address.port), 0, ip, IN6_IS_ADDR_LINKLOCAL(&ip) ? interface : 0};
+        }
+    }
+
+    sockaddr_storage storage;
+    sockaddr any;
+    sockaddr_in v4;
+    sockaddr_in6 v6;
+};
+
+} // namespace rdmadev::plumbing
