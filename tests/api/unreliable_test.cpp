@@ -436,9 +436,9 @@ TEST_P(Ud, EachOfABurstKeepsItsOwnHandleReceiverKeyAndData)
     const Ah marked(near.worker, near.pd, {.gid = far.gid(), .traffic_class = 0x68});
     Side other(far, {.type = kUd});
     other.qp.enable();
-    constexpr uint32_t kRoom = kGrh + 8;
+    constexpr uint32_t kEach = kGrh + 8;
     for (uint32_t index = 0; index < 4; ++index) {
-        ud.b.post_recv(ud.b.memory.sge(index * kRoom, kRoom), index);
+        ud.b.post_recv(ud.b.memory.sge(index * kEach, kEach), index);
     }
     other.post_recv(other.memory.sge(), 9);
     fill_pattern(ud.a.memory.bytes(), 1);
@@ -449,7 +449,7 @@ TEST_P(Ud, EachOfABurstKeepsItsOwnHandleReceiverKeyAndData)
 
     const auto arrived = far.take(ud.b.recv_cq, 4);
     for (uint32_t index = 0; index < 4; ++index) {
-        const auto bytes = ud.b.memory.bytes(index * kRoom, kRoom);
+        const auto bytes = ud.b.memory.bytes(index * kEach, kEach);
         EXPECT_TRUE(completed(arrived[index], index));
         EXPECT_TRUE(has_pattern(bytes.subspan(kGrh), 1, index * 8));
         rdmadev_path back{};
