@@ -115,7 +115,7 @@ void run(const char *program)
     }
     for (Lane &lane : lanes) {
         for (size_t index = 1; index < lane.qps.size(); ++index) {
-            if (index % 3 != 0) {
+            if (index % 3 != 1) {
                 lane.qps[index].reset();
             }
         }
