@@ -49,16 +49,12 @@ void Receiver::read(std::span<rte_mbuf *> frames, rte_mbuf **&others) noexcept
     }
 }
 
-[[gnu::always_inline]] inline bool Receiver::is_own(const Packet &packet,
-                                                    uint64_t &last) const noexcept
+bool Receiver::turn_to(Packet packet) noexcept
 {
-    if (packet.raw_dest_qp() == last) [[likely]] {
-        return true;
-    }
     if (!qps_.covers(packet.dest_qp())) {
         return false;
     }
-    last = packet.raw_dest_qp();
+    last_own_ = packet.raw_dest_qp();
     if (const Qp *qp = worker_.crowded() ? qps_.guess(packet.dest_qp()) : nullptr) {
         qp->prefetch(); // It arrives while the burst's ICRCs are computed.
     }
@@ -68,12 +64,11 @@ void Receiver::read(std::span<rte_mbuf *> frames, rte_mbuf **&others) noexcept
 template <bool kIpv6> inline void Receiver::read_as(std::span<rte_mbuf *> frames) noexcept
 {
     rdmadev_roce_packet *next = packets_.data();
-    uint64_t last_own = UINT64_MAX;
     for (rte_mbuf *&mbuf : frames) {
         if (mbuf->nb_segs != 1 || (mbuf->ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED) != 0 ||
             !filter_.passes<kIpv6>({rte_pktmbuf_mtod(mbuf, const std::byte *), mbuf->data_len},
                                    *next) ||
-            !is_own(peek(*next, kIpv6), last_own)) [[unlikely]] {
+            !is_own(peek(*next, kIpv6))) [[unlikely]] {
             next = take_unusual(mbuf, next);
         } else if (next++->length >= kLongPacket) {
             next = dispatch(next);

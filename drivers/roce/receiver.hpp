@@ -48,8 +48,13 @@ private:
         Extension *owner;
     };
 
-    /// Whether its QP number is one of this worker's. @p last remembers one that was.
-    bool is_own(const Packet &packet, uint64_t &last) const noexcept;
+    /// Whether its QP number is one of this worker's.
+    [[gnu::always_inline]] bool is_own(Packet packet) noexcept
+    {
+        return likely(packet.raw_dest_qp() == last_own_) || turn_to(packet);
+    }
+    /// The same, for another number than the last.
+    [[gnu::noinline]] bool turn_to(Packet packet) noexcept;
     template <bool kIpv6> void read_as(std::span<rte_mbuf *> frames) noexcept;
     /// For a frame that is not simply a packet for one of this worker's QPs. @p next is the place
     /// for the next such packet, as is the result. It clears @p mbuf if that is not to be freed.
@@ -82,6 +87,7 @@ private:
     Outbox &outbox_;
     Worker &worker_;
     const bool is_ipv6_;
+    uint64_t last_own_ = UINT64_MAX; ///< A raw_dest_qp().
 
     plumbing::List<ConnectedQp> holding_; ///< Those with lazy ACKs.
 
