@@ -48,8 +48,6 @@ library_args = ['-Werror=switch']
 library_args += cpp.get_supported_arguments('-mtls-dialect=gnu2', '-fno-plt')
 # DPDK's -march=corei7 would also tune for that CPU, and split every 256-bit load in two.
 library_args += cpp.get_supported_arguments('-mtune=generic')
-# Without these, a change elsewhere that moves the hot code can add a tenth to the latency.
-library_args += cpp.get_supported_arguments('-falign-functions=64', '-falign-loops=32')
 
 library_options = get_option('unity_library') ? [] : ['unity=off']
 
