@@ -195,6 +195,7 @@ template <size_t Extent>
 uint32_t SendQueue::post_all(const core::Qp &qp, std::span<const rdmadev_send_wr, Extent> requests,
                              std::span<rdmadev_sge> scratch) noexcept
 {
+    constexpr bool kLone = Extent == 1;
     if (owner_.posted_limit - owner_.posted < requests.size()) {
         owner_.posted_limit = retired_count_.load(std::memory_order_acquire) + owner_.depth;
     }
@@ -203,8 +204,8 @@ uint32_t SendQueue::post_all(const core::Qp &qp, std::span<const rdmadev_send_wr
         wr + std::min<size_t>(requests.size(), owner_.posted_limit - owner_.posted);
     while (wr != end) {
         const rdmadev_send_wr *const before = wr;
-        wr = post_some < Extent == 1 > (qp, wr, end, scratch);
-        if (Extent == 1 || wr == before) {
+        wr = post_some<kLone>(qp, wr, end, scratch);
+        if (kLone || wr == before) {
             break;
         }
     }

@@ -22,16 +22,17 @@ using HandleTable = soft::HandleTable<AddressHandle>;
 [[gnu::always_inline]] inline std::optional<soft::Part> datagram_in(const Packet &packet) noexcept
 {
     const bool with_immediate = packet.opcode() == Opcode::send_only_immediate;
-    const int32_t headers = kDethSize + (with_immediate ? kImmediateSize : 0);
-    const int32_t size = packet.payload_size(describe(Opcode::send_only)) - headers;
+    const OpcodeInfo info =
+        with_immediate ? describe(Opcode::send_only_immediate) : describe(Opcode::send_only);
+    const int32_t size = packet.payload_size(info) - int32_t{kDethSize};
     if (packet.transport() != Transport::ud || size < 0 ||
         (packet.opcode() != Opcode::send_only && !with_immediate)) [[unlikely]] {
         return std::nullopt;
     }
-    const std::byte *payload = packet.body().data() + headers;
+    const std::byte *payload = packet.payload(info) + kDethSize;
     return soft::Part{.first = true,
                       .last = true,
-                      .trailer = with_immediate ? Trailer::immediate : Trailer::none,
+                      .trailer = info.trailer,
                       .trailer_value = with_immediate ? load32(payload - kImmediateSize) : 0,
                       .size = static_cast<uint32_t>(size),
                       .data = payload,

@@ -90,9 +90,9 @@ void Connection::enter(Stage stage) noexcept
     if (stage == Stage::established || stage == Stage::over) {
         cancel();
     } else if (stage == Stage::answering) {
-        start(Worker::now());
+        start(soft::KernelClock::now());
     } else if (!running()) { // A client has the one time for all of its stages and tries.
-        start(Worker::now() + param_.timeout);
+        start(soft::KernelClock::now() + param_.timeout);
     }
 }
 

@@ -163,10 +163,10 @@ int QueuePair::query_provider(ibv_qp_attr &attr) const noexcept
 /// Until then a NIC allows no move from SQD but that to ERR.
 void QueuePair::await_drained_sends() const
 {
-    const soft::Time end = Worker::now() + kFlushTime;
+    const soft::Time end = soft::KernelClock::now() + kFlushTime;
     for (ibv_qp_attr now{}; check(query_provider(now), "ibv_query_qp"), now.sq_draining != 0;
          std::this_thread::yield()) {
-        if (Worker::now() > end) {
+        if (soft::KernelClock::now() > end) {
             core::fail(EBUSY, "sends that had started are still under way; wait for SQ_DRAINED");
         }
     }
@@ -330,7 +330,7 @@ void QueuePair::enter_error() noexcept
     owes_last_receive_ = srq() != nullptr;
     unflushed_ = with_provider();
     if (unflushed_ != 0 || owes_last_receive_) {
-        start(Worker::now() + kFlushTime);
+        start(soft::KernelClock::now() + kFlushTime);
     }
 }
 
@@ -339,7 +339,7 @@ void QueuePair::on_timer() noexcept
     collect_all();
     if (const uint32_t left = with_provider(); left != 0 && left < unflushed_) {
         unflushed_ = left;
-        start(Worker::now() + kFlushTime);
+        start(soft::KernelClock::now() + kFlushTime);
     } else if (left != 0) {
         recall();
     } else {
@@ -453,8 +453,8 @@ void QueuePair::await_last_receive() noexcept
         return;
     }
     enter_error();
-    for (const soft::Time end = Worker::now() + kFlushTime;
-         owes_last_receive_ && Worker::now() < end; std::this_thread::yield()) {
+    for (const soft::Time end = soft::KernelClock::now() + kFlushTime;
+         owes_last_receive_ && soft::KernelClock::now() < end; std::this_thread::yield()) {
         owner().catch_up();
     }
 }

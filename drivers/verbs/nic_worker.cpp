@@ -110,7 +110,7 @@ uint32_t Worker::poll() noexcept
 uint32_t Worker::look() noexcept
 {
     // Without EAL nobody knows how fast the cycles go, so the worker's life so far tells.
-    const soft::Time time = now();
+    const soft::Time time = soft::KernelClock::now();
     looked_ = rte_rdtsc();
     const auto intervals = static_cast<uint64_t>((time - born_) / kLookInterval);
     look_interval_ = looked_ > born_cycles_ ? (looked_ - born_cycles_) / (intervals + 1) : 0;
@@ -226,7 +226,7 @@ void Worker::arm()
     cqs_.for_each([&ready](CompletionQueue &cq) { ready = cq.arm() || ready; });
     look_soon();
     const soft::Time next = timers_.next();
-    const soft::Time delay = next == soft::kNever ? next : next - now();
+    const soft::Time delay = next == soft::kNever ? next : next - soft::KernelClock::now();
     const bool news =
         std::exchange(news_, false) && (!events_.empty() || connections_.has_events());
     if (ready || news || delay <= soft::Time{}) {

@@ -48,8 +48,6 @@ public:
 
     // For its objects.
 
-    static soft::Time now() noexcept { return soft::KernelClock::now(); }
-
     [[nodiscard]] Device &nic() const noexcept { return static_cast<Device &>(device()); }
     /// Null if the provider has none.
     [[nodiscard]] ibv_td *thread_domain() const noexcept { return thread_domain_.get(); }
@@ -89,7 +87,7 @@ private:
     uint64_t looked_ = 0;        ///< When it last looked for events, in cycles.
     uint64_t look_interval_ = 0; ///< Likewise.
     uint64_t born_cycles_ = rte_rdtsc();
-    soft::Time born_ = now();
+    soft::Time born_ = soft::KernelClock::now();
     plumbing::List<CompletionQueue> tended_cqs_;
     plumbing::List<CompletionQueue> cqs_;
     std::unordered_map<uint32_t, QueuePair *> qps_;

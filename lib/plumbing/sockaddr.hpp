@@ -1,24 +1,12 @@
 // SPDX-License-Identifier: BSD-3-Clause
 #pragma once
 
-#include <rdmadev.h>
+#include "ip.hpp"
 
-#include <netinet/in.h>
-
-#include <bit>
 #include <cstring>
 
 // Addresses and ports as the kernel takes them.
 namespace rdmadev::plumbing {
-
-/// Where an IPv4 address starts within a GID.
-inline constexpr size_t kIpv4InGid = 12;
-
-inline bool is_ipv4(const rdmadev_gid &gid) noexcept
-{
-    const auto address = std::bit_cast<in6_addr>(gid);
-    return IN6_IS_ADDR_V4MAPPED(&address);
-}
 
 /// 0 unless it is IPv4 or IPv6, which address_of() needs.
 inline socklen_t size_of(const sockaddr &address) noexcept
@@ -36,10 +24,7 @@ inline rdmadev_address address_of(const sockaddr &address) noexcept
         return {std::bit_cast<rdmadev_gid>(ipv6.sin6_addr), ntohs(ipv6.sin6_port)};
     }
     const auto &ipv4 = reinterpret_cast<const sockaddr_in &>(address);
-    rdmadev_address result{.port = ntohs(ipv4.sin_port)};
-    result.gid.raw[kIpv4InGid - 2] = result.gid.raw[kIpv4InGid - 1] = 0xff;
-    std::memcpy(&result.gid.raw[kIpv4InGid], &ipv4.sin_addr, sizeof ipv4.sin_addr);
-    return result;
+    return {gid_of(std::as_bytes(std::span{&ipv4.sin_addr, 1})), ntohs(ipv4.sin_port)};
 }
 
 union SocketAddress {
@@ -49,10 +34,10 @@ union SocketAddress {
     {
         if (is_ipv4(address.gid)) {
             v4 = {.sin_family = AF_INET, .sin_port = htons(address.port)};
-            std::memcpy(&v4.sin_addr, &address.gid.raw[kIpv4InGid], sizeof v4.sin_addr);
+            std::memcpy(&v4.sin_addr, ip_bytes(address.gid).data(), sizeof v4.sin_addr);
         } else {
-            const auto ip = std::bit_cast<in6_addr>(address.gid);
-            v6 = {AF_INET6, htons(address.port), 0, ip, IN6_IS_ADDR_LINKLOCAL(&ip) ? interface : 0};
+            v6 = {AF_INET6, htons(address.port), 0, std::bit_cast<in6_addr>(address.gid),
+                  is_ipv6_link_local(address.gid) ? interface : 0};
         }
     }
 

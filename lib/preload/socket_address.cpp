@@ -3,17 +3,9 @@
 
 #include "objects.hpp"
 
-#include <algorithm>
 #include <cstring>
 
 namespace rdmadev::preload {
-
-bool is_wildcard(const sockaddr &address) noexcept
-{
-    const rdmadev_gid gid = address_of(address).gid;
-    return std::ranges::none_of(std::span{gid.raw}.subspan(is_ipv4(gid) ? plumbing::kIpv4InGid : 0),
-                                std::identity{});
-}
 
 void set_port(sockaddr &address, uint16_t port) noexcept
 {
@@ -27,9 +19,7 @@ bool is_local(const sockaddr &address) noexcept
     std::memcpy(&any_port, &address, size_of(address));
     set_port(reinterpret_cast<sockaddr &>(any_port), 0);
     const Descriptor probe{socket(address.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0)};
-    const rdmadev_gid gid = address_of(address).gid;
-    const bool is_group = is_ipv4(gid) ? gid.raw[plumbing::kIpv4InGid] >= 224 : gid.raw[0] == 0xff;
-    return !is_group && probe.get() >= 0 &&
+    return !plumbing::is_group(address_of(address).gid) && probe.get() >= 0 &&
            bind(probe.get(), reinterpret_cast<sockaddr *>(&any_port), size_of(address)) == 0;
 }
 

@@ -12,7 +12,10 @@ inline sockaddr_storage socket_address(const rdmadev_address &address) noexcept
 {
     return plumbing::SocketAddress{address}.storage;
 }
-bool is_wildcard(const sockaddr &address) noexcept;
+inline bool is_wildcard(const sockaddr &address) noexcept
+{
+    return plumbing::is_wildcard(address_of(address).gid);
+}
 void set_port(sockaddr &address, uint16_t port) noexcept;
 /// Whether the kernel has it.
 bool is_local(const sockaddr &address) noexcept;

@@ -57,17 +57,6 @@ void IpAddress::require_unicast() const
     }
 }
 
-bool IpAddress::is_unicast() const noexcept
-{
-    return std::ranges::any_of(bytes(), [](std::byte each) { return each != std::byte{}; }) &&
-           bytes().front() < (is_ipv4() ? std::byte{224} : std::byte{0xff});
-}
-
-bool IpAddress::is_ipv6_link_local() const noexcept
-{
-    return raw_[0] == std::byte{0xfe} && (raw_[1] & std::byte{0xc0}) == std::byte{0x80};
-}
-
 bool IpAddress::shares_prefix(const IpAddress &other, uint32_t bits) const noexcept
 {
     if (is_ipv4() != other.is_ipv4()) {
