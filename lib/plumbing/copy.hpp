@@ -47,6 +47,14 @@ template <Intent kIntent = Intent::read>
 /// shorter copies use the widest vectors that the CPU has.
 inline constexpr size_t kLongestLibcCopy = 2048;
 
+/// Where g++ knows a bound on the size, it inlines memcpy() as "rep movsq", which is slow to start.
+[[gnu::always_inline]] inline void call_memcpy(std::byte *to, const std::byte *from,
+                                               size_t size) noexcept
+{
+    asm("" : "+r"(size)); // NOLINT(hicpp-no-assembler)
+    std::memcpy(to, from, size);
+}
+
 [[gnu::noinline]] inline void copy_long(std::byte *to, const std::byte *from, size_t size) noexcept
 {
     if ((reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from)) % kCacheLine == 0) {
@@ -54,9 +62,7 @@ inline constexpr size_t kLongestLibcCopy = 2048;
         return;
     }
     for (size_t done = 0; done < size; done += kLongestLibcCopy) {
-        size_t part = std::min(size - done, kLongestLibcCopy);
-        asm("" : "+r"(part)); // NOLINT(hicpp-no-assembler): knowing its bound, g++ would inline it.
-        std::memcpy(to + done, from + done, part);
+        call_memcpy(to + done, from + done, std::min(size - done, kLongestLibcCopy));
     }
 }
 
@@ -90,7 +96,7 @@ template <class Word>
             std::memcpy(to, from, 32);
             std::memcpy(to + size - 32, from + size - 32, 16);
         } else if (size <= kLongestLibcCopy) {
-            std::memcpy(to, from, size - 16);
+            call_memcpy(to, from, size - 16);
         } else {
             copy_long(to, from, size - 16);
         }
