@@ -30,6 +30,14 @@ struct PlainCopy {
     {
         copy_bytes(to, from, size);
     }
+
+    /// For bytes that come from several segments: gives @p walk a way to copy each part, and
+    /// returns its result. The copies are done by then, unless that is false.
+    [[gnu::always_inline]] bool in_parts(std::byte * /*to*/, uint32_t /*size*/,
+                                         auto walk) const noexcept
+    {
+        return walk(*this);
+    }
 };
 
 /// The plain region that a run of like packets last wrote to. Such a region stays as it is until
@@ -106,16 +114,17 @@ public:
     /// 0.
     template <class SegmentAt, class Copy = PlainCopy>
     [[gnu::always_inline]] bool gather(SegmentAt segment_at, SegmentCursor &cursor, uint32_t offset,
-                                       std::byte *to, uint32_t size,
-                                       Copy copy_whole = {}) const noexcept
+                                       std::byte *to, uint32_t size, Copy copy = {}) const noexcept
     {
         if (const auto range = within_first(segment_at, offset, size)) [[likely]] {
-            return read(*range, kLocalRead, to, size, copy_whole);
+            return read(*range, kLocalRead, to, size, copy);
         }
-        return for_each_part(segment_at, cursor, offset, size,
-                             [this, to](KeyedRange range, uint32_t done, uint32_t part) {
-                                 return read(range, kLocalRead, to + done, part);
-                             });
+        return copy.in_parts(to, size, [=, this, &cursor](auto copy_part) {
+            return for_each_part(segment_at, cursor, offset, size,
+                                 [=, this](KeyedRange range, uint32_t done, uint32_t part) {
+                                     return read(range, kLocalRead, to + done, part, copy_part);
+                                 });
+        });
     }
 
     template <class SegmentAt>

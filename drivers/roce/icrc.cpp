@@ -52,7 +52,7 @@ inline const Variant &variant_of(const uint8_t *ip) noexcept
     return kIpv4Variant;
 }
 
-constexpr uint32_t kStride = 128;
+constexpr uint32_t kStride = Stretch::kShortest;
 
 constexpr uint32_t padded(uint32_t length) noexcept
 {
@@ -232,52 +232,99 @@ RDMADEV_WIDEST void fold_in_pairs(Lanes &lanes, __m256i by_stride, uint32_t offs
     _mm512_storeu_si512(&lanes.c, second);
 }
 
-/// Folds the whole strides of the @p size bytes from @p offset, which @p piece supplies. The bytes
-/// before and after them are in the packet.
-template <bool kAvx512, class Piece>
-RDMADEV_WIDE inline uint32_t fold(const uint8_t *ip, uint32_t length, uint32_t offset,
-                                  uint32_t size, Piece piece) noexcept
-{
-    // Both halves move by the stride, which is what an upper half's weights do for 8 bytes fewer.
-    const __m256i by_stride =
-        _mm256_permute2x128_si256(load(&kWeights[(kStride - 8) / 4]), __m256i{}, 0x11);
-    // What comes before is aimed at the first 16 bytes, and added to them.
-    Lanes lanes{piece(offset) ^
-                    _mm256_zextsi128_si256(add_halves(sum_of_start(ip, variant_of(ip), offset, 8))),
-                piece(offset + 32), piece(offset + 64), piece(offset + 96)};
-    auto &[a, b, c, d] = lanes;
-    const uint32_t tail = offset + size / kStride * kStride;
-    if constexpr (kAvx512) {
-        fold_in_pairs(lanes, by_stride, offset + kStride, tail, piece);
-    } else {
-        for (offset += kStride; offset != tail; offset += kStride) {
-            a = multiply(a, by_stride) ^ piece(offset);
-            b = multiply(b, by_stride) ^ piece(offset + 32);
-            c = multiply(c, by_stride) ^ piece(offset + 64);
-            d = multiply(d, by_stride) ^ piece(offset + 96);
+/// The ICRC of a long packet, a stride at a time. Each call is told where its pieces come from.
+template <bool kAvx512> class Folding {
+public:
+    /// Takes the headers up to @p offset, and the stride that follows them.
+    RDMADEV_WIDE Folding(const uint8_t *ip, uint32_t offset, auto piece) noexcept
+        : ip_(ip), offset_(offset + kStride),
+          // The headers are aimed at the first 16 bytes, and added to them.
+          lanes_{piece(offset) ^ _mm256_zextsi128_si256(
+                                     add_halves(sum_of_start(ip, variant_of(ip), offset, 8))),
+                 piece(offset + 32), piece(offset + 64), piece(offset + 96)}
+    {}
+
+    /// Takes the strides that end by @p limit, which is not before those that it has.
+    [[gnu::always_inline]] RDMADEV_WIDE void go_on(uint32_t limit, auto piece) noexcept
+    {
+        // Both halves move by the stride, which is what an upper half's weights do for 8 bytes
+        // fewer.
+        const __m256i by_stride =
+            _mm256_permute2x128_si256(load(&kWeights[(kStride - 8) / 4]), __m256i{}, 0x11);
+        const uint32_t end = limit - (limit - offset_) % kStride;
+        if constexpr (kAvx512) {
+            fold_in_pairs(lanes_, by_stride, offset_, end, piece);
+        } else {
+            auto &[a, b, c, d] = lanes_;
+            for (uint32_t offset = offset_; offset != end; offset += kStride) {
+                a = multiply(a, by_stride) ^ piece(offset);
+                b = multiply(b, by_stride) ^ piece(offset + 32);
+                c = multiply(c, by_stride) ^ piece(offset + 64);
+                d = multiply(d, by_stride) ^ piece(offset + 96);
+            }
         }
+        offset_ = end;
     }
-    const uint32_t rest = length - tail;
-    const __m256i sum =
-        weigh(a, rest + 96) ^ weigh(b, rest + 64) ^ weigh(c, rest + 32) ^ weigh(d, rest);
-    return reduce(rest == 0 ? sum : add_pieces(sum, tail, length, 0, PlainPiece{ip}));
-}
+
+    /// Takes the rest from the packet.
+    [[gnu::always_inline]] RDMADEV_WIDE uint32_t finish(uint32_t length) noexcept
+    {
+        if (length - offset_ >= kStride) {
+            go_on(length, PlainPiece{ip_});
+        }
+        const auto &[a, b, c, d] = lanes_;
+        const uint32_t rest = length - offset_;
+        const __m256i sum =
+            weigh(a, rest + 96) ^ weigh(b, rest + 64) ^ weigh(c, rest + 32) ^ weigh(d, rest);
+        return reduce(rest == 0 ? sum : add_pieces(sum, offset_, length, 0, PlainPiece{ip_}));
+    }
+
+private:
+    const uint8_t *ip_;
+    uint32_t offset_;
+    Lanes lanes_;
+};
 
 template <bool kAvx512> RDMADEV_WIDE uint32_t long_icrc(const uint8_t *ip, uint32_t length) noexcept
 {
-    const uint32_t headers = variant_of(ip).headers;
-    return fold<kAvx512>(ip, length, headers, length - headers, PlainPiece{ip});
+    return Folding<kAvx512>{ip, variant_of(ip).headers, PlainPiece{ip}}.finish(length);
+}
+
+RDMADEV_WIDE inline void copy_stride(CopiedPiece piece, uint32_t offset) noexcept
+{
+    for (uint32_t done = 0; done != kStride; done += 32) {
+        piece(offset + done);
+    }
 }
 
 /// The multiplier is the bottleneck, so the copy beside it is free.
 template <bool kAvx512>
-RDMADEV_WIDE uint32_t wide_copy(uint8_t *ip, uint32_t offset, const uint8_t *payload,
-                                uint32_t size) noexcept
+RDMADEV_WIDE uint32_t wide_gather(uint8_t *ip, uint32_t start, uint32_t end,
+                                  std::span<const Stretch> stretches) noexcept
 {
-    if (const uint32_t folded = size / kStride * kStride; folded != size) {
-        std::memcpy(ip + offset + folded, payload + folded, size - folded);
+    const auto source = [ip](const Stretch &stretch) {
+        return CopiedPiece{ip, stretch.offset, static_cast<const uint8_t *>(stretch.from)};
+    };
+    // A stride with the edge of a stretch in it is put together in the packet. That comes first, so
+    // that the ICRC is of what is sent even if the source changes meanwhile.
+    for (const Stretch &stretch : stretches) {
+        if ((stretch.offset - start) % kStride != 0) {
+            copy_stride(source(stretch), stretch.offset);
+        }
+        if (const uint32_t after = stretch.offset + stretch.size; (after - start) % kStride != 0) {
+            copy_stride(source(stretch), after - kStride);
+        }
     }
-    return fold<kAvx512>(ip, padded(offset + size), offset, size, CopiedPiece{ip, offset, payload});
+    auto folding = stretches.front().offset == start
+                       ? Folding<kAvx512>{ip, start, source(stretches.front())}
+                       : Folding<kAvx512>{ip, start, PlainPiece{ip}};
+    for (const Stretch &stretch : stretches) {
+        if (stretch.offset != start) {
+            folding.go_on(stretch.offset + kStride - 1, PlainPiece{ip});
+        }
+        folding.go_on(stretch.offset + stretch.size, source(stretch));
+    }
+    return folding.finish(padded(end));
 }
 
 template <bool kAvx512> RDMADEV_WIDE void wide_icrc(std::span<rdmadev_roce_packet> packets) noexcept
@@ -335,32 +382,46 @@ std::span<const IcrcRoutine> icrc_routines() noexcept
     return kPortable;
 }
 
-} // namespace rdmadev::roce
-
 namespace {
 
-const rdmadev::roce::IcrcRoutine kRoutine = rdmadev::roce::icrc_routines().front();
+const IcrcRoutine kRoutine = icrc_routines().front();
+
+uint32_t copy_then_icrc(void *ip, uint32_t end, std::span<const Stretch> stretches) noexcept
+{
+    for (const Stretch &stretch : stretches) {
+        std::memcpy(static_cast<uint8_t *>(ip) + stretch.offset, stretch.from, stretch.size);
+    }
+    rdmadev_roce_packet packet{ip, padded(end)};
+    kRoutine({&packet, 1});
+    return packet.icrc;
+}
 
 } // namespace
 
+uint32_t icrc_gather(void *ip, [[maybe_unused]] uint32_t start, uint32_t end,
+                     std::span<const Stretch> stretches) noexcept
+{
+#ifdef __x86_64__
+    if (kRoutine != portable_icrc) {
+        const auto gather = kRoutine == wide_icrc<true> ? wide_gather<true> : wide_gather<false>;
+        return gather(static_cast<uint8_t *>(ip), start, end, stretches);
+    }
+#endif
+    return copy_then_icrc(ip, end, stretches);
+}
+
+} // namespace rdmadev::roce
+
 void rdmadev_roce_icrc(rdmadev_roce_packet *packets, uint32_t count)
 {
-    kRoutine({packets, count});
+    rdmadev::roce::kRoutine({packets, count});
 }
 
 uint32_t rdmadev_roce_icrc_copy(void *ip, uint32_t offset, const void *payload, uint32_t size)
 {
     namespace roce = rdmadev::roce;
-    auto *bytes = static_cast<uint8_t *>(ip);
-#ifdef __x86_64__
-    if (kRoutine != roce::portable_icrc && size >= roce::kStride && offset <= roce::kStride) {
-        const auto copy =
-            kRoutine == roce::wide_icrc<true> ? roce::wide_copy<true> : roce::wide_copy<false>;
-        return copy(bytes, offset, static_cast<const uint8_t *>(payload), size);
-    }
-#endif
-    std::memcpy(bytes + offset, payload, size);
-    rdmadev_roce_packet packet{ip, roce::padded(offset + size)};
-    kRoutine({&packet, 1});
-    return packet.icrc;
+    const roce::Stretch whole{offset, size, payload};
+    return size >= roce::kStride && offset <= roce::kStride
+               ? roce::icrc_gather(ip, offset, offset + size, {&whole, 1})
+               : roce::copy_then_icrc(ip, offset + size, {&whole, 1});
 }

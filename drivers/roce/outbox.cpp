@@ -135,14 +135,22 @@ void Outbox::add_icrcs() noexcept
     }
 }
 
-void Outbox::copy_with_icrc(std::byte *to, const std::byte *from, uint32_t size) noexcept
+void Outbox::copy_with_icrc(std::byte *to, uint32_t size,
+                            std::span<const Stretch> stretches) noexcept
 {
     add_icrcs();
     long_bytes_ += size;
     rdmadev_roce_packet &packet = packets_[checked_];
     std::byte *ip = own_bytes(packet);
-    packet.icrc = rdmadev_roce_icrc_copy(ip, static_cast<uint32_t>(to - ip), from, size);
+    const auto start = static_cast<uint32_t>(to - ip);
+    packet.icrc = icrc_gather(ip, start, start + size, stretches);
     complete(1);
+}
+
+void Outbox::copy_with_icrc(std::byte *to, const std::byte *from, uint32_t size) noexcept
+{
+    const Stretch whole{static_cast<uint32_t>(to - own_bytes(packets_[built_])), size, from};
+    copy_with_icrc(to, size, {&whole, 1});
 }
 
 uint32_t Outbox::seal() noexcept

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "counters.hpp"
+#include "icrc.hpp"
 #include "link.hpp"
 #include "mbufs.hpp"
 #include "packet.hpp"
@@ -142,6 +143,12 @@ public:
                     batch.close();
                     batch.outbox_.copy_with_icrc(to, from, size);
                 }
+            }
+            [[gnu::always_inline]] bool in_parts(std::byte *to, uint32_t size,
+                                                 auto walk) const noexcept
+            {
+                batch.close();
+                return batch.outbox_.gather_with_icrc(to, size, walk);
             }
         };
 
@@ -311,6 +318,27 @@ private:
     void add_icrcs() noexcept;
     /// For the packet after those that are built, which must then be finished.
     void copy_with_icrc(std::byte *to, const std::byte *from, uint32_t size) noexcept;
+    void copy_with_icrc(std::byte *to, uint32_t size, std::span<const Stretch> stretches) noexcept;
+
+    /// The same with PlainCopy::in_parts(). The long parts wait for the ICRC's pass.
+    [[gnu::noinline]] bool gather_with_icrc(std::byte *to, uint32_t size, auto walk) noexcept
+    {
+        constexpr uint32_t kLongPart = 4 * Stretch::kShortest;
+        const std::byte *const ip = own_bytes(packets_[built_]);
+        std::array<Stretch, core::kLargestMtu / kLongPart> stretches; // NOLINT(*-member-init)
+        size_t count = 0;
+        const bool walked = walk([&](std::byte *at, const std::byte *from, uint32_t part) {
+            if (part < kLongPart) {
+                soft::copy_bytes(at, from, part);
+            } else {
+                stretches[count++] = {static_cast<uint32_t>(at - ip), part, from};
+            }
+        });
+        if (walked && count != 0) {
+            copy_with_icrc(to, size, {stretches.data(), count});
+        }
+        return walked;
+    }
 
     uint32_t sealed_ = 0;
     uint32_t checked_ = 0; ///< Those before it have their ICRC, or need none.

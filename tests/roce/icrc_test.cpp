@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <random>
 #include <string_view>
 
 namespace rdmadev::test {
@@ -128,6 +129,40 @@ TEST(IcrcCopy, CopiesExactlyThePayloadAndIsRightAtEverySize)
                 ASSERT_EQ(packet, expected) << size << " bytes at " << offset;
             }
         }
+    }
+}
+
+TEST(IcrcGather, CopiesExactlyItsStretchesAndIsRightWhereverTheyLie)
+{
+    const Mapping source(8192);
+    fill_pattern(source.bytes(), kOwnSeed);
+    source.protect(PROT_READ);
+    std::mt19937 random{1}; // NOLINT(cert-msc*)
+    // Half of the sizes are multiples of 64, so that edges often meet those of the routine's steps.
+    const auto up_to = [&](uint32_t most) {
+        const auto value = static_cast<uint32_t>(random() % (most + 1));
+        return random() % 2 == 0 ? value : value / 64 * 64;
+    };
+    for (uint32_t round = 0; round < 4000; ++round) {
+        const Version &version = kVersions.at(round % 2);
+        const uint32_t start = version.shortest + 4 * (round % 7);
+        std::vector<roce::Stretch> stretches(1 + round % 5);
+        uint32_t end = start;
+        for (roce::Stretch &stretch : stretches) {
+            const uint32_t size = roce::Stretch::kShortest + up_to(400);
+            const auto from =
+                round % 3 == 0 ? source.bytes().last(size) : source.bytes().first(size);
+            stretch = {end + (random() % 2 == 0 ? 0 : up_to(200)), size, from.data()};
+            end = stretch.offset + size;
+        }
+        end += up_to(300);
+        Bytes packet = random_packet(version, (end + 3) / 4 * 4, round);
+        Bytes expected = packet;
+        for (const roce::Stretch &stretch : stretches) {
+            std::memcpy(&expected.at(stretch.offset), stretch.from, stretch.size);
+        }
+        ASSERT_EQ(roce::icrc_gather(packet.data(), start, end, stretches), icrc(expected)) << round;
+        ASSERT_EQ(packet, expected) << round;
     }
 }
 
