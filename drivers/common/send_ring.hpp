@@ -229,6 +229,7 @@ public:
                                              std::span<const rdmadev_sge, Extent> buffers) noexcept
     {
         const uint32_t blocks = SendRing::blocks_for_segments(buffers.size());
+        write_header(header);
         invalidate(SendRing::kReadAhead, blocks);
         for (size_t number = buffers.size(); number-- > 0;) {
             const rdmadev_sge buffer = buffers[number];
@@ -238,7 +239,7 @@ public:
             observe_();
             publish(segment.length, buffer.length);
         }
-        finish(opcode, flags, blocks, header);
+        finish(opcode, flags, blocks);
     }
 
     template <size_t Extent>
@@ -246,22 +247,24 @@ public:
                                              const Header &header,
                                              std::span<const rdmadev_sge, Extent> buffers) noexcept
     {
-        const uint32_t blocks = SendRing::blocks_for_inline(header.length);
-        if (blocks == 1) [[likely]] {
+        write_header(header);
+        if (header.length <= SendRing::kFirstChunk) [[likely]] {
             invalidate(SendRing::kReadAhead, 1);
             auto &chunk = ring_[position_].inline_head.chunk;
             std::byte *to = chunk.data.data();
             for (const rdmadev_sge &buffer : buffers) {
-                const uint32_t length = buffer.length;
+                const uint32_t length = Extent == 1 ? header.length : buffer.length;
                 copy_bytes(to, source(buffer), length);
                 to += length;
             }
             chunk.length = header.length;
+            finish(opcode, flags, 1);
         } else {
+            const uint32_t blocks = SendRing::blocks_for_inline(header.length);
             invalidate(SendRing::kReadAhead, blocks);
             write_chunks(*this, buffers);
+            finish(opcode, flags, blocks);
         }
-        finish(opcode, flags, blocks, header);
     }
 
 private:
@@ -317,8 +320,8 @@ private:
         writer.publish(*length, filled);
     }
 
-    [[gnu::always_inline]] void finish(rdmadev_wr_opcode opcode, uint32_t flags, uint32_t blocks,
-                                       const Header &header) noexcept
+    /// All but the control word. It comes first, which leaves few values to keep in registers.
+    [[gnu::always_inline]] void write_header(const Header &header) noexcept
     {
         Header &slot = ring_[position_].head.header;
         slot.length = header.length;
@@ -327,7 +330,12 @@ private:
         slot.remote_key = header.remote_key;
         slot.immediate = header.immediate;
         observe_();
-        publish(slot.control, Control{opcode, flags, blocks}.word());
+    }
+
+    [[gnu::always_inline]] void finish(rdmadev_wr_opcode opcode, uint32_t flags,
+                                       uint32_t blocks) noexcept
+    {
+        publish(ring_[position_].head.header.control, Control{opcode, flags, blocks}.word());
         position_ = ring_.after(position_, blocks);
     }
 
