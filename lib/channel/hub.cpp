@@ -52,8 +52,8 @@ rdmadev_hub_attr with_defaults(rdmadev_hub_attr attr, const rdmadev_device_info 
     settle(attr.max_channels, "max_channels", 1024, 1, device.max_qps);
     settle(attr.window, "window", 512 * 1024, kFirstWindow * kFrameSize, widest * kFrameSize);
     settle(attr.timeout_ms, "timeout_ms", 4000, 1, 3'600'000);
-    settle(attr.copy_below, "copy_below", device.port_id >= 0 ? 65'536 : kShort, kShort,
-           UINT32_MAX);
+    const bool is_nic = std::string_view{device.driver} == "verbs";
+    settle(attr.copy_below, "copy_below", is_nic ? kShort : 65'536, kShort, UINT32_MAX);
     if (attr.priority > 7) {
         fail(EINVAL, "priority is {}, and must be from 0 to 7", attr.priority);
     }

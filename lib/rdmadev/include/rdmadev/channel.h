@@ -48,7 +48,7 @@ struct rdmadev_hub_attr {
     uint32_t timeout_ms;
     /**
      * The pool's segments of this length or more are sent as they lie, and all else is copied: 512,
-     * which is the least. On an ethdev port copying is faster, so there it is 65,536.
+     * which is the least. On roce and shm copying is faster, so there it is 65,536.
      */
     uint32_t copy_below;
     bool lazy_acks;        /**< As in rdmadev_conn_param. */
