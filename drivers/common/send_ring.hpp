@@ -320,7 +320,7 @@ private:
         writer.publish(*length, filled);
     }
 
-    /// All but the control word. It comes first, which leaves few values to keep in registers.
+    /// All but the control word. Writing this early leaves few values to keep in registers.
     [[gnu::always_inline]] void write_header(const Header &header) noexcept
     {
         Header &slot = ring_[position_].head.header;

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <mutex>
 #include <set>
+#include <string_view>
 
 namespace rdmadev::channel {
 namespace {

@@ -93,7 +93,7 @@ class Channels : public Conformance {
 protected:
     Channels()
     {
-        here.create({.copy_below = 512}); // The other end copies all, if it has a port.
+        here.create({.copy_below = 512}); // The other end copies all, unless it is a NIC.
         serve({});
     }
 

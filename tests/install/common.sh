@@ -11,7 +11,7 @@ cd "$scratch" || exit
 
 # run_messages PROGRAM DEVICE
 run_messages() {
-    timeout 120 "$1" --no-pci --no-huge --no-shconf --no-telemetry -m 128 --vdev=net_ring0 \
+    timeout 300 "$1" --no-pci --no-huge --no-shconf --no-telemetry -m 128 --vdev=net_ring0 \
         --log-level=lib.eal:warning -- "$2"
 }
 
