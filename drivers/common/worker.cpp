@@ -12,6 +12,9 @@ constexpr size_t kQpsPerStep = 64;
 /// From another core, looking at a few empty queues costs less than their doorbells would. Looking
 /// at many does not.
 constexpr uint32_t kMaxLingering = 4;
+/// QPs that wait for room mostly wait for the same CQ. Where each try misses the cache, a step
+/// makes so many in vain, and the next goes on from there.
+constexpr uint32_t kMaxVainTries = 4;
 
 } // namespace
 
@@ -190,6 +193,7 @@ uint32_t Worker::write_completions() noexcept
 {
     const bool any_new = !completing_.empty();
     uint32_t retired = 0;
+    uint32_t vain_tries = 0;
     const auto deliver_from = [&](plumbing::List<QueuePair> &list) {
         list.take_each(kQpsPerStep, [&](QueuePair &qp) {
             const Delivery delivery = qp.deliver();
@@ -198,7 +202,8 @@ uint32_t Worker::write_completions() noexcept
                 qp.counters().cq_full_waits.add(&list == &completing_ ? 1 : 0);
                 stalled_.push_back(qp.completing_hook_);
             }
-            return true;
+            const bool in_vain = delivery.cq_full && &list == &stalled_;
+            return !in_vain || !crowded() || ++vain_tries < kMaxVainTries;
         });
     };
     deliver_from(stalled_); // First, so that new completions do not take all the room.
