@@ -85,6 +85,29 @@ TEST_F(Engine, ManyQpsThatWaitForOneCqAreAllServed)
     EXPECT_EQ(completed, 200);
 }
 
+TEST_F(Engine, ACrowdThatWaitsForOneCqLosesNothingAndHoldsUpNoOtherCq)
+{
+    constexpr size_t kCrowd = 400;
+    Cq other_cq{lane.worker, 1};
+    Qp other{lane.worker, {.pd = pd, .send_cq = other_cq, .recv_cq = other_cq}};
+    other.connect(other.endpoint(), other.endpoint());
+    std::vector<Qp> qps;
+    while (qps.size() < kCrowd) {
+        ASSERT_EQ(qps.emplace_back(lane.connected_qp(pd)).post({&kEmptySend, 1}), 1);
+    }
+    ASSERT_EQ(other.post(std::vector(3, kEmptySend)), 3);
+    for (int count = 0; count < 3; ++count) {
+        poll_until_idle();
+        rdmadev_wc completion{};
+        EXPECT_EQ(other_cq.poll({&completion, 1}).size(), 1);
+    }
+    size_t completed = 0;
+    while (lane.poll() == RDMADEV_WC_SUCCESS) {
+        ++completed;
+    }
+    EXPECT_EQ(completed, kCrowd);
+}
+
 struct Alarm final : soft::Timer {
     using Timer::Timer;
     void on_timer() noexcept override { ++fired; }
