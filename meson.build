@@ -49,7 +49,10 @@ library_args += cpp.get_supported_arguments('-mtls-dialect=gnu2', '-fno-plt')
 # DPDK's -march=corei7 would also tune for that CPU, and split every 256-bit load in two.
 library_args += cpp.get_supported_arguments('-mtune=generic')
 
-library_options = get_option('unity_library') ? [] : ['unity=off']
+# As one unit, each part compiles in a fifth of the time, and its data path is inlined.
+library_options = get_option('unity_library') ? ['unity=on', 'unity_size=1000'] : ['unity=off']
+# g++ then takes the files for headers, where it would warn of types in anonymous namespaces.
+library_args += cpp.get_supported_arguments('-Wno-subobject-linkage')
 
 # Headers alone, for the library and for those that stand on it.
 plumbing_include = include_directories('lib/plumbing')

@@ -336,12 +336,13 @@ void QueuePair::raise(rdmadev_event_type type) noexcept
 
 rdmadev_event QueuePair::take_event() noexcept
 {
-    // The order in which they can happen.
+    // The order in which they can happen. It has one, so the last needs no test.
     constexpr std::array kOrder{RDMADEV_EVENT_COMM_EST, RDMADEV_EVENT_SQ_DRAINED,
                                 RDMADEV_EVENT_QP_REQ_ERR, RDMADEV_EVENT_QP_ACCESS_ERR,
                                 RDMADEV_EVENT_QP_LAST_WQE_REACHED};
-    const rdmadev_event_type type = *std::ranges::find_if(
-        kOrder, [this](unsigned each) { return (events_ >> each & 1U) != 0; });
+    const rdmadev_event_type type =
+        *std::find_if(kOrder.begin(), kOrder.end() - 1,
+                      [this](unsigned each) { return (events_ >> each & 1U) != 0; });
     events_ &= ~(1U << type);
     if (events_ == 0) {
         event_hook_.unlink();
